@@ -1,0 +1,1 @@
+"""The intermediate representation: types, ops, nodes, rewrites and the NumPy evaluator."""

@@ -1,0 +1,111 @@
+"""Every cast, in terms of the few that C and the hardware do right.
+
+Those are: between integers, from an integer to float32 or float64, between float32 and float64,
+between half and float32, and from float32 or float64 to an integer that can hold the value.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .dtypes import (
+    BFLOAT16,
+    BOOL,
+    E4M3,
+    E5M2,
+    FLOAT32,
+    FLOAT64,
+    HALF,
+    INT32,
+    UINT16,
+    UINT32,
+    DType,
+)
+from .expansions import to_odd
+from .expr import Expr, where
+
+
+def expand_cast(x: Expr, dtype: DType, saturate: bool) -> Expr | None:
+    """The cast in simpler steps, or None if it is a primitive."""
+    source = x.dtype
+    if saturate:
+        return _clamp(x, dtype).to(dtype)
+    if {source, dtype} == {HALF, FLOAT32}:
+        return None
+    if source is BOOL:
+        return where(x, Expr(x.builder, x.builder.number(1, dtype)), 0)
+    if source.is_narrow:
+        return _widen(x) if dtype is FLOAT32 else x.to(FLOAT32).to(dtype)
+    if dtype is BOOL:
+        return ~x.equals(0)
+    if dtype.is_narrow:
+        return _narrow(x, dtype) if source is FLOAT32 else _keep_sticky(x, dtype).to(dtype)
+    if source.is_float and dtype.is_integer:
+        return _truncate(x, dtype)
+    return None
+
+
+def _clamp(x: Expr, dtype: DType) -> Expr:
+    if dtype is BOOL or x.dtype is BOOL or (x.dtype.is_float and dtype.is_integer):
+        return x
+    if dtype.is_integer:
+        low, high = max(x.dtype.lowest, dtype.lowest), min(x.dtype.highest, dtype.highest)
+        return x.call("maximum", low).call("minimum", high)
+    if x.dtype.is_integer and x.dtype.highest <= dtype.highest:
+        return x
+    # An integer that float32 rounds is far past the range of half and float8.
+    wide = x.to(FLOAT64 if FLOAT64 in (x.dtype, dtype) else FLOAT32)
+    return wide.call("maximum", dtype.lowest).call("minimum", dtype.highest)
+
+
+def _widen(x: Expr) -> Expr:
+    """bfloat16 or float8 to float32."""
+    if x.dtype is BFLOAT16:
+        return (x.bits.to(UINT32) << 16).view(FLOAT32)
+    bits = x.bits.to(UINT16)
+    if x.dtype is E5M2:
+        return (bits << 8).view(HALF).to(FLOAT32)
+    # The fields of e4m3, moved into a half, give the value over 2^8, subnormals included.
+    scaled = (((bits & 0x80) << 8) | ((bits & 0x7F) << 7)).view(HALF).to(FLOAT32)
+    return where((bits & 0x7F).equals(0x7F), math.nan, scaled * 256)
+
+
+def _narrow(x: Expr, dtype: DType) -> Expr:
+    """float32 to bfloat16 or float8."""
+    dropped = FLOAT32.precision - dtype.precision
+
+    def shorten(bits: Expr) -> Expr:
+        return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+
+    if dtype is BFLOAT16:
+        return where(x.isnan(), 0x7FC0, shorten(x.bits)).to(UINT16).view(dtype)
+    magnitude = abs(x)
+    rebias = (dtype.min_exponent - FLOAT32.min_exponent) << 23
+    normal = shorten(magnitude.bits - rebias).call("minimum", 0x7F if dtype is E4M3 else 0x7C)
+    # Adding this power of two leaves the count of subnormal steps in the low bits.
+    anchor = x.like(2.0 ** (dtype.min_exponent + dropped))
+    subnormal = (magnitude + anchor).bits - anchor.bits
+    code = where(x.isnan(), 0x7F, where(magnitude < 2.0**dtype.min_exponent, subnormal, normal))
+    return (code | ((x.bits >> 24) & 0x80)).to(dtype.bits).view(dtype)
+
+
+def _keep_sticky(x: Expr, dtype: DType) -> Expr:
+    """A float32 that rounds to the narrow `dtype` just as the float64 or integer `x` does."""
+    if x.dtype.is_integer:
+        if dtype is not BFLOAT16 or x.dtype.size <= 2:
+            return x.to(FLOAT32)  # exact, or past the range of dtype anyway
+        if x.dtype.size == 8:
+            sticky = where((x & 0x7FF).equals(0), x, (x >> 11 << 11) | 0x800)
+            x = where((abs(x) >> 53).equals(0), x, sticky)
+        x = x.to(FLOAT64)
+    rounded = x.to(FLOAT32)
+    back = rounded.to(FLOAT64)
+    return to_odd(rounded, inexact=~back.equals(x), too_large=abs(back) > abs(x))
+
+
+def _truncate(x: Expr, dtype: DType) -> Expr:
+    """Toward zero and saturating, with 0 for NaN. C leaves a value out of range undefined."""
+    above, below = x >= float(dtype.highest + 1), x <= float(dtype.lowest)
+    in_range = where(above | below | x.isnan(), 0, x)
+    whole = in_range.call("truncate", dtype=dtype if dtype.size >= 4 else INT32)
+    return where(above, dtype.highest, where(below, dtype.lowest, whole)).to(dtype)

@@ -1,0 +1,61 @@
+"""Exact ops written in terms of others, for the types that have no primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .dtypes import BFLOAT16, FLOAT64
+from .expr import Expr, where
+
+
+def sign_bit(x: Expr) -> int:
+    return 1 << (8 * x.dtype.size - 1)
+
+
+def negative(x: Expr) -> Expr:
+    return (x.bits ^ sign_bit(x)).view(x.dtype) if x.dtype.is_float else 0 - x
+
+
+def absolute(x: Expr) -> Expr:
+    if x.dtype.is_float:
+        return (x.bits & (sign_bit(x) - 1)).view(x.dtype)
+    return where(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+def ignoring_nan(op: str) -> Callable[[Expr, Expr], Expr]:
+    def choose(a: Expr, b: Expr) -> Expr:
+        if not a.dtype.is_float:
+            return a.call(op, b)
+        return where(a.isnan(), b, where(b.isnan(), a, a.call(op, b)))
+
+    return choose
+
+
+def integer_mac(a: Expr, b: Expr, c: Expr) -> Expr:
+    return a * b + c
+
+
+def narrow_mac(a: Expr, b: Expr, c: Expr) -> Expr:
+    """`a*b + c` for bfloat16 and float8, through float64, where the product is exact."""
+    product, addend = a.to(FLOAT64) * b.to(FLOAT64), c.to(FLOAT64)
+    total = product + addend
+    if a.dtype is BFLOAT16:
+        # Only bfloat16 has the range to hide an addend wholly below a tie of 53 bits.
+        share = total - product
+        error = (product - (total - share)) + (addend - share)
+        total = to_odd(total, inexact=abs(error) > 0, too_large=(error < 0) ^ (total < 0))
+    return total.to(a.dtype)
+
+
+def to_odd(rounded: Expr, *, inexact: Expr, too_large: Expr) -> Expr:
+    """Turns a rounding to nearest into a rounding to odd, which can safely be rounded again."""
+    bits = rounded.bits
+    return where(inexact, where(too_large, bits - 1, bits) | 1, bits).view(rounded.dtype)
+
+
+def through_float64(op: str) -> Callable[..., Expr]:
+    def expand(first: Expr, *others: Expr) -> Expr:
+        wide = first.to(FLOAT64).call(op, *(other.to(FLOAT64) for other in others))
+        return wide.to(first.dtype)
+
+    return expand

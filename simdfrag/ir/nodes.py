@@ -1,0 +1,151 @@
+"""Nodes and functions.
+
+A function is a list of nodes in execution order; a loop holds a list of its own. A value is a
+scalar `()`, a fragment `(N,)` or a tile `(R, C)`. Besides the rows of the op table there are:
+
+    param                        a scalar, or `(EACH,)`: a lane of an array of any shape
+    const                        attr: the bytes
+    cast, bitcast, broadcast (x) attr of a cast: whether it saturates
+    lookup (x)                   attr: the op whose table is read
+    permute (*sources)           attr: for each lane, its place in the sources laid end to end
+    pick (x, i)                  attr: the axis of a run-time slice of length one
+    reduce (x)                   attr: (op, axis), folded by halves
+    dot (a, b, accum), mma (a, b, c)
+    array                        a parameter; attr: its number of axes
+    scratch                      attr: (shape, whether it starts as zeros)
+    dim (array)                  attr: the axis
+    dense (array)                whether the last axis is contiguous
+    load (memory, fill, *index), store (memory, value, *index)       attr: an Access
+    gather (memory, rows, column)
+    program_id, num_programs     attr: the grid axis
+    loop (start, stop)           counts up by one; the node is the counter
+    var (initial), get (var), set (var, value)
+
+Lane-wise operands have one type and broadcast against each other.
+"""
+
+from __future__ import annotations
+
+import enum
+import linecache
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .dtypes import DType, NDArray
+
+Shape: TypeAlias = tuple[int, ...]
+
+EACH = -1
+"""The lane count of a value in a kernel over arrays: the target chooses it."""
+
+EFFECTS = frozenset({"store", "gather", "set", "loop"})
+"""Ops that matter even when nothing uses their value. A gather can fail."""
+
+STATEFUL = EFFECTS | {"load", "var", "get", "scratch", "param", "array"}
+"""Ops of which two with the same operands are not interchangeable."""
+
+
+class Access(enum.Enum):
+    """What is known of a load or a store."""
+
+    CHECKED = "checked"  # may cross an edge
+    INSIDE = "inside"  # within bounds, with any strides
+    DIRECT = "direct"  # within bounds, and contiguous along the last axis
+
+
+class Location(NamedTuple):
+    """The Python line that made a node."""
+
+    file: str
+    line: int
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One operation and the value it gives."""
+
+    op: str
+    args: tuple[Node, ...]
+    dtype: DType
+    shape: Shape
+    attr: Any
+    loc: Location
+    body: list[Node] = field(default_factory=list)
+
+    @property
+    def lanes(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def constant(self) -> NDArray:
+        """The value of a `const`."""
+        return np.frombuffer(self.attr, self.dtype.numpy).reshape(self.shape)
+
+
+@dataclass(eq=False)
+class Function:
+    """A lane-wise kernel, which has results, or a program, which stores to its arrays."""
+
+    name: str
+    params: list[Node]
+    body: list[Node]
+    results: list[Node]
+
+    def nodes(self) -> Iterator[Node]:
+        return walk(self.body)
+
+
+def walk(block: Iterable[Node]) -> Iterator[Node]:
+    """Every node of a block in order, loop bodies included."""
+    for node in block:
+        yield node
+        yield from walk(node.body)
+
+
+def rows_and_columns(shape: Shape) -> tuple[int, int]:
+    """Any value seen as a tile: a fragment is one row and a scalar is one lane."""
+    rows, columns = (1, 1, *shape)[-2:]
+    return rows, columns
+
+
+def common_shape(shapes: Iterable[Shape]) -> Shape:
+    """The shape of a lane-wise result.
+
+    Scalars broadcast, and so do the rows and columns of tiles. Two fragments must match.
+    """
+    result: Shape = ()
+    for shape in shapes:
+        if not result or not shape or shape == result:
+            result = result or shape
+        elif len(shape) == len(result) == 1:
+            raise ValueError(f"lane counts differ: {result[0]} and {shape[0]}")
+        else:
+            pairs = list(zip(rows_and_columns(result), rows_and_columns(shape), strict=True))
+            if any(a != b and 1 not in (a, b) for a, b in pairs):
+                raise ValueError(
+                    f"shapes {result} and {shape} do not broadcast; "
+                    "an R x C tile takes an R x C, R x 1 or 1 x C operand"
+                )
+            result = tuple(max(pair) for pair in pairs)
+    return result
+
+
+def memory_rank(memory: Node) -> int:
+    """The number of axes of an `array` or a `scratch`."""
+    return len(memory.attr[0]) if memory.op == "scratch" else int(memory.attr)
+
+
+def access_extent(access: Node) -> Shape:
+    """How many elements a load or a store covers along each axis of its memory."""
+    return (1,) * (len(access.args) - 2 - len(access.shape)) + access.shape

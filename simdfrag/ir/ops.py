@@ -1,0 +1,157 @@
+"""The op table. Eager fragments, kernels, the evaluator and the op page all read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import expansions, meanings
+from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType
+from .expr import Expr, where
+
+
+@dataclass(frozen=True)
+class Op:
+    """A lane-wise op.
+
+    A target runs `primitive` types from csrc/. Other types run `expand`, except that bool goes
+    through uint8, and half, bfloat16 and float8 go through float32 unless `narrow` or `tabulated`
+    says otherwise.
+    """
+
+    name: str
+    params: str
+    kinds: str  # the kinds of element it takes, as in DType.kind
+    meaning: Callable[..., Any]  # in NumPy; floats come as float64, and are rounded afterwards
+    doc: str
+    primitive: Collection[DType] = ()
+    expand: Callable[..., Expr] | None = None
+    narrow: Callable[..., Expr] | None = None
+    tabulated: bool = False  # narrow floats read a table of the rounded meaning
+    float32: Callable[..., Expr] | None = None  # the algorithm that defines the float32 bits
+    float64: Callable[..., Any] | None = None  # the meaning, if float64 needs more care
+    predicate: bool = False  # gives bool
+    public: bool = True
+
+    @property
+    def arity(self) -> int:
+        return len(self.params.split())
+
+
+WIDE = (FLOAT32, FLOAT64)
+NUMBERS = (*WIDE, *INTEGERS)
+LOGICAL = (*INTEGERS, BOOL)
+
+
+def _whole(name: str, rounding: Callable[..., Any], doc: str) -> Op:
+    """A rounding to a whole number, which leaves an integer as it is."""
+    return Op(
+        name,
+        "x",
+        "fiub",
+        lambda x: rounding(x) if x.dtype.kind == "f" else x,
+        doc,
+        WIDE,
+        lambda x: x,
+    )
+
+
+# fmt: off
+_ARITHMETIC = [
+    Op("add", "a b", "fiub", np.add, "`a + b`, rounded once.", (HALF, *NUMBERS)),
+    Op("subtract", "a b", "fiu", np.subtract, "`a - b`, rounded once.", (HALF, *NUMBERS)),
+    Op("multiply", "a b", "fiub", np.multiply, "`a * b`, rounded once.", (HALF, *NUMBERS)),
+    Op("mac", "a b c", "fiu", meanings.mac, "`a*b + c`, rounded once.", (HALF, *WIDE),
+       expansions.integer_mac, expansions.narrow_mac, float64=meanings.mac_float64),
+    Op("divide", "a b", "f", np.divide, "`a / b`, rounded once.", WIDE),
+    Op("reciprocal", "x", "f", np.reciprocal, "`1 / x`, rounded once.", expand=lambda x: 1 / x),
+    Op("sqrt", "x", "f", np.sqrt, "The square root, rounded once.", WIDE),
+    Op("pow", "a b", "fiu", meanings.power,
+       "`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero.",
+       (FLOAT64, *INTEGERS), expansions.through_float64("pow"), expansions.through_float64("pow")),
+    Op("negative", "x", "fiu", np.negative, "`-x`.",
+       expand=expansions.negative, narrow=expansions.negative),
+    Op("abs", "x", "fiub", np.abs, "`abs(x)`.",
+       expand=expansions.absolute, narrow=expansions.absolute),
+    Op("floor_divide", "a b", "iu", np.floor_divide, "`a // b`; 0 where `b` is 0.", INTEGERS),
+    Op("remainder", "a b", "iu", np.remainder,
+       "`a % b`, with the sign of `b`; 0 where `b` is 0.", INTEGERS),
+]
+
+_CHOICES = [
+    Op("minimum", "a b", "fiub", meanings.minimum,
+       "The lesser. NaN is passed on, and -0 is below +0.", NUMBERS),
+    Op("maximum", "a b", "fiub", meanings.maximum,
+       "The greater. NaN is passed on, and -0 is below +0.", NUMBERS),
+    Op("fmin", "a b", "fiub", meanings.ignoring_nan(meanings.minimum),
+       "The lesser, ignoring NaN.", expand=expansions.ignoring_nan("minimum")),
+    Op("fmax", "a b", "fiub", meanings.ignoring_nan(meanings.maximum),
+       "The greater, ignoring NaN.", expand=expansions.ignoring_nan("maximum")),
+    Op("clip", "x low high", "fiub",
+       lambda x, low, high: meanings.minimum(meanings.maximum(x, low), high),
+       "`minimum(maximum(x, low), high)`.",
+       expand=lambda x, low, high: x.call("maximum", low).call("minimum", high)),
+    Op("relu", "x", "fiu", lambda x: meanings.maximum(x, np.zeros_like(x)), "`maximum(x, 0)`.",
+       expand=lambda x: where(x <= 0, 0, x)),
+    Op("where", "mask a b", "fiub", np.where, "`a` where `mask` is true, else `b`.", ALL),
+    # Cheaper than maximum and minimum, for a bound that is neither NaN nor zero.
+    Op("at_least", "x low", "f", lambda x, low: np.where(x < low, low, x),
+       "`low` where `x < low`, else `x`.", WIDE, public=False),
+    Op("at_most", "x high", "f", lambda x, high: np.where(x > high, high, x),
+       "`high` where `x > high`, else `x`.", WIDE, public=False),
+]
+
+_ROUNDING = [
+    _whole("ceil", np.ceil, "The least whole number not below `x`."),
+    _whole("floor", np.floor, "The greatest whole number not above `x`."),
+    _whole("trunc", np.trunc, "`x` without its fraction."),
+    Op("rint", "x", "f", np.rint, "The nearest whole number, ties to even.", WIDE),
+]
+
+_PREDICATES = [
+    Op("equal", "a b", "fiub", np.equal, "`a == b`.", NUMBERS, predicate=True),
+    Op("not_equal", "a b", "fiub", np.not_equal, "`a != b`.",
+       expand=lambda a, b: ~a.equals(b), predicate=True),
+    Op("less", "a b", "fiub", np.less, "`a < b`.", NUMBERS, predicate=True),
+    Op("less_equal", "a b", "fiub", np.less_equal, "`a <= b`.", NUMBERS, predicate=True),
+    Op("greater", "a b", "fiub", np.greater, "`a > b`.", expand=lambda a, b: b < a, predicate=True),
+    Op("greater_equal", "a b", "fiub", np.greater_equal, "`a >= b`.",
+       expand=lambda a, b: b <= a, predicate=True),
+    Op("isnan", "x", "f", np.isnan, "Whether `x` is NaN.", expand=Expr.isnan, predicate=True),
+    Op("isinf", "x", "f", np.isinf, "Whether `x` is an infinity.",
+       expand=lambda x: abs(x).equals(math.inf), predicate=True),
+    Op("isfinite", "x", "f", np.isfinite, "Whether `x` is neither NaN nor an infinity.",
+       expand=lambda x: abs(x) < math.inf, predicate=True),
+]
+
+_BITS = [
+    Op("invert", "x", "iub", np.invert, "`~x`; logical on bool.", LOGICAL),
+    Op("bitwise_and", "a b", "iub", np.bitwise_and, "`a & b`.", LOGICAL),
+    Op("bitwise_or", "a b", "iub", np.bitwise_or, "`a | b`.", LOGICAL),
+    Op("bitwise_xor", "a b", "iub", np.bitwise_xor, "`a ^ b`.", LOGICAL),
+    Op("left_shift", "a b", "iu", np.left_shift,
+       "`a << b`; 0 where `b` is negative or past the width.", INTEGERS),
+    Op("right_shift", "a b", "iu", np.right_shift,
+       "`a >> b`; only the sign is left where `b` is negative or past the width.", INTEGERS),
+]
+# fmt: on
+
+SECTIONS = {
+    "Arithmetic": _ARITHMETIC,
+    "Choices": _CHOICES,
+    "Rounding": _ROUNDING,
+    "Predicates": _PREDICATES,
+    "Bits": _BITS,
+}
+OPS = {op.name: op for section in SECTIONS.values() for op in section}
+
+CONVERSIONS = frozenset({"cast", "truncate", "bitcast", "broadcast", "lookup"})
+"""Lane-wise nodes outside the table. `truncate` is a cast of a float known to fit its integer."""
+
+
+def is_lanewise(op: str) -> bool:
+    return op in OPS or op in CONVERSIONS

@@ -1,0 +1,94 @@
+/* Loads and stores that cross an edge or are not contiguous. They go through a dense buffer, so
+ * that generated code has a single, vectorised form of each access. */
+#ifndef SIMDFRAG_ACCESS_H
+#define SIMDFRAG_ACCESS_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define SF_OUTLINED static __attribute__((noinline, unused))
+#define SF_LIKELY(test) __builtin_expect(test, 1)
+
+/* One axis of an access: `count` elements from `start`, in an axis of `length`. */
+typedef struct {
+    int64_t start, count, length, stride;
+} sf_span;
+
+static inline __attribute__((unused)) int sf_inside(int64_t start, int64_t count, int64_t length) {
+    return start >= 0 && start <= length - count;
+}
+
+/* Copies n elements of `size` bytes between two strided runs. A stride of 0 repeats one. */
+SF_OUTLINED void sf_copy(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                         int64_t n, int size) {
+#define SF_COPY_AS(T) \
+    if (from_stride == 0 && to_stride == sizeof(T)) { \
+        T same[32 / sizeof(T)]; \
+        for (size_t i = 0; i < 32 / sizeof(T); i++) memcpy(same + i, from, sizeof(T)); \
+        for (; n * sizeof(T) >= 32; n -= 32 / sizeof(T), to += 32) memcpy(to, same, 32); \
+    } \
+    for (int64_t i = 0; i < n; i++) memcpy(to + i * to_stride, from + i * from_stride, sizeof(T)); \
+    return
+    if (n <= 0) return;
+    if (to_stride == size && from_stride == size) {
+        memcpy(to, from, (size_t)n * size);
+        return;
+    }
+    switch (size) {
+    case 1: SF_COPY_AS(uint8_t);
+    case 2: SF_COPY_AS(uint16_t);
+    case 4: SF_COPY_AS(uint32_t);
+    default: SF_COPY_AS(uint64_t);
+    }
+#undef SF_COPY_AS
+}
+
+/* Cuts a span down to the part inside its axis. Returns how many elements precede that part. */
+static inline __attribute__((unused)) int64_t sf_clip(sf_span *span) {
+    if (span->start >= span->length || span->start <= -span->count) return span->count = 0;
+    const int64_t skipped = span->start < 0 ? -span->start : 0;
+    span->start += skipped;
+    span->count -= skipped;
+    if (span->count > span->length - span->start) span->count = span->length - span->start;
+    return skipped;
+}
+
+/* Moves the part of a tile that is inside `plane` to a dense buffer, or from it if `store`.
+ * `plane` is NULL if an outer index is out of range. */
+SF_OUTLINED void sf_transfer(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
+                             int store) {
+    const int64_t pitch = columns.count * size;
+    buffer += sf_clip(&rows) * pitch + sf_clip(&columns) * size;
+    if (!plane || !rows.count || !columns.count) return;
+    plane += rows.start * rows.stride + columns.start * columns.stride;
+    for (int64_t r = 0; r < rows.count; r++) {
+        char *dense = buffer + r * pitch, *row = plane + r * rows.stride;
+        if (store) sf_copy(row, columns.stride, dense, size, columns.count, size);
+        else sf_copy(dense, size, row, columns.stride, columns.count, size);
+    }
+}
+
+/* Loads a tile into a dense buffer. Lanes outside the array get the low bytes of `fill`. */
+SF_OUTLINED void sf_stage(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
+                          uint64_t fill) {
+    if (!plane || !sf_inside(rows.start, rows.count, rows.length) ||
+        !sf_inside(columns.start, columns.count, columns.length))
+        sf_copy(buffer, size, (const char *)&fill, 0, rows.count * columns.count, size);
+    sf_transfer(buffer, plane, rows, columns, size, 0);
+}
+
+/* Loads the listed rows into a dense buffer; a negative index counts from the end.
+ * Returns the first index that is out of range, or NULL. */
+SF_OUTLINED const int64_t *sf_gather(char *buffer, char *table, const int64_t *indices,
+                                     sf_span rows, sf_span columns, int size) {
+    for (int64_t r = 0; r < rows.count; r++) {
+        const int64_t index = indices[r];
+        if (index < -rows.length || index >= rows.length) return indices + r;
+        const sf_span row = {index < 0 ? index + rows.length : index, 1, rows.length, rows.stride};
+        sf_stage(buffer + r * columns.count * size, table, row, columns, size, 0);
+    }
+    return NULL;
+}
+
+#endif

@@ -1,0 +1,108 @@
+/* Runs the instances of a program over the pool. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../abi.h"
+#include "mode.h"
+#include "pool.h"
+#include "runtime.h"
+#include "tasks.h"
+
+#define ARENA_ALIGNMENT 128
+#define WORTH_SHARING_NANOSECONDS 50000
+#define TASKS_PER_THREAD 32
+
+/* Each thread keeps its arena from call to call: fresh pages cost more than a small program. */
+typedef struct {
+    int64_t size;
+} arena_header;
+
+static pthread_key_t arena_key;
+
+__attribute__((constructor)) static void make_arena_key(void) {
+    pthread_key_create(&arena_key, free);
+}
+
+static char *arena_of_size(int64_t size) {
+    void *memory = pthread_getspecific(arena_key);
+    if (!memory || ((arena_header *)memory)->size < size) {
+        free(memory);
+        if (posix_memalign(&memory, ARENA_ALIGNMENT, ARENA_ALIGNMENT + size)) memory = NULL;
+        pthread_setspecific(arena_key, memory);
+        if (!memory) return NULL;
+        ((arena_header *)memory)->size = size;
+    }
+    return (char *)memory + ARENA_ALIGNMENT;
+}
+
+typedef struct {
+    sf_program *program;
+    const int64_t *words;
+    int64_t arena_size, first, total, grain;
+    atomic_int failed;
+    sf_fault fault;
+    sf_tasks tasks;
+} job;
+
+static void run_range(job *j, char *arena, int64_t first, int64_t stop) {
+    const int64_t *grid = j->words;
+    int64_t id[3] = {first % grid[0], first / grid[0] % grid[1], first / grid[0] / grid[1]};
+    sf_fault fault;
+    for (; first < stop && !j->failed; first++) {
+        if (j->program(j->words, id, arena, &fault) && !atomic_exchange(&j->failed, 1))
+            j->fault = fault;
+        for (int axis = 0; ++id[axis] == grid[axis] && axis < 2; axis++) id[axis] = 0;
+    }
+}
+
+static void work(void *argument, int thread) {
+    job *j = argument;
+    char *arena = arena_of_size(j->arena_size);
+    if (!arena) return; /* the caller has one, and takes what is left */
+    const uint64_t mode = sf_enter_mode();
+    for (int64_t task; !j->failed && (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
+        const int64_t first = j->first + task * j->grain;
+        run_range(j, arena, first, j->total - first < j->grain ? j->total : first + j->grain);
+    }
+    sf_leave_mode(mode);
+}
+
+/* Runs instances alone, in doubling batches, until the rest looks long enough to share. */
+static void run_while_quick(job *j, char *arena) {
+    const int64_t start = sf_nanoseconds();
+    for (int64_t batch = 1; j->first < j->total && !j->failed; batch *= 2) {
+        const int64_t stop = j->total - j->first < batch ? j->total : j->first + batch;
+        run_range(j, arena, j->first, stop);
+        j->first = stop;
+        const double elapsed = (double)(sf_nanoseconds() - start);
+        const double to_come = elapsed / (double)stop * (double)(j->total - stop);
+        if (elapsed > WORTH_SHARING_NANOSECONDS / 10 && to_come > WORTH_SHARING_NANOSECONDS) return;
+    }
+}
+
+int sf_launch(void *program, const char *words, int64_t arena_size, int threads, int large,
+              int64_t *fault) {
+    job j;
+    j.program = (sf_program *)program, j.words = (const int64_t *)(const void *)words;
+    j.arena_size = arena_size, j.first = 0, j.total = j.words[0] * j.words[1] * j.words[2];
+    atomic_init(&j.failed, 0);
+    if (!j.total) return 0;
+    char *arena = arena_of_size(arena_size);
+    if (!arena) return -1;
+
+    const uint64_t mode = sf_enter_mode();
+    if (threads < 2 || j.total < 2) run_range(&j, arena, 0, j.first = j.total);
+    else if (!large) run_while_quick(&j, arena);
+    sf_leave_mode(mode);
+
+    const int64_t left = j.total - j.first;
+    if (left && !j.failed) {
+        if (threads > left) threads = (int)left;
+        j.grain = left / ((int64_t)threads * TASKS_PER_THREAD) + 1;
+        sf_tasks_deal(&j.tasks, (left - 1) / j.grain + 1, threads);
+        sf_parallel(work, &j, threads);
+    }
+    if (j.failed) memcpy(fault, &j.fault, sizeof j.fault);
+    return j.failed;
+}

@@ -1,0 +1,194 @@
+/* Runs a lane-wise kernel over arrays of any shape and stride.
+ *
+ * A kernel only knows contiguous runs of whole vectors. Operands that are strided or broadcast,
+ * and the last few elements of all of them, pass through buffers that fit the first-level cache. */
+#include <stdlib.h>
+
+#include "../abi.h"
+#include "../access.h"
+#include "mode.h"
+#include "pool.h"
+#include "runtime.h"
+#include "tasks.h"
+
+#define MAX_OPERANDS 64
+#define MAX_RANK 64
+#define BUFFER_BYTES 16384
+#define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
+
+typedef struct {
+    const sf_plan *plan;
+    char *const *data;
+    int rank; /* axes are innermost first */
+    int64_t total, shape[MAX_RANK];
+    int64_t (*strides)[MAX_OPERANDS];
+    sf_tasks tasks;
+} job;
+
+/* Where an operand is at an index. */
+static char *address(const job *j, int k, const int64_t *index) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < j->rank; axis++) offset += index[axis] * j->strides[axis][k];
+    return j->data[k] + offset;
+}
+
+static void advance(const job *j, int64_t *index, int64_t n) {
+    index[0] += n;
+    for (int axis = 0; axis + 1 < j->rank && index[axis] >= j->shape[axis]; axis++) {
+        if (index[axis] == j->shape[axis]) {
+            index[axis] = 0;
+            index[axis + 1]++;
+        } else {
+            index[axis + 1] += index[axis] / j->shape[axis];
+            index[axis] %= j->shape[axis];
+        }
+    }
+}
+
+/* Copies n elements of operand k, from `start` on, to its buffer or back. */
+static void transfer(const job *j, int k, const int64_t *start, int64_t n, char *buffer, int store) {
+    const int size = j->plan->sizes[k];
+    int64_t index[MAX_RANK];
+    memcpy(index, start, j->rank * sizeof *index);
+    while (n) {
+        const int64_t room = j->shape[0] - index[0], count = n < room ? n : room;
+        if (store) sf_copy(address(j, k, index), j->strides[0][k], buffer, size, count, size);
+        else sf_copy(buffer, size, address(j, k, index), j->strides[0][k], count, size);
+        buffer += count * size;
+        n -= count;
+        advance(j, index, count);
+    }
+}
+
+enum kind { FIXED, CONSTANT, FLAT, DENSE_ROWS, STRIDED };
+
+static enum kind classify(const job *j, int k) {
+    int64_t expected = j->plan->sizes[k];
+    int flat = 1, constant = 1;
+    if (!expected) return FIXED;
+    for (int axis = 0; axis < j->rank; expected *= j->shape[axis++]) {
+        flat &= j->strides[axis][k] == expected;
+        constant &= j->strides[axis][k] == 0;
+    }
+    if (flat) return FLAT;
+    if (constant && k < j->plan->operands - j->plan->results) return CONSTANT;
+    return j->shape[0] >= LONG_ROW && j->strides[0][k] == j->plan->sizes[k] ? DENSE_ROWS : STRIDED;
+}
+
+static void run_range(const job *j, int64_t first, int64_t n) {
+    const sf_plan *plan = j->plan;
+    const int inputs = plan->operands - plan->results;
+    _Alignas(64) char memory[BUFFER_BYTES];
+    char *buffers[MAX_OPERANDS], *pointers[MAX_OPERANDS];
+    enum kind kinds[MAX_OPERANDS];
+    int64_t index[MAX_RANK], bytes = 0;
+    int buffered = 0, by_rows = 0;
+
+    for (int k = 0; k < plan->operands; k++) bytes += plan->sizes[k];
+    const int64_t block = BUFFER_BYTES / bytes / SF_KERNEL_STEP * SF_KERNEL_STEP;
+    for (int k = 0; k < plan->operands; k++) {
+        buffers[k] = k ? buffers[k - 1] + block * plan->sizes[k - 1] : memory;
+        kinds[k] = classify(j, k);
+        buffered |= kinds[k] == CONSTANT || kinds[k] == STRIDED;
+        by_rows |= kinds[k] == DENSE_ROWS;
+        if (kinds[k] == CONSTANT) {
+            const int64_t copies = n + SF_KERNEL_STEP < block ? n + SF_KERNEL_STEP : block;
+            sf_copy(buffers[k], plan->sizes[k], j->data[k], 0, copies, plan->sizes[k]);
+        }
+    }
+    memset(index, 0, j->rank * sizeof *index);
+    advance(j, index, first);
+
+    while (n) {
+        int64_t count = buffered && n > block ? block : n;
+        if (by_rows && count > j->shape[0] - index[0]) count = j->shape[0] - index[0];
+        const int tail = count < SF_KERNEL_STEP;
+        if (!tail) count -= count % SF_KERNEL_STEP;
+        for (int k = 0; k < plan->operands; k++) {
+            if (kinds[k] == FIXED) pointers[k] = j->data[k];
+            else if (kinds[k] == CONSTANT) pointers[k] = buffers[k];
+            else if (kinds[k] != STRIDED && !tail) pointers[k] = address(j, k, index);
+            else {
+                pointers[k] = buffers[k];
+                if (k >= inputs) continue;
+                if (tail) memset(buffers[k], 0, SF_KERNEL_STEP * plan->sizes[k]);
+                transfer(j, k, index, count, buffers[k], 0);
+            }
+        }
+        ((sf_kernel *)plan->kernel)(tail ? SF_KERNEL_STEP : count, pointers);
+        for (int k = inputs; k < plan->operands; k++)
+            if (pointers[k] == buffers[k]) transfer(j, k, index, count, buffers[k], 1);
+        advance(j, index, count);
+        n -= count;
+    }
+}
+
+static void work(void *argument, int thread) {
+    job *j = argument;
+    const uint64_t mode = sf_enter_mode();
+    const int64_t grain = j->plan->grain;
+    for (int64_t task; (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
+        const int64_t left = j->total - task * grain;
+        run_range(j, task * grain, left < grain ? left : grain);
+    }
+    sf_leave_mode(mode);
+}
+
+static void run(job *j, int threads) {
+    const int64_t grain = j->plan->grain, shares = j->total / (2 * grain);
+    if (threads > shares) threads = (int)shares;
+    if (threads > 1) {
+        sf_tasks_deal(&j->tasks, (j->total + grain - 1) / grain, threads);
+        sf_parallel(work, j, threads);
+    } else if (j->total) {
+        const uint64_t mode = sf_enter_mode();
+        run_range(j, 0, j->total);
+        sf_leave_mode(mode);
+    }
+}
+
+void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layout, int threads) {
+    int64_t strides[rank + 1][MAX_OPERANDS];
+    job j;
+    j.plan = plan, j.data = operands, j.strides = strides, j.rank = 0, j.total = 1;
+
+    /* Walk in the order that the last result has in memory. */
+    const int64_t *leading = layout + plan->operands * rank;
+    int order[MAX_RANK];
+    for (int n = 0; n < rank; n++) {
+        const int axis = rank - 1 - n;
+        int i = n;
+        for (; i && llabs(leading[order[i - 1]]) > llabs(leading[axis]); i--) order[i] = order[i - 1];
+        order[i] = axis;
+    }
+    /* Drop axes of length one, and join those that every operand crosses in one stride. */
+    for (int n = 0; n < rank; n++) {
+        const int axis = order[n];
+        if (layout[axis] == 1) continue;
+        j.total *= layout[axis];
+        int joins = j.rank > 0;
+        for (int k = 0; k < plan->operands; k++) {
+            strides[j.rank][k] = layout[(k + 1) * rank + axis];
+            joins = joins && strides[j.rank][k] == strides[j.rank - 1][k] * j.shape[j.rank - 1];
+        }
+        if (joins) j.shape[j.rank - 1] *= layout[axis];
+        else j.shape[j.rank++] = layout[axis];
+    }
+    if (j.rank) run(&j, threads);
+    else sf_map_dense(plan, operands, 1, 1);
+}
+
+void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads) {
+    int64_t strides[1][MAX_OPERANDS];
+    job j;
+    j.plan = plan, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
+    for (int k = 0; k < plan->operands; k++) strides[0][k] = plan->sizes[k];
+    run(&j, threads);
+}
+
+void sf_map_fragments(const sf_plan *plan, int64_t n, const void *a, const void *b, const void *c,
+                      void *result) {
+    char *operands[4] = {(char *)a, (char *)b, (char *)c, NULL};
+    operands[plan->operands - 1] = result;
+    sf_map_dense(plan, operands, n, 1);
+}

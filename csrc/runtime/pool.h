@@ -1,0 +1,15 @@
+/* A small pool of threads that survives fork. */
+#ifndef SIMDFRAG_POOL_H
+#define SIMDFRAG_POOL_H
+
+#include <stdint.h>
+
+/* Calls work(job, k) on up to `threads` threads, the caller's among them, and waits for them all.
+ * k is below `threads`, different in each call, and 0 for the caller. Fewer threads may take
+ * part, down to the caller alone, so `work` must claim tasks from the job until none is left. */
+void sf_parallel(void (*work)(void *job, int k), void *job, int threads);
+
+/* A monotonic clock. */
+int64_t sf_nanoseconds(void);
+
+#endif

@@ -1,0 +1,136 @@
+/* The "avx2" target: eight lanes, with F16C and FMA. Halves stay packed between operations. */
+#ifndef SIMDFRAG_AVX2_H
+#define SIMDFRAG_AVX2_H
+
+#define SF_LANES 8
+#include "simd_x86.h"
+#include "simd_vector.h"
+
+/* ---- float32 ---- */
+
+#define sfv_mac_f32 _mm256_fmadd_ps
+#define sfv_sqrt_f32 _mm256_sqrt_ps
+#define sfv_ceil_f32(a) _mm256_ceil_ps(a)
+#define sfv_floor_f32(a) _mm256_floor_ps(a)
+#define sfv_trunc_f32(a) _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)
+#define sfv_rint_f32(a) _mm256_round_ps(a, SF_NEAREST)
+#define sfv_where_f32(mask, a, b) _mm256_blendv_ps(b, a, (__m256)(mask))
+
+/* vminps and vmaxps give their second operand for a NaN or for two zeros. */
+#define sfv_at_least_f32(a, low) _mm256_max_ps(low, a)
+#define sfv_at_most_f32(a, high) _mm256_min_ps(high, a)
+
+#define sfv_minimum_f32 avx2_minimum
+SF_INLINE sfv_f32 avx2_minimum(sfv_f32 a, sfv_f32 b) {
+    return _mm256_or_ps(_mm256_min_ps(a, b), _mm256_min_ps(b, a));
+}
+
+#define sfv_maximum_f32 avx2_maximum
+SF_INLINE sfv_f32 avx2_maximum(sfv_f32 a, sfv_f32 b) {
+    const __m256 greater = _mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a));
+    return _mm256_or_ps(greater, _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+
+#define sfv_transpose_f32 avx2_transpose
+SF_INLINE void avx2_transpose(sfv_f32 *rows) {
+    __m256 pairs[8], quads[8];
+    SFV_UNROLLED for (int i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    }
+    SFV_UNROLLED for (int i = 0; i < 4; i++) {
+        const int first = i / 2 * 4 + i % 2;
+        quads[2 * i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        quads[2 * i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+    }
+    SFV_UNROLLED for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}
+
+/* ---- float64: two registers. GCC would do these one lane at a time. ---- */
+
+typedef union {
+    sfv_f64 lanes;
+    __m256d part[2];
+} avx2_f64;
+
+#define AVX2_PART(a, i) (((avx2_f64){.lanes = (a)}).part[i])
+#define AVX2_JOIN(low, high) (((avx2_f64){.part = {low, high}}).lanes)
+
+SF_INLINE sfv_b avx2_mask_of_parts(__m256d low, __m256d high) {
+    const __m256 even = _mm256_shuffle_ps((__m256)low, (__m256)high, 0x88);
+    return (sfv_b)_mm256_permute4x64_pd((__m256d)even, 0xd8);
+}
+
+#define AVX2_COMPARE_F64(a, b, test) \
+    avx2_mask_of_parts(_mm256_cmp_pd(AVX2_PART(a, 0), AVX2_PART(b, 0), test), \
+                       _mm256_cmp_pd(AVX2_PART(a, 1), AVX2_PART(b, 1), test))
+#define sfv_equal_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_EQ_OQ)
+#define sfv_less_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_LT_OQ)
+#define sfv_less_equal_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_LE_OQ)
+#define sfv_sqrt_f64(a) AVX2_JOIN(_mm256_sqrt_pd(AVX2_PART(a, 0)), _mm256_sqrt_pd(AVX2_PART(a, 1)))
+#define sfv_mac_f64(a, b, c) \
+    AVX2_JOIN(_mm256_fmadd_pd(AVX2_PART(a, 0), AVX2_PART(b, 0), AVX2_PART(c, 0)), \
+              _mm256_fmadd_pd(AVX2_PART(a, 1), AVX2_PART(b, 1), AVX2_PART(c, 1)))
+
+/* ---- Changes of width, which bfloat16, float8 and masks are made of ---- */
+
+SF_INLINE __m128i avx2_register_of(sfv_u8 a) { return _mm_cvtsi64_si128((long long)a); }
+SF_INLINE sfv_u8 avx2_low_bytes(__m128i a) { return (sfv_u8)_mm_cvtsi128_si64(a); }
+
+SF_INLINE __m128i avx2_pack_mask(sfv_b mask) {
+    const __m256i a = (__m256i)mask;
+    return _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
+}
+
+#define sfv_u16_from_u32 avx2_u16_from_u32
+SF_INLINE sfv_u16 avx2_u16_from_u32(sfv_u32 a) {
+    const __m256i low_halves = _mm256_set_epi64x(0, 0x0d0c090805040100, 0, 0x0d0c090805040100);
+    const __m256i packed = _mm256_shuffle_epi8((__m256i)a, low_halves);
+    return (sfv_u16)_mm256_castsi256_si128(_mm256_permute4x64_epi64(packed, 0x08));
+}
+
+#define sfv_u8_from_u32 avx2_u8_from_u32
+SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
+    const __m128i words = avx2_pack_mask((sfv_b)(a & 0xff));
+    return avx2_low_bytes(_mm_packus_epi16(words, words));
+}
+
+#define sfv_u32_from_u16(a) ((sfv_u32)_mm256_cvtepu16_epi32((__m128i)(a)))
+#define sfv_i32_from_i16(a) ((sfv_i32)_mm256_cvtepi16_epi32((__m128i)(a)))
+#define sfv_u16_from_u8(a) ((sfv_u16)_mm_cvtepu8_epi16(avx2_register_of(a)))
+#define sfv_i32_from_u8(a) ((sfv_i32)_mm256_cvtepu8_epi32(avx2_register_of(a)))
+#define sfv_i32_from_i8(a) ((sfv_i32)_mm256_cvtepi8_epi32(avx2_register_of((sfv_u8)(a))))
+#define sfv_mask_of(bytes) (sfv_i32_from_u8(bytes) > 0)
+#define sfv_bytes_of(mask) avx2_u8_from_u32((sfv_u32)(mask) & 1)
+#define sfv_where_u16(mask, a, b) \
+    ((sfv_u16)_mm_blendv_epi8((__m128i)(b), (__m128i)(a), avx2_pack_mask(mask)))
+
+/* ---- Half ---- */
+
+#define sfv_f32_from_f16(a) _mm256_cvtph_ps((__m128i)(a))
+#define sfv_f16_from_f32(a) ((sfv_u16)_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT))
+
+/* Rounds the float32 result to odd, as simd_half.h does, in fewer steps. Taking one term from the
+ * sum is exact if that term is the larger, and the rest then gives the error. The other way round
+ * gives zero or the error's sign, so adding the two gives the sign without a comparison.
+ *
+ * An infinite sum makes `side` the default NaN, whose sign bit is set on x86. That steps the sum
+ * down to the largest float32, which still narrows to infinity. */
+#define SF_OWN_MAC_F16
+SF_INLINE sfv_u16 sfv_mac_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
+    const __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
+    const __m256 sum = _mm256_fmadd_ps(x, y, z);
+    const __m256 error = _mm256_fmsub_ps(x, y, sum - z) + (z - _mm256_fnmadd_ps(x, y, sum));
+    const __m256 side = _mm256_fmadd_ps(error, sum, _mm256_setzero_ps()); /* never -0 */
+    const __m256i even = _mm256_andnot_si256((__m256i)sum, _mm256_set1_epi32(1));
+    const __m256i odd = _mm256_add_epi32((__m256i)sum, _mm256_sign_epi32(even, (__m256i)side));
+    return sfv_f16_from_f32((__m256)odd);
+}
+
+#define SF_HALF_PREFIX sfv
+#include "simd_half.h"
+
+#endif

@@ -1,0 +1,1 @@
+"""IR to source text. Nothing here reads or writes a file."""

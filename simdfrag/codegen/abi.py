@@ -1,0 +1,26 @@
+"""What a generated function takes besides its parameters. See csrc/abi.h."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..ir.dtypes import DType
+from ..ir.nodes import Function, Location
+
+GRID_WORDS = 3
+KERNEL_STEP = 32  # SF_KERNEL_STEP
+
+
+class Source(NamedTuple):
+    """A generated function, and what the runtime must supply to call it."""
+
+    text: str
+    tables: list[tuple[str, DType]]  # as op and type, in the order they are passed
+    gathers: list[Location]  # by fault site, from 1
+    arena: int  # bytes for each thread
+    cost: int  # lane-wise nodes, as a measure of the work for each element
+
+
+def tables_of(lowered: Function) -> list[tuple[str, DType]]:
+    lookups = (node for node in lowered.nodes() if node.op == "lookup")
+    return list(dict.fromkeys((node.attr, node.dtype) for node in lookups))

@@ -1,0 +1,169 @@
+"""The statements of a function.
+
+Neighbouring nodes of one shape are fused: each chunk goes through all of them before the next
+starts, so that a wide fragment needs few registers and a large tile few passes over memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..ir.nodes import Function, Node
+from ..ir.ops import is_lanewise
+from . import moves
+from .lanes import expression, is_literal
+from .layout import Chunk, carrier, linear
+from .values import Values
+
+_ACCESSES = ("load", "store")
+_FUSABLE = (*_ACCESSES, "const", "var", "get", "set")
+
+
+class MemoryWriter(Protocol):
+    """The part of a code generator that depends on how the target reaches memory."""
+
+    def scratch(self, node: Node) -> None: ...
+    def open(self, node: Node) -> None: ...
+    def close(self, node: Node) -> None: ...
+    def load(self, node: Node, chunk: Chunk) -> str: ...
+    def store(self, node: Node, chunk: Chunk, value: str) -> None: ...
+    def gather(self, node: Node) -> None: ...
+
+
+class Body:
+    """Writes blocks of lowered nodes."""
+
+    def __init__(self, function: Function, values: Values, memory: MemoryWriter) -> None:
+        self.values = values
+        self.memory = memory
+        self.out = values.out
+        self.statements: dict[str, Callable[[Node], None]] = {
+            "loop": self._loop,
+            "scratch": memory.scratch,
+            "gather": self._gather,
+            "permute": lambda node: moves.permute(values, node),
+            "pick": lambda node: moves.pick(values, node),
+        }
+        self._results = function.results
+        self._users: dict[Node, list[Node]] = {}
+        for node in function.nodes():
+            for arg in node.args:
+                self._users.setdefault(arg, []).append(node)
+
+    def block(self, nodes: Sequence[Node]) -> None:
+        group: list[Node] = []
+        for node in nodes:
+            if is_literal(node):
+                continue
+            fusable = is_lanewise(node.op) or node.op in _FUSABLE
+            if fusable and self.values.layout(node).chunks > 1:
+                if group and (node.shape != group[0].shape or _races(node, group)):
+                    self._fuse(group)
+                    group = []
+                group.append(node)
+                continue
+            # Index arithmetic and the like move ahead of the group instead of ending it.
+            ordered = node.op in ("loop", "gather") or _races(node, group)
+            if ordered or any(arg in group for arg in node.args):
+                self._fuse(group)
+                group = []
+            if node.op in self.statements:
+                self.out.origin(node.loc)
+                self.statements[node.op](node)
+            else:
+                self._fuse([node])
+        self._fuse(group)
+
+    def _fuse(self, group: list[Node]) -> None:
+        if not group:
+            return
+        values, layout, members = self.values, self.values.layout(group[0]), set(group)
+        for node in group:
+            outlives = any(user not in members for user in self._users.get(node, ()))
+            if node.op == "var" or ((outlives or node in self._results) and layout.chunks > 1):
+                values.declare(node)
+            else:
+                values.local.add(node)
+            if node.op in _ACCESSES:
+                self.out.origin(node.loc)
+                self.memory.open(node)
+            elif node.op == "const":
+                self._lanes_table(node)
+        for chunk in values.each_chunk(layout, len(group)):
+            for node in group:
+                self.out.origin(node.loc)
+                self._statement(node, chunk, layout.width)
+        for node in group:
+            if node.op in _ACCESSES:
+                self.memory.close(node)
+
+    def _statement(self, node: Node, chunk: Chunk, width: int) -> None:
+        values = self.values
+        if node.op == "store":
+            self.memory.store(node, chunk, values.at(node.args[1], chunk, width))
+        elif node.op == "set":
+            target, value = (values.at(arg, chunk, width) for arg in node.args)
+            self.out.line(f"{target} = {value};")
+        else:
+            declaration = f"const {values.type(node)} " * (node in values.local)
+            value = self._value(node, chunk, width)
+            self.out.line(f"{declaration}{values.at(node, chunk, width)} = {value};")
+
+    def _value(self, node: Node, chunk: Chunk, width: int) -> str:
+        values, layout = self.values, self.values.layout(node)
+        match node.op:
+            case "const":
+                offset = linear((chunk.row, layout.per_row * width), (chunk.column, width))
+                return f"{values.primitive('load', node)}({values.name(node)}_lanes + {offset})"
+            case "load":
+                return self.memory.load(node, chunk)
+            case "var" | "get":
+                return values.at(node.args[0], chunk, width)
+            case "dim":
+                return f"{values.name(node.args[0])}.shape[{node.attr}]"
+            case "dense":
+                array = node.args[0]
+                return f"{values.name(array)}.strides[{array.attr - 1}] == {array.dtype.size}"
+            case "program_id":
+                return f"id[{node.attr}]"
+            case "num_programs":
+                return f"words[{node.attr}]"
+        return expression(node, layout.prefix, [values.at(arg, chunk, width) for arg in node.args])
+
+    def _lanes_table(self, node: Node) -> None:
+        """A constant's lanes, as bits, with each row padded to whole chunks."""
+        layout, bits = self.values.layout(node), node.dtype.bits
+        padded = np.zeros((layout.rows, layout.per_row * layout.width), bits.numpy)
+        padded[:, : layout.columns] = node.constant.view(bits.numpy).reshape(layout.rows, -1)
+        name = f"{self.values.name(node)}_lanes"
+        self.values.table(f"sf_{carrier(bits)}", name, map(hex, padded.ravel().tolist()))
+
+    def _loop(self, node: Node) -> None:
+        counter, start, stop = map(self.values.name, (node, *node.args))
+        with self.out.block(f"for (sf_i64 {counter} = {start}; {counter} < {stop}; {counter}++)"):
+            self.block(node.body)
+
+    def _gather(self, node: Node) -> None:
+        self.memory.gather(node)
+        if node in self._users:
+            layout = self.values.layout(node)
+            self.values.declare(node)
+            for chunk in self.values.each_chunk(layout):
+                target = self.values.at(node, chunk, layout.width)
+                self.out.line(f"{target} = {self.memory.load(node, chunk)};")
+
+
+def _races(node: Node, group: Sequence[Node]) -> bool:
+    """Whether `node` and an access in the group may touch the same bytes, one of them writing."""
+    if node.op not in _ACCESSES:
+        return False
+    memory = node.args[0]
+    return any(
+        other.op in _ACCESSES
+        and "store" in (node.op, other.op)
+        and (other.args[0] is memory or other.args[0].op == memory.op == "array")
+        for other in group
+    )

@@ -1,0 +1,69 @@
+"""How a value is cut into the target's vectors."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from ..ir.dtypes import DType
+from ..ir.nodes import Shape, rows_and_columns
+
+Index: TypeAlias = int | str
+"""A position known now, or the C expression for it."""
+
+
+class Layout(NamedTuple):
+    """Each row takes whole vectors, called chunks. A value of one column is kept as scalars.
+
+    The spare lanes of a row's last chunk hold anything; no primitive can fault on them.
+    """
+
+    rows: int
+    columns: int
+    width: int  # lanes in a chunk
+
+    @classmethod
+    def of(cls, shape: Shape, vector_lanes: int) -> Layout:
+        rows, columns = rows_and_columns(shape)
+        return cls(rows, columns, 1 if columns == 1 else vector_lanes)
+
+    @property
+    def per_row(self) -> int:
+        return -(-self.columns // self.width)
+
+    @property
+    def chunks(self) -> int:
+        return self.rows * self.per_row
+
+    @property
+    def prefix(self) -> str:
+        """Of the types and primitives in csrc/."""
+        return "sfv" if self.width > 1 else "sf"
+
+    def place(self, lane: int) -> tuple[int, int]:
+        """The chunk of a lane, counted in C order, and its position in that chunk."""
+        row, column = divmod(lane, self.columns)
+        return row * self.per_row + column // self.width, column % self.width
+
+
+class Chunk(NamedTuple):
+    """One chunk of a layout, and how many of its lanes belong to the value."""
+
+    row: Index
+    column: Index  # counted in chunks
+    lanes: int
+
+
+def carrier(dtype: DType) -> str:
+    """The suffix of the C type that holds an element: narrow floats travel as their bits."""
+    return dtype.bits.code if dtype.is_narrow else dtype.code
+
+
+def linear(*terms: tuple[Index, Index]) -> Index:
+    """A sum of products, with whatever is known now worked out."""
+    known, parts = 0, []
+    for first, second in terms:
+        if isinstance(first, int) and isinstance(second, int):
+            known += first * second
+        elif 0 not in (first, second):
+            parts.append(" * ".join(str(factor) for factor in (first, second) if factor != 1))
+    return " + ".join([*parts, str(known)] if known else parts) if parts else known

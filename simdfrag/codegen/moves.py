@@ -1,0 +1,181 @@
+"""Nodes that move lanes about: `permute` and `pick`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir.nodes import Node
+from .layout import Layout, carrier, linear
+from .values import MAX_UNROLLED_CHUNKS, Values
+
+MAX_SHUFFLES = 128
+
+
+class Origin(NamedTuple):
+    """Where a lane comes from."""
+
+    source: Node
+    chunk: int
+    position: int
+
+
+def pick(values: Values, node: Node) -> None:
+    """A row of a tile, a column of it, or one lane of a fragment, chosen at run time."""
+    source, index = node.args[0], values.index(node.args[1])
+    old, new = values.layout(source), values.layout(node)
+    if isinstance(index, int):
+        column, lane = map(str, divmod(index, old.width))
+    else:
+        column, lane = f"{index} / {old.width}", f"(int)({index} % {old.width})"
+    values.declare(node)
+    for chunk in values.each_chunk(new):
+        if node.attr == -2:
+            text = values.at(source, chunk._replace(row=index), old.width)
+        else:
+            text = values.at(source, chunk._replace(column=column), old.width)
+            if old.width > 1:
+                text = f"{values.primitive('lane', source)}({text}, {lane})"
+        values.out.line(f"{values.at(node, chunk, new.width)} = {text};")
+
+
+def permute(values: Values, node: Node) -> None:
+    """Takes the cheapest way: whole chunks, a transpose, shuffles, or a trip through memory."""
+    values.declare(node)
+    layout = values.layout(node)
+    copies: dict[Node, list[tuple[int, int]]] = {}
+    mixed: dict[int, list[Origin]] = {}
+    for target, lanes in enumerate(origins(values, node)):
+        source, chunk, _ = lanes[0]
+        in_place = lanes == [(source, chunk, position) for position in range(len(lanes))]
+        if in_place and values.layout(source).width == layout.width:
+            copies.setdefault(source, []).append((target, chunk))
+        else:
+            mixed[target] = lanes
+    shuffles = sum(len({lane[:2] for lane in lanes}) for lanes in mixed.values())
+    if mixed and _is_transpose(node):
+        _transpose(values, node)
+    elif shuffles > MAX_SHUFFLES:
+        _through_memory(values, node)
+    else:
+        for source, pairs in copies.items():
+            copy_chunks(values, node, source, pairs)
+        for target, lanes in mixed.items():
+            values.out.line(f"{values.chunk(node, target)} = {_shuffle(values, node, lanes)};")
+
+
+def origins(values: Values, node: Node) -> list[list[Origin]]:
+    """For each chunk of a `permute`, where each of its lanes comes from."""
+    places: list[Origin] = []
+    for source in node.args:
+        place = values.layout(source).place
+        places += (Origin(source, *place(lane)) for lane in range(source.lanes))
+    layout = values.layout(node)
+    chunks: list[list[Origin]] = [[] for _ in range(layout.chunks)]
+    for lane, taken in enumerate(node.attr):
+        chunks[layout.place(lane)[0]].append(places[taken])
+    return chunks
+
+
+def copy_chunks(values: Values, node: Node, source: Node, pairs: Sequence[tuple[int, int]]) -> None:
+    """Assigns chunks of `source` to chunks of `node`, given as (to, from)."""
+    if len(pairs) <= MAX_UNROLLED_CHUNKS:
+        for target, chunk in pairs:
+            values.out.line(f"{values.chunk(node, target)} = {values.chunk(source, chunk)};")
+        return
+    with values.out.block():
+        indices = []
+        for name, column in zip(("to", "from"), zip(*pairs, strict=True), strict=True):
+            if column == tuple(range(column[0], column[0] + len(column))):
+                indices.append(linear(("i", 1), (column[0], 1)))
+            else:
+                values.table("sf_u16", name, column)
+                indices.append(f"{name}[i]")
+        with values.counting("i", len(pairs)):
+            target_text = values.chunk(node, indices[0])
+            values.out.line(f"{target_text} = {values.chunk(source, indices[1])};")
+
+
+def _shuffle(values: Values, node: Node, lanes: Sequence[Origin]) -> str:
+    """One chunk, built by merging in its source chunks one at a time."""
+    width = values.layout(node).width
+    if width == 1:
+        source, chunk, position = lanes[0]
+        return f"{values.primitive('lane', source)}({values.chunk(source, chunk)}, {position})"
+    mask = "u32" if node.dtype.kind == "b" else node.dtype.bits.code
+    text = ""
+    order = list(range(width))
+    for source, chunk in dict.fromkeys(lane[:2] for lane in lanes):
+        vector = values.chunk(source, chunk)
+        if values.layout(source).width == 1:
+            vector = f"sfv_splat_{carrier(node.dtype)}({vector})"
+        for i, lane in enumerate(lanes):
+            if lane[:2] == (source, chunk):
+                order[i] = lane.position + (width if text else 0)
+        order[len(lanes) :] = range(len(lanes), width)
+        text = f"SFV_SHUFFLE({mask}, {text or vector}, {vector}, {', '.join(map(str, order))})"
+        order = list(range(width))
+    return text
+
+
+def _is_transpose(node: Node) -> bool:
+    source = node.args[0]
+    if len(node.args) > 1 or len(node.shape) < 2 or source.shape != node.shape[::-1]:
+        return False
+    transposed = np.arange(node.lanes).reshape(source.shape).T
+    return 1 not in node.shape and node.attr == tuple(transposed.ravel().tolist())
+
+
+def _transpose(values: Values, node: Node) -> None:
+    """Square blocks, one vector wide. A block that is short of rows repeats its last."""
+    source, out = node.args[0], values.out
+    old, new = values.layout(source), values.layout(node)
+    width = old.width
+    blocks = Layout(new.per_row, old.per_row * width, width)
+    for down, across, _ in values.each_chunk(blocks, statements=4 * width):
+        with out.block():
+            out.line(f"{values.type(node)} rows[{width}];")
+            for i in range(width):
+                row = linear((down, width), (i, 1))
+                if old.rows % width:
+                    row = f"sf_minimum_i32({row}, {old.rows - 1})"
+                chunk = linear((f"({row})", old.per_row), (across, 1))
+                out.line(f"rows[{i}] = {values.chunk(source, chunk)};")
+            out.line(f"{values.primitive('transpose', node)}(rows);")
+            for i in range(width):
+                row = linear((across, width), (i, 1))
+                if isinstance(row, int) and row >= new.rows:
+                    break
+                guard = f"if ({row} < {new.rows}) " * bool(new.rows % width)
+                chunk = linear((f"({row})", new.per_row), (down, 1))
+                out.line(f"{guard}{values.chunk(node, chunk)} = rows[{i}];")
+
+
+def spill(values: Values, node: Node, address: str) -> None:
+    """Stores a value's lanes in C order. The last store may run a vector past their end."""
+    layout = values.layout(node)
+    for chunk in values.each_chunk(layout):
+        offset = linear((chunk.row, layout.columns), (chunk.column, layout.width))
+        vector = values.at(node, chunk, layout.width)
+        values.out.line(f"{values.primitive('store', node)}({address} + {offset}, {vector});")
+
+
+def _through_memory(values: Values, node: Node) -> None:
+    out, layout, size = values.out, values.layout(node), node.dtype.size
+    lane = f"sf_{carrier(node.dtype)}"
+    with out.block():
+        values.array(lane, "before", sum(arg.lanes for arg in node.args) + values.lanes, size)
+        values.array(lane, "after", node.lanes + values.lanes, size)
+        start = 0
+        for source in node.args:
+            spill(values, source, f"before + {start}")
+            start += source.lanes
+        values.table("sf_u32", "order", [*node.attr, *[0] * values.lanes])
+        with values.counting("i", node.lanes + values.lanes):
+            out.line("after[i] = before[order[i]];")
+        for chunk in values.each_chunk(layout):
+            offset = linear((chunk.row, layout.columns), (chunk.column, layout.width))
+            loaded = f"{values.primitive('load', node)}(after + {offset})"
+            out.line(f"{values.at(node, chunk, layout.width)} = {loaded};")

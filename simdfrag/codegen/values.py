@@ -1,0 +1,120 @@
+"""Names and storage for the values of one function, and loops over their chunks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+from ..ir.nodes import EACH, Function, Node
+from .lanes import is_literal, literal
+from .layout import Chunk, Index, Layout, carrier, linear
+from .writer import Writer
+
+MAX_UNROLLED_CHUNKS = 32  # the most registers that any target has
+MAX_UNROLLED_STATEMENTS = 512
+
+
+class Values:
+    """A value of one chunk is a C variable, and a larger one an array.
+
+    Small arrays are only ever indexed by constants, so the C compiler keeps them in registers.
+    """
+
+    ALIGNMENT = 128  # of the widest vector: sixteen float64 lanes
+    STACK_ARRAY = 2048
+    STACK_TOTAL = 128 << 10
+
+    def __init__(self, function: Function, lanes: int, out: Writer) -> None:
+        self.lanes = lanes
+        self.step = lanes  # elements in one trip of a kernel's loop
+        self.out = out
+        self.arena = 0
+        self.local: set[Node] = set()  # values that exist one chunk at a time
+        self._stack = 0
+        self._is_kernel = bool(function.results)
+        self._names = {node: f"v{i}" for i, node in enumerate(function.nodes())}
+        self._names.update({node: f"arg{i}" for i, node in enumerate(function.params)})
+
+    def name(self, node: Node) -> str:
+        """The value's variable, or the literal for a constant of one lane."""
+        if is_literal(node):
+            return literal(node.constant.flat[0], node.dtype)
+        return self._names[node]
+
+    def index(self, node: Node) -> Index:
+        """An integer scalar, as a number if it is a constant."""
+        return int(node.constant) if is_literal(node) else self.name(node)
+
+    def layout(self, node: Node) -> Layout:
+        if node.shape == (EACH,):
+            return Layout(1, self.step, self.lanes)
+        return Layout.of(node.shape, self.lanes)
+
+    def type(self, node: Node) -> str:
+        return f"{self.layout(node).prefix}_{carrier(node.dtype)}"
+
+    def primitive(self, op: str, node: Node) -> str:
+        """The name of a primitive that moves lanes of this value's type and width."""
+        return f"{self.layout(node).prefix}_{op}_{carrier(node.dtype)}"
+
+    def chunk(self, node: Node, index: Index) -> str:
+        single = node in self.local or self.layout(node).chunks == 1
+        return self.name(node) if single else f"{self.name(node)}[{index}]"
+
+    def at(self, node: Node, chunk: Chunk, width: int) -> str:
+        """What `node` gives to one chunk of a result whose chunks have `width` lanes."""
+        layout = self.layout(node)
+        row = chunk.row if layout.rows > 1 else 0
+        column = chunk.column if layout.columns > 1 else 0
+        text = self.chunk(node, linear((row, layout.per_row), (column, 1)))
+        return f"sfv_splat_{carrier(node.dtype)}({text})" if width > layout.width else text
+
+    def declare(self, node: Node) -> None:
+        layout = self.layout(node)
+        if layout.chunks == 1:
+            self.out.line(f"{self.type(node)} {self.name(node)};")
+        else:
+            lane_size = max(node.dtype.size, 4 * (node.dtype.kind == "b"))
+            self.array(self.type(node), self.name(node), layout.chunks, layout.width * lane_size)
+
+    def array(self, ctype: str, name: str, count: int, item_size: int) -> None:
+        """Declares an array on the stack, or in the arena if it would strain the stack."""
+        size = count * item_size
+        fits = size <= self.STACK_ARRAY and self._stack + size <= self.STACK_TOTAL
+        if fits or self._is_kernel:  # whose arrays are a few vectors, and which has no arena
+            self._stack += size
+            self.out.line(f"{ctype} {name}[{count}];")
+        else:
+            self.out.line(f"{ctype} *const {name} = ({ctype} *)(arena + {self.arena});")
+            self.arena += -(-size // self.ALIGNMENT) * self.ALIGNMENT
+
+    def table(self, ctype: str, name: str, items: Iterable[object]) -> None:
+        """Declares a constant array."""
+        self.out.line(f"static const {ctype} {name}[] = {{{', '.join(map(str, items))}}};")
+
+    def each_chunk(self, layout: Layout, statements: int = 1) -> Iterator[Chunk]:
+        """Visits every chunk, each in a scope of its own: one by one if few, else in C loops."""
+        whole, rest = divmod(layout.columns, layout.width)
+        chunks = layout.chunks
+        if chunks <= MAX_UNROLLED_CHUNKS and (
+            (self.lanes > 1 and chunks * statements <= MAX_UNROLLED_STATEMENTS) or chunks == 1
+        ):
+            for row, column in itertools.product(range(layout.rows), range(layout.per_row)):
+                scoped = statements > 1 and chunks > 1
+                with self.out.block() if scoped else contextlib.nullcontext():
+                    yield Chunk(row, column, layout.width if column < whole else rest)
+            return
+        with self.counting("r", layout.rows) as index:
+            if whole:
+                with self.counting("k", whole) as across:
+                    yield Chunk(index, across, layout.width)
+            if rest:
+                with self.out.block():
+                    yield Chunk(index, whole, rest)
+
+    @contextlib.contextmanager
+    def counting(self, name: str, count: int) -> Iterator[Index]:
+        """A scope that runs `count` times."""
+        with self.out.block(f"for (int {name} = 0; {name} < {count}; {name}++)" * (count > 1)):
+            yield name if count > 1 else 0

@@ -1,0 +1,1 @@
+"""Targets, compilers, the cache, threads, and calls into native code."""

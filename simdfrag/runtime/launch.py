@@ -1,0 +1,91 @@
+"""Runs a program over its grid."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias
+
+from ..ir.dtypes import NDArray
+from ..ir.interpreter import bad_index, run_program
+from ..ir.nodes import Function
+from . import arrays, loader, native
+from .reference import default_arithmetic
+from .targets import REFERENCE, current_target
+from .threads import get_num_threads
+
+Grid: TypeAlias = tuple[int, int, int]
+
+LARGE_BYTES = 1 << 19
+"""Arrays of this size in all start the threads at once. For less, the first instances are timed."""
+
+
+class Runner(Protocol):
+    """A program on one target."""
+
+    def run(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        """Scalars come as arrays without axes."""
+
+
+class Launcher:
+    """A program, with its machine code for each target that has run it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        stored = {node.args[0] for node in function.nodes() if node.op == "store"}
+        self.written = [i for i, param in enumerate(function.params) if param in stored]
+        self._runners: dict[str, Runner] = {}
+
+    def runner(self, target: str) -> Runner:
+        if target not in self._runners:
+            loaded = None if target == REFERENCE else loader.load(self.function, target)
+            self._runners[target] = (
+                NativeRunner(self.function, loaded) if loaded else ReferenceRunner(self.function)
+            )
+        return self._runners[target]
+
+    def __call__(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        self.runner(current_target()).run(grid, args)
+
+
+class NativeRunner:
+    """Packs the arguments as csrc/abi.h has them, for csrc/runtime/launch.c."""
+
+    def __init__(self, function: Function, loaded: loader.Loaded) -> None:
+        self._ffi, self._lib = native.extension().ffi, native.extension().lib
+        self._loaded = loaded
+        self._arrays = [param.op == "array" for param in function.params]
+        self._tables = [int(self._ffi.cast("intptr_t", table)) for table in loaded.tables]
+        fields = (f"{1 + 2 * p.attr}q" if p.op == "array" else "8s" for p in function.params)
+        self._pack = struct.Struct(f"=3q{''.join(fields)}{len(self._tables)}q").pack
+
+    def run(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        words: list[int | bytes] = list(grid)
+        size = 0
+        for arg, is_array in zip(args, self._arrays, strict=True):
+            if is_array:
+                words += (arrays.address(arg), *arg.shape, *arg.strides)
+                size += arg.nbytes
+            else:
+                words.append(arg.tobytes())
+        entry, source, _ = self._loaded
+        fault = self._ffi.new("int64_t[3]") if source.gathers else self._ffi.NULL
+        packed = self._pack(*words, *self._tables)
+        threads, large = get_num_threads(), size >= LARGE_BYTES
+        status = self._lib.sf_launch(entry, packed, source.arena, threads, large, fault)
+        if status < 0:
+            raise MemoryError(f"cannot allocate the {source.arena} bytes that an instance needs")
+        if status:
+            site, index, rows = fault
+            raise bad_index(index, rows, source.gathers[site - 1])
+
+
+class ReferenceRunner:
+    """Interprets the program in NumPy."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    def run(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        with default_arithmetic():
+            run_program(self._function, grid, args)

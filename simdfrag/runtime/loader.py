@@ -1,0 +1,79 @@
+"""From a traced function to machine code: built in, cached, or compiled now."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from typing import Any, NamedTuple
+
+from ..codegen import c
+from ..codegen.abi import Source
+from ..ir import reference
+from ..ir.dump import fingerprint
+from ..ir.nodes import Function
+from . import cache, compiler, native, sources
+from .targets import CPU_TARGETS, Target
+
+ENTRY = "sf_main"
+
+
+class Loaded(NamedTuple):
+    """A function that is ready to call."""
+
+    address: Any
+    source: Source
+    tables: list[Any]  # as pointers
+
+
+_loaded: dict[str, Loaded] = {}
+
+
+def builtin_symbol(function: Function, target: Target) -> str:
+    return f"sf_{target.name}_{fingerprint(function)}"
+
+
+def source_text(function: Function, name: str) -> str:
+    """The C of a function for any CPU target, with the Python lines as comments."""
+    if name not in CPU_TARGETS:
+        raise ValueError(f"no source for target {name!r}; use one of {', '.join(CPU_TARGETS)}")
+    dialect = CPU_TARGETS[name].dialect
+    return f"{dialect.prelude()}\n{c.generate(function, dialect, ENTRY, annotate=True).text}"
+
+
+def load(function: Function, name: str) -> Loaded | None:
+    """The function on a CPU target; None if that takes a compiler and there is none."""
+    target = CPU_TARGETS[name]
+    symbol = builtin_symbol(function, target)
+    # Gathers report the lines of their own function, so those are not shared by fingerprint.
+    if symbol not in _loaded or _loaded[symbol].source.gathers:
+        source = c.generate(function, target.dialect, ENTRY)
+        address = native.builtin(symbol) or _compile(target.dialect.prelude() + source.text, target)
+        if address is None:
+            return None
+        from_buffer = native.extension().ffi.from_buffer
+        tables = [from_buffer(reference.table(*table)) for table in source.tables]
+        _loaded[symbol] = Loaded(address, source, tables)
+    return _loaded[symbol]
+
+
+def _compile(text: str, target: Target) -> Any | None:
+    command = compiler.find()
+    if command is None:
+        _warn_once(os.environ.get("CC"))
+        return None
+    options = [*compiler.flags(target), "-shared", "-lm"]
+    key = cache.key(text, sources.header_stamp(), compiler.identity(command), *options)
+    path = cache.fetch(f"{key}.so", lambda draft: compiler.run(command, text, draft, options))
+    return native.load(str(path), ENTRY)
+
+
+@functools.cache
+def _warn_once(setting: str | None) -> None:
+    cause = f"CC is {setting!r}, which was not found" if setting else "no C compiler was found"
+    warnings.warn(
+        f"{cause}, so kernels that are not built in run on the slow reference target; "
+        "install GCC or Clang, or point CC at one",
+        RuntimeWarning,
+        stacklevel=2,
+    )

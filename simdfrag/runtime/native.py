@@ -1,0 +1,51 @@
+"""The cffi extension. It loads on first use, because the build imports the package without it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import warnings
+from typing import Any
+
+from . import sources
+
+_REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
+
+
+@functools.cache
+def extension() -> Any:
+    """The module, with `ffi` and `lib`."""
+    try:
+        module = importlib.import_module("simdfrag._native")
+    except ImportError as error:
+        raise ImportError(f"simdfrag's extension did not load ({error}); {_REMEDY}") from error
+    if module.ffi.string(module.lib.sf_runtime_stamp()).decode() != sources.runtime_stamp():
+        raise ImportError(f"simdfrag's extension is older than csrc/runtime; {_REMEDY}")
+    return module
+
+
+@functools.cache
+def builtins_are_current() -> bool:
+    """Whether the generator, as it is now, would make the functions in the extension."""
+    module = extension()
+    if module.ffi.string(module.lib.sf_generator_stamp()).decode() == sources.generator_stamp():
+        return True
+    message = f"simdfrag's built-in ops are stale, so each is compiled on first use; {_REMEDY}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return False
+
+
+def builtin(symbol: str) -> Any | None:
+    """The address of a function built into the extension."""
+    if not builtins_are_current():
+        return None
+    return extension().lib.sf_builtin(symbol.encode()) or None
+
+
+def load(path: str, symbol: str) -> Any:
+    """The address of a function in a shared library, which stays loaded."""
+    ffi, lib = extension().ffi, extension().lib
+    address = lib.sf_load(path.encode(errors="surrogateescape"), symbol.encode())
+    if not address:
+        raise OSError(ffi.string(lib.sf_load_error()).decode(errors="replace"))
+    return address

@@ -1,0 +1,34 @@
+"""How many threads a call may use."""
+
+from __future__ import annotations
+
+import operator
+import os
+
+MAX_THREADS = 1024
+
+_count = 0
+
+
+def set_num_threads(count: int) -> None:
+    """Limits each call to `count` threads, in the whole process. Results do not depend on it."""
+    global _count
+    if not 1 <= operator.index(count) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    _count = int(count)
+
+
+def get_num_threads() -> int:
+    """The most threads a call uses: `SIMDFRAG_NUM_THREADS`, or the cores open to the process."""
+    if not _count:
+        set_num_threads(_initial())
+    return _count
+
+
+def _initial() -> int:
+    if text := os.environ.get("SIMDFRAG_NUM_THREADS"):
+        if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_THREADS):
+            raise ValueError(f"SIMDFRAG_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
+        return int(text)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_THREADS)

@@ -1,0 +1,129 @@
+"""Builds the cffi extension: the runtime in csrc/runtime, and the built-in ops for every target.
+
+The built-in ops are traced and turned into C by the package itself, which is why NumPy, cffi and
+ml_dtypes are build requirements.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cffi
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT))
+
+from simdfrag.api import builtins
+from simdfrag.codegen import c
+from simdfrag.runtime import cache, compiler, loader, sources, targets
+
+MODULE = "simdfrag._native"
+OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
+WARNINGS = ["-Wall", "-Wextra", *["-Werror"] * (os.environ.get("SIMDFRAG_WERROR") == "1")]
+UNIT_SIZE = 200_000  # characters of C in one compiler run
+
+Unit = tuple[str, list[str]]  # source text and flags
+
+
+def builtin_units() -> tuple[list[Unit], list[str]]:
+    """The C of the built-in functions, and their symbols."""
+    with targets.target(targets.REFERENCE):
+        functions = list(builtins.functions())
+    units: list[Unit] = []
+    symbols: list[str] = []
+    for target in targets.built_for(platform.machine()):
+        named = {loader.builtin_symbol(function, target): function for function in functions}
+        symbols += named
+        texts = [""]
+        for symbol, function in named.items():
+            if len(texts[-1]) > UNIT_SIZE:
+                texts.append("")
+            texts[-1] += c.generate(function, target.dialect, symbol).text
+        units += [(target.dialect.prelude() + text, compiler.flags(target)) for text in texts]
+    return units, symbols
+
+
+def index_source(symbols: list[str]) -> str:
+    """The table that finds a built-in by name, and the stamps that catch a stale build."""
+    declarations = "".join(f"void {symbol}(void);\n" for symbol in symbols)
+    rows = "".join(f'    {{"{symbol}", {symbol}}},\n' for symbol in sorted(symbols))
+    return f"""#include <stdlib.h>
+#include <string.h>
+{declarations}
+static const struct entry {{ const char *name; void (*code)(void); }} entries[] = {{
+{rows}}};
+
+static int compare(const void *name, const void *entry) {{
+    return strcmp(name, ((const struct entry *)entry)->name);
+}}
+
+void *sf_builtin(const char *name) {{
+    const struct entry *found = bsearch(name, entries, {len(symbols)}, sizeof *entries, compare);
+    return found ? (void *)found->code : NULL;
+}}
+
+const char *sf_runtime_stamp(void) {{ return "{sources.runtime_stamp()}"; }}
+const char *sf_generator_stamp(void) {{ return "{sources.generator_stamp()}"; }}
+"""
+
+
+def compile_unit(command: list[str], unit: Unit) -> Path:
+    text, options = unit[0], [*unit[1], *WARNINGS, "-fvisibility=hidden", "-c"]
+    key = cache.key(text, sources.header_stamp(), compiler.identity(command), *options)
+    path = OBJECTS / f"{key}.o"
+    if not path.exists():
+        draft = path.with_suffix(f".{os.getpid()}.tmp")
+        sys.stderr.write(compiler.run(command, text, draft, options))
+        draft.replace(path)
+    return path
+
+
+class BuildExtension(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        command = compiler.find()
+        if command is None:
+            raise SystemExit("simdfrag needs GCC or Clang to build; see docs/building.md")
+        units, symbols = builtin_units()
+        plain = [*compiler.FLAGS, "-pthread"]
+        units.append((index_source(symbols), plain))
+        for path in sorted(sources.CSRC.glob("runtime/*.c")):
+            units.append(
+                (f'#include "runtime/{path.name}" /* {sources.runtime_stamp()} */\n', plain)
+            )
+        OBJECTS.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(lambda unit: compile_unit(command, unit), units))
+        for unused in set(OBJECTS.glob("*.o")) - set(objects):
+            unused.unlink()
+
+        declarations = (sources.CSRC / "runtime" / "runtime.h").read_text()
+        ffi = cffi.FFI()
+        ffi.cdef(declarations)
+        ffi.set_source(MODULE, f"#include <stdint.h>\n{declarations}")
+        glue = Path(self.build_temp) / "_native.c"
+        glue.parent.mkdir(parents=True, exist_ok=True)
+        ffi.emit_c_code(str(glue))
+        ext.sources, ext.extra_objects = [str(glue)], [str(path) for path in objects]
+        self.force = True
+        super().build_extension(ext)
+
+
+setup(
+    ext_modules=[
+        Extension(
+            MODULE,
+            sources=[],
+            libraries=["m", *["dl"] * (sys.platform == "linux")],
+            extra_compile_args=WARNINGS,
+            extra_link_args=["-pthread"],
+            py_limited_api=True,
+        )
+    ],
+    cmdclass={"build_ext": BuildExtension},
+)

@@ -1,0 +1,85 @@
+"""The `simdfrag` command."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import __version__, demo
+from .runtime import cache, compiler
+from .runtime.targets import current_target, targets
+from .runtime.threads import get_num_threads
+
+USAGE_ERROR = 2
+
+
+def show_info(options: argparse.Namespace) -> int:
+    command = compiler.find()
+    entries = [path for path in cache.directory().glob("*") if path.is_file()]
+    size = sum(path.stat().st_size for path in entries)
+    facts = {
+        "version": __version__,
+        "targets": ", ".join(targets()),
+        "in use": current_target(),
+        "compiler": f"{shlex.join(command)}, {compiler.version(command)}"
+        if command
+        else "none found; new kernels run on the reference target",
+        "threads": get_num_threads(),
+        "cache": f"{cache.directory()}, {len(entries)} entries, {size / 2**20:.1f} MiB",
+    }
+    for name, fact in facts.items():
+        print(f"{name:<9} {fact}")
+    return 0
+
+
+def run_demo(options: argparse.Namespace) -> int:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    data = demo.weights_data(options.weights) if options.weights else demo.seeded_data()
+    origin = options.weights.name if options.weights else "seeded normal data"
+    print(f"3 x {data.shape[1]:,} halves of {origin}")
+    print(f"target {current_target()}, threads {get_num_threads()}")
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for heading in ("time\n(ms)", "NumPy's\n(ms)", "speed-\nup", "error\n(ulp)", "NumPy's\n(ulp)"):
+        table.add_column(heading, justify="right")
+    rows = demo.measure(data)
+    for row in rows:
+        errors = [
+            f"{worst:.3g}" if worst == mean else f"max {worst:.4g}\nmean {mean:.3g}"
+            for worst, mean in (row.error, row.numpy_error)
+        ]
+        times = (f"{seconds * 1e3:.3f}" for seconds in (row.seconds, row.numpy_seconds))
+        table.add_row(row.work, *times, f"{row.numpy_seconds / row.seconds:.1f}x", *errors)
+    Console().print(table)
+    print("Errors are against float64, in ulps of each result's own type. NumPy runs:")
+    for row in rows:
+        print(f"  {row.work}: {row.numpy_form}")
+    return 0
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="simdfrag", description="SIMD fragments for half precision.")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    info = commands.add_parser("info", help="show the targets, compiler, threads and cache")
+    info.set_defaults(run=show_info)
+    shown = commands.add_parser("demo", help="time a fused kernel and both dots beside NumPy")
+    shown.add_argument(
+        "--weights", type=Path, metavar="FILE.safetensors", help="use these instead of seeded data"
+    )
+    shown.set_defaults(run=run_demo)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (OSError, ValueError, ImportError, compiler.CompileError) as error:
+        print(f"simdfrag: {error}", file=sys.stderr)
+        return USAGE_ERROR

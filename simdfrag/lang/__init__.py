@@ -1,0 +1,1 @@
+"""The fragment language: values, tracing, kernels, programs and lane-wise functions."""

@@ -1,0 +1,43 @@
+"""Finds the user's line, for nodes, errors and warnings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import warnings
+from types import FrameType
+
+from ..ir.nodes import Location
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in ("ir", "lang", "api")), contextlib.__file__)
+
+
+def _outside(prefixes: tuple[str, ...]) -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(prefixes):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def location() -> Location:
+    """The nearest line that uses the language. A tensor op counts as a user."""
+    frame, _ = _outside(_LANGUAGE)
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn(message: str) -> None:
+    """A RuntimeWarning at the nearest line outside simdfrag."""
+    warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])
+
+
+class TraceError(TypeError):
+    """Traced code did something that has no meaning in compiled code."""
+
+    def __init__(self, message: str, loc: Location | None = None) -> None:
+        loc = loc or location()
+        super().__init__(f"{message}\n  at {loc}" + f": {loc.text}" * bool(loc.text))
+
+    def __reduce__(self) -> tuple[type[TypeError], tuple[str, ...]]:
+        return TypeError, self.args

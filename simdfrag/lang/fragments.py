@@ -1,0 +1,294 @@
+"""`Array[T, N]` and `Tile[T, R, C]`: values that compute at once, in native code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from ..ir import rounding
+from ..ir.dtypes import BY_NAME, DType, NDArray, as_dtype
+from ..ir.nodes import Shape, common_shape
+from ..runtime import native
+from ..runtime.arrays import as_array
+from ..runtime.lanewise import NativeRunner
+from ..runtime.reference import default_arithmetic
+from ..runtime.targets import chosen, current_target
+from . import single
+from .promotion import WEAK, narrow, plain
+from .traced import Traced, node_of, trace_of
+from .value import Value, check_shape, family, is_scalar, typed
+
+
+class _Sized(type):
+    """Makes `Array[half, 2]` a class, the same one each time."""
+
+    _rank: int
+
+    def __getitem__(cls, parameters: Any) -> type[Fragment]:
+        if hasattr(cls, "_type"):
+            raise TypeError(f"{cls.__name__} already has its type and size")
+        if not isinstance(parameters, tuple) or len(parameters) != cls._rank + 1:
+            raise TypeError(f"write {cls.__name__}[{'T, N' if cls._rank == 1 else 'T, R, C'}]")
+        return fragment_class(as_dtype(parameters[0]), check_shape(parameters[1:]))
+
+
+def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Fragment, Any], Any]:
+    """An operator that goes straight to C when both operands are of one class."""
+
+    def method(self: Fragment, other: Any) -> Any:
+        if type(other) is type(self):
+            call = self._calls.get((op, chosen.get())) or type(self)._prepare(op, 2)
+            return call(self, other, other)
+        return general(self, other)
+
+    return method
+
+
+class Fragment(Value, metaclass=_Sized):
+    """The base of `Array` and `Tile`."""
+
+    __slots__ = ("_data",)
+    _weak = False
+    _rank: ClassVar[int]
+    _shape: ClassVar[Shape]
+    _calls: ClassVar[dict[tuple[str, str | None], Callable[..., Any]]]
+    _data: Any  # the lanes in C order: bytes, or a cffi array that native code filled
+
+    def __new__(cls, values: Any) -> Any:
+        cls._require_size()
+        if isinstance(values, Value):
+            _match(cls, values.shape)
+            return values.astype(cls._type)
+        if isinstance(values, np.ndarray):
+            _match(cls, values.shape)
+            return from_array(_convert(values, cls._type))
+        lanes = _flatten(cls, values)
+        if family(lanes) is Traced:
+            trace = trace_of(lanes)
+            nodes = [node_of(lane, cls._type) for lane in lanes]
+            return Traced(trace, trace.permute(nodes, np.arange(len(nodes)).reshape(cls._shape)))
+        return from_array(np.array([_convert(x, cls._type) for x in lanes]).reshape(cls._shape))
+
+    @classmethod
+    def _require_size(cls) -> None:
+        if not hasattr(cls, "_type"):
+            example = "Array[half, 2]" if cls._rank == 1 else "Tile[half, 4, 8]"
+            raise TypeError(f"{cls.__name__} needs an element type and a size, as in {example}")
+
+    @classmethod
+    def full(cls, value: Any) -> Any:
+        """`value` in every lane. It may be traced."""
+        cls._require_size()
+        if isinstance(value, Traced) and not value.shape:
+            trace = trace_of([value])
+            return Traced(trace, trace.broadcast(node_of(value, cls._type), cls._shape))
+        if not is_scalar(plain(value)):
+            raise TypeError(f"full takes a scalar, not {type(value).__name__}")
+        return from_array(np.full(cls._shape, _convert(value, cls._type)))
+
+    @classmethod
+    def zeros(cls) -> Any:
+        """+0 in every lane."""
+        return cls.full(0)
+
+    @classmethod
+    def iota(cls) -> Any:
+        """0, 1, 2 and so on, in C order, each rounded on its own."""
+        cls._require_size()
+        narrow(math.prod(cls._shape) - 1, cls._type)
+        return cls(np.arange(math.prod(cls._shape)).reshape(cls._shape))
+
+    @classmethod
+    def from_bits(cls, bits: Any) -> Any:
+        """The lanes that have these bit patterns."""
+        cls._require_size()
+        unsigned = fragment_class(cls._type.bits, cls._shape)(bits)
+        if isinstance(unsigned, Traced):
+            return unsigned.bitcast(cls._type)
+        lanes = np.asarray(unsigned)
+        return from_array(lanes != 0 if cls._type.kind == "b" else lanes.view(cls._type.numpy))
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def _bytes(self) -> bytes:
+        data = self._data
+        return data if type(data) is bytes else bytes(native.extension().ffi.buffer(data))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        view = np.frombuffer(self._bytes(), self._type.numpy).reshape(self._shape)
+        array = view if copy is False else view.copy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def tolist(self) -> Any:
+        """The lanes as Python numbers; for a tile, a list of rows."""
+        return np.asarray(self).tolist()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({_literal(self.tolist())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._type.name, self._shape, self._bytes())
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a fragment has no single truth value; use sf.any(mask) or sf.all(mask), "
+            "or choose lanes with sf.where(mask, a, b)"
+        )
+
+    @classmethod
+    def _prepare(cls, op: str, arity: int) -> Callable[..., Any]:
+        """A call of `op` on operands of this class, with as little Python as can be."""
+        kernel = single.kernel_for(op, (cls._type,) * arity, None)
+        runner = kernel.runner(current_target())
+        result_class = fragment_class(kernel.function.results[0].dtype, cls._shape)
+        if isinstance(runner, NativeRunner):
+            ffi, run = native.extension().ffi, native.extension().lib.sf_map_fragments
+            plan, lanes, allocate, create = (
+                runner.plan,
+                math.prod(cls._shape),
+                ffi.new,
+                object.__new__,
+            )
+            ctype = ffi.typeof(f"char[{lanes * result_class._type.size}]")
+
+            def call(a: Fragment, b: Fragment, c: Fragment) -> Any:
+                result = create(result_class)
+                result._data = data = allocate(ctype)
+                run(plan, lanes, a._data, b._data, c._data, data)
+                return result
+        else:
+
+            def call(a: Fragment, b: Fragment, c: Fragment) -> Any:
+                return from_array(single.run(op, [np.asarray(x) for x in (a, b, c)[:arity]]))
+
+        cls._calls[op, chosen.get()] = call
+        return call
+
+    __add__ = _direct("add", Value.__add__)
+    __sub__ = _direct("subtract", Value.__sub__)
+    __mul__ = _direct("multiply", Value.__mul__)
+
+    def _mac(self, b: Fragment, c: Fragment) -> Any:
+        """`sf.mac` of three operands of one class."""
+        return (self._calls.get(("mac", chosen.get())) or type(self)._prepare("mac", 3))(self, b, c)
+
+    @classmethod
+    def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
+        check_shape(common_shape(x.shape for x in operands if isinstance(x, Fragment)))
+        return from_array(single.run(op, [unwrap(x) for x in operands], attr))
+
+    @classmethod
+    def _rearrange(cls, sources: Sequence[Any], places: NDArray) -> Any:
+        dtype = typed(sources[0]).dtype
+        lanes = np.concatenate([_convert(unwrap(source), dtype).ravel() for source in sources])
+        return from_array(np.asarray(lanes[places]))
+
+    @classmethod
+    def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Any:
+        left, right, total = np.asarray(a), np.asarray(b), np.asarray(total)
+        for k in range(left.shape[-1]):
+            total = single.run("mac", [left[..., k : k + 1], right[k], total])
+        return from_array(total if op == "mma" else total.reshape(()))
+
+    def _reduce(self, op: str, axis: int, shape: Shape) -> Any:
+        lanes = np.moveaxis(np.asarray(self), axis, 0)
+        while len(lanes) > 1:
+            half = 1 << (len(lanes) - 1).bit_length() - 1
+            paired = lanes[: len(lanes) - half]
+            single.run(op, [paired, lanes[half:]], out=paired)
+            lanes = lanes[:half]
+        return from_array(lanes.reshape(shape))
+
+
+class Array(Fragment):
+    """A fragment: `Array[T, N]` is the class of N lanes of element type T.
+
+    `Array[half, 2]([1.5, 2])` makes one. Operators work lane by lane and round once.
+    """
+
+    __slots__ = ()
+    _rank = 1
+
+
+class Tile(Fragment):
+    """A two-dimensional fragment: `Tile[T, R, C]` has R rows of C lanes.
+
+    An `R x 1` or `1 x C` operand broadcasts, and so does a fragment of C lanes.
+    """
+
+    __slots__ = ()
+    _rank = 2
+
+
+_classes: dict[tuple[DType, Shape], type[Fragment]] = {}
+
+
+def fragment_class(dtype: DType, shape: Shape) -> type[Fragment]:
+    if (dtype, shape) not in _classes:
+        base = Array if len(shape) == 1 else Tile
+        name = f"{base.__name__}[{', '.join(map(str, (dtype, *shape)))}]"
+        fields = {"__slots__": (), "__module__": "simdfrag", "_type": dtype, "_shape": shape}
+        made: Any = _Sized(name, (base,), {**fields, "_calls": {}})
+        _classes.setdefault((dtype, shape), made)  # of two racing threads, the first wins
+    return _classes[dtype, shape]
+
+
+def from_array(array: NDArray) -> Any:
+    """The fragment or tile with these lanes, or the NumPy scalar if there are no axes."""
+    if not array.ndim:
+        return array[()]
+    return _restore(as_dtype(array.dtype).name, array.shape, array.tobytes())
+
+
+def _restore(dtype: str, shape: Shape, data: bytes) -> Fragment:
+    fragment = object.__new__(fragment_class(BY_NAME[dtype], shape))
+    fragment._data = data
+    return fragment
+
+
+def unwrap(operand: Any) -> Any:
+    """A fragment's lanes as an array; anything else as it is."""
+    return operand.__array__(copy=False) if isinstance(operand, Fragment) else operand
+
+
+def _convert(value: Any, dtype: DType) -> NDArray:
+    if type(plain(value)) in WEAK:
+        return narrow(plain(value), dtype)
+    array = as_array(value)
+    if array.dtype == dtype.numpy:
+        return array
+    with default_arithmetic():
+        return rounding.cast(array, dtype)
+
+
+def _match(cls: type[Fragment], shape: Shape) -> None:
+    if shape != cls._shape:
+        given, wanted = (" x ".join(map(str, sizes)) or "1" for sizes in (shape, cls._shape))
+        raise ValueError(f"{cls.__name__} needs a sequence of {wanted} values, not {given}")
+
+
+def _flatten(cls: type[Fragment], values: Any) -> list[Any]:
+    try:
+        rows = [list(row) for row in values] if cls._rank == 2 else [list(values)]
+    except TypeError:
+        hint = f"{cls.__name__}.full(x) repeats a scalar"
+        raise TypeError(f"{cls.__name__} cannot be made from {values!r}; {hint}") from None
+    for row in rows or [[]]:
+        _match(cls, (len(rows), len(row))[-cls._rank :])
+    lanes = [plain(lane) for row in rows for lane in row]
+    for lane in lanes:
+        if not (is_scalar(lane) or (isinstance(lane, Traced) and not lane.shape)):
+            raise TypeError(f"each lane of {cls.__name__} must be a number, not {lane!r}")
+    return lanes
+
+
+def _literal(lanes: Any) -> str:
+    """Python source for a number or nested lists of them, infinities and NaN included."""
+    if isinstance(lanes, list):
+        return f"[{', '.join(map(_literal, lanes))}]"
+    return repr(lanes) if math.isfinite(lanes) else f"float('{lanes}')"

@@ -1,0 +1,163 @@
+"""Arrays and scratch memory as a program sees them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..ir.dtypes import INT64, UINT64, DType
+from ..ir.nodes import Access, Node, Shape, memory_rank
+from . import trace as tracing
+from .caller import TraceError
+from .promotion import element_type
+from .trace import Trace
+from .traced import Traced, node_as, node_of
+from .value import check_shape, lanes_or_scalars, shape_of, typed
+
+MAX_SCRATCH_BYTES = 4 << 20
+"""The most scratch memory in one instance of a program."""
+
+
+def index_node(index: Any, what: str = "an index") -> Node:
+    """An integer scalar as int64."""
+    if not typed(*lanes_or_scalars([index])).dtype.is_integer or shape_of(index):
+        raise TraceError(f"{what} must be an integer scalar, not {index!r}")
+    return node_of(index, INT64)
+
+
+class Memory:
+    """An array argument of a program, or scratch memory. Reach its elements by load and store."""
+
+    __slots__ = ("_block", "_node", "_trace")
+    __array_ufunc__ = None
+
+    def __init__(self, trace: Trace, node: Node) -> None:
+        self._trace = trace
+        self._block = trace.blocks[-1]
+        self._node = node
+
+    def _checked(self) -> Node:
+        tracing.check_scope(self._trace, self._block, "memory", self._node.loc)
+        return self._node
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The element type."""
+        return self._node.dtype.numpy
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return memory_rank(self._node)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Run-time integers for an array, and Python ints for scratch."""
+        node, trace = self._checked(), self._trace
+        if node.op == "scratch":
+            return tuple(node.attr[0])
+        return tuple(Traced(trace, trace.dim(node, axis), weak=True) for axis in range(self.ndim))
+
+    def static_length(self, axis: int) -> int:
+        """The length of an axis as a Python int. The program is compiled anew for each length."""
+        node, trace = self._checked(), self._trace
+        axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
+        if node.op == "scratch":
+            return int(node.attr[0][axis])
+        length = trace.guards[trace.params.index(node), axis] = trace.examples[node].shape[axis]
+        return int(length)
+
+    def load(
+        self, index: Any, lanes: Any = (), *, fill: Any = 0, bounds_check: bool | None = None
+    ) -> Any:
+        """Reads from `index`, which has one integer for each axis.
+
+        `lanes=N` gives a fragment along the last axis, `lanes=(R, C)` a tile over the last two,
+        and the default a scalar. Lanes outside the array, at negative indices too, get `fill`.
+        """
+        shape = check_shape(lanes if isinstance(lanes, tuple | list) else (lanes,))
+        padding = node_as(fill, self._node.dtype, "the array")
+        if padding.shape:
+            raise TraceError(f"fill must be a scalar, not of shape {padding.shape}")
+        return Traced(self._trace, self._access("load", index, shape, padding, bounds_check))
+
+    def store(self, index: Any, value: Any, *, bounds_check: bool | None = None) -> None:
+        """Writes a scalar, a fragment or a tile at `index`. Lanes outside the array are dropped."""
+        node = node_as(value, self._node.dtype, "the array")
+        self._access("store", index, node.shape, node, bounds_check)
+
+    def _access(self, op: str, index: Any, shape: Shape, value: Node, check: bool | None) -> Node:
+        starts = index if isinstance(index, tuple) else (index,)
+        if len(starts) != self.ndim:
+            raise TraceError(f"the array has {self.ndim} axes, but the index has {len(starts)}")
+        if len(shape) > self.ndim:
+            raise TraceError(f"cannot {op} a value of shape {shape} with {self.ndim} axes")
+        checked = self._trace.bounds_check if check is None else check
+        args = [self._checked(), value, *map(index_node, starts)]
+        access = Access.CHECKED if checked else Access.INSIDE
+        return self._trace.emit(op, args, self._node.dtype, shape, access)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.load(_no_slices(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.store(_no_slices(index), value)
+
+    def _not_a_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            "in a program an array is memory, not a value: read lanes with x.load(index, lanes), "
+            "and its length with x.shape[axis]"
+        )
+
+    __len__ = __iter__ = __bool__ = __array__ = __neg__ = _not_a_value
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_a_value
+
+    def __repr__(self) -> str:
+        return f"<{self._node.op} of {self._node.dtype} with {self.ndim} axes>"
+
+
+def _no_slices(index: Any) -> Any:
+    if any(isinstance(i, slice) for i in (index if isinstance(index, tuple) else (index,))):
+        raise TraceError("[] reaches one element; for several, use x.load(index, lanes) or x.store")
+    return index
+
+
+def array_param(trace: Trace, dtype: DType, rank: int) -> Memory:
+    return Memory(trace, trace.param("array", dtype, (), rank))
+
+
+def fragment_param(trace: Trace, dtype: DType, shape: Shape) -> Any:
+    """A fragment that is passed as a small array."""
+    return array_param(trace, dtype, len(shape)).load((0,) * len(shape), shape, bounds_check=False)
+
+
+def scratch(dtype: Any, shape: int | Sequence[int], *, zeroed: bool = True) -> Memory:
+    """Memory that belongs to one instance of a program, with a shape fixed when tracing.
+
+    It starts as zeros. With `zeroed=False` it starts with anything, so store before you load.
+    """
+    trace, element = tracing.active("sf.scratch"), element_type(dtype)
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if min(sizes, default=1) < 1:
+        raise ValueError(f"each length of scratch memory must be at least 1, not {sizes}")
+    trace.scratch_bytes += math.prod(sizes) * element.size
+    if trace.scratch_bytes > MAX_SCRATCH_BYTES:
+        raise ValueError(
+            f"{trace.name} asks for {trace.scratch_bytes} bytes of scratch memory; the limit is "
+            f"{MAX_SCRATCH_BYTES}. Work in smaller blocks, or pass an array to use as workspace"
+        )
+    return Memory(trace, trace.emit("scratch", (), element, (), (sizes, bool(zeroed))))
+
+
+def gather_rows(table: Memory, indices: Any, lanes: int, start: Any) -> Any:
+    """`lanes` elements from `start` on, of each listed row of a table with two axes."""
+    trace, rows = table._trace, node_of(indices)
+    if rows.dtype is UINT64:  # or a huge index would wrap to a negative one, which is valid
+        rows = trace.lanewise("minimum", [rows, trace.number(INT64.highest, UINT64)], UINT64)
+    args = [table._checked(), trace.cast(rows, INT64), index_node(start)]
+    shape = check_shape((*rows.shape, lanes))
+    return Traced(trace, trace.emit("gather", args, table._node.dtype, shape))

@@ -1,0 +1,60 @@
+"""Chains of multiply-adds across the lanes of fragments and tiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.dtypes import DType
+from .fragments import Tile
+from .math import astype
+from .promotion import accumulator_type, common_type, narrow
+from .traced import Traced, node_of, trace_of
+from .value import Value, family, lanes_or_scalars, shape_of, typed
+
+
+def accumulator(name: str, a: Any, b: Any, accum: Any) -> Any:
+    """`accum` in the type that the products of `a` and `b` are summed in."""
+    (accum,) = lanes_or_scalars([accum])
+    dtype = accumulator_type(name, common_type([typed(a), typed(b)]), typed(accum))
+    return converted(accum, dtype)
+
+
+def converted(value: Any, dtype: DType) -> Any:
+    """A value in `dtype`, with the warnings that are due if it is a Python scalar."""
+    if isinstance(value, Traced):
+        return Traced(trace_of([value]), node_of(value, dtype))
+    if typed(value).weak:
+        return narrow(value, dtype)[()]
+    return value if typed(value).dtype is dtype else astype(value, dtype)
+
+
+def dot(a: Any, b: Any, accum: Any = 0) -> Any:
+    """`accum = mac(a[i], b[i], accum)` for i ascending, in the type of `accum`."""
+    a, b = lanes_or_scalars([a, b])
+    shapes = [shape_of(x) for x in (a, b, accum)]
+    if len(shapes[0]) != 1 or len(shapes[1]) != 1 or shapes[2]:
+        raise ValueError(
+            f"dot takes two fragments and a scalar, not the shapes {shapes}; tiles use sf.mma"
+        )
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"lane counts differ: {shapes[0][0]} and {shapes[1][0]}")
+    total = accumulator("dot", a, b, accum)
+    return (family([a, b, total]) or Value)._chain("dot", a, b, total)
+
+
+def mma(a: Any, b: Any, c: Any = 0) -> Any:
+    """`a @ b + c` on tiles: each lane of `c` takes one `mac` for each k, ascending, in c's type.
+
+    A scalar `c` fills the tile; a Python number means float32, or int32 for integer tiles.
+    """
+    a, b = lanes_or_scalars([a, b])
+    left, right, shape = (shape_of(x) for x in (a, b, c))
+    if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
+        raise ValueError(f"mma takes an R x K and a K x C tile, not the shapes {left} and {right}")
+    wanted = (left[0], right[1])
+    if shape not in ((), wanted):
+        raise ValueError(f"the accumulator of mma must have shape {wanted}, not {shape}")
+    total = accumulator("mma", a, b, c)
+    if not shape:
+        total = Tile[typed(total).dtype, left[0], right[1]].full(total)
+    return (family([a, b, total]) or Value)._chain("mma", a, b, total)

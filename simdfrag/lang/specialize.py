@@ -1,0 +1,166 @@
+"""What kernels and programs share: binding arguments, and one trace for each signature."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..ir.dtypes import BY_NUMPY, DType, NDArray
+from ..ir.dump import dump, fingerprint
+from ..ir.lower import lower
+from ..ir.nodes import Function, Shape
+from ..runtime import loader
+from ..runtime.arrays import as_array
+from ..runtime.targets import REFERENCE, current_target
+from .captures import Captures, frozen
+from .fragments import Fragment, unwrap
+from .promotion import WEAK, narrow, plain, widened
+from .scalars import ScalarChecks
+from .trace import Trace
+from .traced import Traced
+
+Runner = TypeVar("Runner")
+
+
+class Kind(NamedTuple):
+    """What a trace knows of one argument."""
+
+    form: str  # "array", "fragment", "scalar" or "number", which is a Python scalar
+    dtype: DType
+    shape: Shape | int = ()  # of a fragment; for an array of a program, its number of axes
+
+
+@dataclass
+class Specialized(Generic[Runner]):
+    """A function traced for one signature."""
+
+    function: Function
+    runner: Runner
+    scalars: ScalarChecks
+    guards: dict[tuple[int, int], int]
+    results: Any = None
+
+
+class TracedFunction(Generic[Runner]):
+    """Positional parameters are run-time values. Keyword-only ones are fixed when tracing."""
+
+    __name__: str
+    __qualname__: str
+    _ranked: bool  # whether the number of an array's axes is part of the signature
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to trace, not {function!r}")
+        self.__name__ = self.__qualname__ = type(function).__name__
+        wrapper: Any = self
+        functools.update_wrapper(wrapper, function, updated=())
+        self._python_function = function
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        plain_call = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._arity = len(parameters) if plain_call else -1
+        self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._captures: Captures | None = None
+        self._traces: dict[Hashable, list[Specialized[Runner]]] = {}
+
+    def __repr__(self) -> str:
+        return f"<simdfrag {type(self).__name__.lower()} {self.__name__}{self._signature}>"
+
+    def __reduce__(self) -> Any:
+        module = importlib.import_module(self.__module__)
+        if getattr(module, self.__qualname__, None) is self and self.__module__ != "__main__":
+            return self.__qualname__
+        return type(self), self._constructor_args()
+
+    def _constructor_args(self) -> tuple[Any, ...]:
+        return (self._python_function,)
+
+    def _trace(
+        self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]
+    ) -> Specialized[Runner]:
+        raise NotImplementedError
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
+        if len(args) == self._positional and kwargs.keys() <= self._defaults.keys():
+            constants = {**self._defaults, **kwargs}
+            if not any(value is inspect.Parameter.empty for value in constants.values()):
+                return args, constants
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}(): {error}") from None
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def _specialize(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Specialized[Runner], list[NDArray]]:
+        """The trace for a call, and its run-time arguments as arrays. None is left out."""
+        constants = kwargs
+        if kwargs or len(args) != self._arity:
+            args, constants = self._bind(args, kwargs)
+        data: list[NDArray] = []
+        kinds = [self._classify(arg, data) for arg in args]
+        if self._captures is None or self._captures.changed():
+            self._captures, self._traces = Captures(self._python_function), {}
+        fixed: list[Any] = [frozen(value) for value in constants.values()]
+        fresh = None
+        if self._captures.mutable or None in fixed:
+            fresh = self._trace(kinds, data, constants)
+            fixed = [fingerprint(fresh.function), repr(fresh.results)]
+        variants = self._traces.setdefault((*kinds, *constants, *fixed, widened.get()), [])
+        for variant in variants:
+            if all(data[i].shape[axis] == n for (i, axis), n in variant.guards.items()):
+                return variant, data
+        variant = fresh or self._trace(kinds, data, constants)
+        variants.append(variant)
+        return variant, data
+
+    def _classify(self, arg: Any, data: list[NDArray]) -> Kind | None:
+        form = "array"
+        if type(arg) is not np.ndarray or arg.dtype not in BY_NUMPY:
+            arg = plain(arg)
+            if arg is None:
+                return None
+            if type(arg) in WEAK:
+                data.append(np.array(arg) if type(arg) is float else narrow(arg, WEAK[type(arg)]))
+                return Kind("number", WEAK[type(arg)])
+            if isinstance(arg, Fragment):
+                data.append(unwrap(arg))
+                return Kind("fragment", arg._type, arg.shape)
+            form = "scalar" if isinstance(arg, np.generic) else form
+            arg = as_array(arg)
+        data.append(arg)
+        if not (self._ranked or arg.ndim):
+            form = "scalar"
+        return _kind(form, arg.dtype, arg.ndim if self._ranked else 0)
+
+    def source(self, *args: Any, target: str | None = None, **kwargs: Any) -> str:
+        """The code generated for these arguments, with the Python lines as comments.
+
+        `target` need not run on this machine. The default is the one in use.
+        """
+        if target is None:
+            target = "scalar" if current_target() == REFERENCE else current_target()
+        return loader.source_text(self._specialize(args, kwargs)[0].function, target)
+
+    def ir(self, *args: Any, lowered: bool = False, **kwargs: Any) -> str:
+        """The IR for these arguments: as traced, or `lowered` to primitives and simplified."""
+        function = self._specialize(args, kwargs)[0].function
+        return dump(lower(function) if lowered else function)
+
+
+@functools.cache
+def _kind(form: str, dtype: np.dtype[Any], rank: int) -> Kind:
+    return Kind(form, BY_NUMPY[dtype], rank)
+
+
+def scalar_param(trace: Trace, kind: Kind) -> Traced:
+    return Traced(trace, trace.param("param", kind.dtype, ()), weak=kind.form == "number")

@@ -1,0 +1,126 @@
+"""The record of one run of a Python function."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from ..ir.builder import Builder
+from ..ir.dtypes import DType, NDArray
+from ..ir.nodes import Function, Location, Node, Shape
+from ..ir.ops import is_lanewise
+from . import caller
+from .caller import TraceError
+
+MAX_NODES = 10_000
+"""The longest trace. Beyond it the C compiler takes many seconds."""
+
+current: ContextVar[Trace | None] = ContextVar("simdfrag_trace", default=None)
+
+
+class NeedsLanes(BaseException):
+    """A kernel traced lane by lane turns out to work across lanes. Never reaches the user."""
+
+    def __init__(self) -> None:
+        self.loc = caller.location()
+
+
+class Narrowing(NamedTuple):
+    """A Python scalar argument, or a value computed from such, meeting a narrower type."""
+
+    node: Node
+    dtype: DType
+
+
+class Trace(Builder):
+    """Builds the nodes of a kernel or a program, each with the line that asked for it."""
+
+    def __init__(self, name: str, *, is_program: bool = False, lanewise: bool = False) -> None:
+        super().__init__()
+        self.name = name
+        self.is_program = is_program
+        self.is_lanewise = lanewise
+        self.bounds_check = True
+        self.loc = caller.location()
+        self.params: list[Node] = []
+        self.examples: dict[Node, NDArray] = {}  # the array arguments of the call being traced
+        self.guards: dict[tuple[int, int], int] = {}  # (argument, axis): a length built in
+        self.narrowings: list[Narrowing] = []
+        self.known_at_launch: set[Node] = set()
+        self.scratch_bytes = 0
+        self.failure: Exception | None = None
+        self._count = 0
+
+    def param(self, op: str, dtype: DType, shape: Shape, attr: Any = None) -> Node:
+        node = Node(op, (), dtype, shape, attr, self.loc)
+        self.params.append(node)
+        if op == "param" and not shape:
+            self.known_at_launch.add(node)
+        return node
+
+    def emit(
+        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
+    ) -> Node:
+        if self.is_lanewise and not (is_lanewise(op) or (op == "const" and not shape)):
+            raise NeedsLanes
+        self._count += 1
+        if self._count > MAX_NODES:
+            raise TraceError(
+                f"{self.name} has more than {MAX_NODES} operations. A Python loop is unrolled "
+                "into the trace; write a long one as `for i in sf.range(...)`, with sf.Carry for "
+                "the values it updates"
+            )
+        self.loc = caller.location()
+        node = super().emit(op, args, dtype, shape, attr)
+        scalar = not shape and (op == "const" or is_lanewise(op))
+        if op == "dim" or (scalar and self.known_at_launch.issuperset(args)):
+            self.known_at_launch.add(node)
+        return node
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        token = current.set(self)
+        try:
+            yield
+        finally:
+            current.reset(token)
+            self.examples.clear()
+
+    def finish(self, results: Sequence[Node] = ()) -> Function:
+        if self.failure:
+            raise self.failure
+        if len(self.blocks) > 1:
+            raise unfinished_loop(self.blocks[-2][-1].loc)
+        return Function(self.name, self.params, self.blocks[0], list(results))
+
+
+def unfinished_loop(loc: Location) -> TraceError:
+    return TraceError(
+        "a run-time loop must run to its end: `break` and `return` cannot leave it. "
+        "Shorten its range, or skip work with sf.when",
+        loc,
+    )
+
+
+def active(what: str) -> Trace:
+    """The trace being recorded, which `what` needs."""
+    trace = current.get()
+    if trace is None:
+        raise TraceError(f"{what} works only inside an @sf.program")
+    return trace
+
+
+def check_scope(trace: Trace, block: list[Node], what: str, loc: Location) -> None:
+    """Raises if something made in `block` of `trace` cannot be used now."""
+    if trace is not current.get():
+        raise TraceError(
+            f"{what} from {loc} escaped from {trace.name}, which it was traced in; "
+            "return or store results instead of keeping them"
+        )
+    if not any(block is open_block for open_block in trace.blocks):
+        raise TraceError(
+            f"{what} from {loc} escaped from its run-time loop or sf.when block; make an sf.Carry "
+            "before the loop and assign to its .value inside"
+        )

@@ -1,0 +1,252 @@
+"""What fragments, tiles and traced values have in common: operators and lane operations."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ..ir.builder import lane_numbers
+from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
+from ..ir.nodes import Shape
+from .promotion import WEAK, Typed, element_type, plain
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+MAX_LANES = 16384
+"""The most lanes in a fragment or a tile: 128 x 128, or 32 x 512."""
+
+
+def check_shape(shape: Sequence[Any]) -> Shape:
+    """The shape of a scalar, a fragment or a tile, if it is within the limit."""
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError as error:
+        raise TypeError(f"lane counts must be Python ints known when tracing: {error}") from None
+    if len(sizes) > 2:
+        raise ValueError(f"a fragment has one axis and a tile two, so {sizes} is neither")
+    if min(sizes, default=1) < 1 or np.prod(sizes, dtype=object) > MAX_LANES:
+        raise ValueError(
+            f"a fragment or tile has from 1 to {MAX_LANES} lanes, not {' x '.join(map(str, sizes))}"
+            "; for more, use an array, or sf.range in an @sf.program"
+        )
+    return sizes
+
+
+def typed(operand: Any) -> Typed:
+    """The type of a value, a scalar or an array."""
+    if isinstance(operand, Value):
+        return Typed(operand._type, operand._weak)
+    if type(operand) in WEAK:
+        return Typed(WEAK[type(operand)], weak=True)
+    return Typed(as_dtype(operand.dtype))
+
+
+def shape_of(operand: Any) -> Shape:
+    """The shape of a value, an array or a scalar."""
+    return tuple(getattr(operand, "shape", ()))
+
+
+def is_scalar(operand: Any) -> bool:
+    """Whether this is a Python scalar, a NumPy scalar or an array without axes."""
+    if isinstance(operand, np.ndarray):
+        return not operand.ndim
+    return type(operand) in WEAK or isinstance(operand, np.generic)
+
+
+def family(operands: Sequence[Any]) -> type[Value] | None:
+    """The class that computes with these operands: traced if any is, or None for plain arrays."""
+    found: type[Value] | None = None
+    for operand in operands:
+        if isinstance(operand, Value) and (found is None or operand._is_traced):
+            found = type(operand)
+    return found
+
+
+def lanes_or_scalars(operands: Sequence[Any]) -> list[Any]:
+    """The operands of an op on values, refusing arrays: a fragment stays a fragment."""
+    checked = [plain(operand) for operand in operands]
+    for operand in checked:
+        if not (isinstance(operand, Value) or is_scalar(operand)):
+            raise TypeError(
+                f"cannot combine a fragment or a traced value with {type(operand).__name__}; "
+                "make a fragment with Array[T, N](values), or pass the array as an argument"
+            )
+    return checked
+
+
+def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
+    """A lane-wise op of which at least one operand is a Value."""
+    kind = family(operands)
+    assert kind is not None
+    return kind._compute(op, lanes_or_scalars(operands), attr)
+
+
+def _binary(op: str, *, swap: bool = False) -> Callable[[Value, Any], Any]:
+    def method(self: Value, other: Any) -> Any:
+        if not isinstance(other, Value | int | float | np.generic | np.ndarray | list | tuple):
+            return NotImplemented
+        return compute(op, (other, self) if swap else (self, other))
+
+    return method
+
+
+def _unary(op: str) -> Callable[[Value], Any]:
+    return lambda self: compute(op, (self,))
+
+
+def _reduction(op: str, doc: str, logical: bool = False) -> Callable[..., Any]:
+    def method(self: Value, axis: int | None = None, keepdims: bool = False) -> Any:
+        x = self.astype(BOOL) if logical else self
+        if axis is None:
+            shape = (1,) * x.ndim if keepdims else ()
+            return (x if x.ndim == 1 else x.reshape(-1))._reduce(op, 0, shape)
+        axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+        shape = (*x.shape[:axis], *(1,) * keepdims, *x.shape[axis + 1 :])
+        return x._reduce(op, axis - x.ndim, shape)
+
+    method.__doc__ = f"{doc} of all lanes or along an axis, folded by halves."
+    return method
+
+
+class Value:
+    """An immutable scalar, fragment or tile. Subclasses either compute at once or record."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that half(2) * fragment comes here, and stays a fragment
+    __hash__ = None  # type: ignore[assignment]
+
+    _is_traced: ClassVar[bool] = False
+    _type: DType
+    _weak: bool
+
+    @classmethod
+    def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
+        """A table op, or "cast" with attr (type, saturate), or "bitcast" with attr type."""
+        raise NotImplementedError
+
+    @classmethod
+    def _rearrange(cls, sources: Sequence[Any], places: NDArray) -> Any:
+        """Takes the numbered lanes of `sources`, which are of one type, laid end to end."""
+        raise NotImplementedError
+
+    @classmethod
+    def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Any:
+        """`dot` or `mma`, with checked operands and `total` in the accumulator's type."""
+        raise NotImplementedError
+
+    def _reduce(self, op: str, axis: int, shape: Shape) -> Any:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        """`(N,)` for a fragment, `(R, C)` for a tile and `()` for a traced scalar."""
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The element type."""
+        return self._type.numpy
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def astype(self, dtype: Any, *, saturate: bool = False) -> Any:
+        """Converts each lane, rounding once. `saturate` clamps to the type's finite range."""
+        return compute("cast", (self,), (element_type(dtype), bool(saturate)))
+
+    def bitcast(self, dtype: Any) -> Any:
+        """Reads each lane's bits as another type of the same size."""
+        return compute("bitcast", (self,), as_dtype(dtype))
+
+    def _places(self) -> NDArray:
+        return lane_numbers(self.shape)[0]
+
+    def _take(self, places: Any) -> Any:
+        places = np.asarray(places)
+        check_shape(places.shape)
+        return self._rearrange([self], places)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no lanes")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        """A lane, a row or a slice, by NumPy's rules. The index is fixed when tracing."""
+        return self._take(self._places()[_static(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError("fragments are immutable; x.replace(index, value) gives a changed copy")
+
+    def replace(self, index: Any, value: Any) -> Any:
+        """A copy with the lanes at `index` set to `value`, a scalar or lanes of the same type."""
+        (value,) = lanes_or_scalars([value])
+        source = typed(value)
+        if not source.weak and source.dtype is not self._type:
+            raise TypeError(f"cannot put {source.dtype} in lanes of {self._type}; use astype")
+        places, new = lane_numbers(self.shape, shape_of(value))
+        places[_static(index)] = new
+        return (family([self, value]) or Value)._rearrange([self, value], places)
+
+    def shuffle(self, indices: Sequence[int]) -> Any:
+        """The lanes (of a tile, the columns) at `indices`, which may repeat or leave some out."""
+        return self._take(self._places().take(_static(indices), axis=-1))
+
+    def reshape(self, *shape: Any) -> Any:
+        """The same lanes, in C order, as a fragment or a tile of another shape."""
+        return self._take(self._places().reshape(*shape))
+
+    def transpose(self) -> Any:
+        """A tile with rows and columns exchanged."""
+        return self._take(self._places().T)
+
+    @property
+    def T(self) -> Any:
+        """The same as `transpose()`."""
+        return self.transpose()
+
+    sum = _reduction("add", "The sum, in the lanes' own type,")
+    prod = _reduction("multiply", "The product, in the lanes' own type,")
+    min = _reduction("minimum", "The least")
+    max = _reduction("maximum", "The greatest")
+    any = _reduction("bitwise_or", "The logical OR", logical=True)
+    all = _reduction("bitwise_and", "The logical AND", logical=True)
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __pow__(self, other: Any) -> Any:
+        return self * self if type(other) is int and other == 2 else _binary("pow")(self, other)
+
+    __rpow__ = _binary("pow", swap=True)
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")
+    __add__, __radd__ = _binary("add"), _binary("add", swap=True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", swap=True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", swap=True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", swap=True)
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", swap=True)
+    __mod__, __rmod__ = _binary("remainder"), _binary("remainder", swap=True)
+    __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", swap=True)
+    __or__, __ror__ = _binary("bitwise_or"), _binary("bitwise_or", swap=True)
+    __xor__, __rxor__ = _binary("bitwise_xor"), _binary("bitwise_xor", swap=True)
+    __lshift__, __rlshift__ = _binary("left_shift"), _binary("left_shift", swap=True)
+    __rshift__, __rrshift__ = _binary("right_shift"), _binary("right_shift", swap=True)
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+
+
+def _static(index: Any) -> Any:
+    """An index that NumPy can read. A traced one refuses with its own message."""
+    if isinstance(index, tuple):
+        return tuple(map(_static, index))
+    return np.asarray(index) if isinstance(index, Value | list | range) else index

@@ -1,0 +1,1 @@
+"""Operations on whole arrays, written as programs in the public language."""

@@ -1,0 +1,54 @@
+"""The dot product of two vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..lang.arrays import as_array, empty
+from ..lang.control import Carry, loop, program_id
+from ..lang.fragments import Array
+from ..lang.math import mac, minimum
+from ..lang.products import accumulator
+from ..lang.program import program
+from .order import BLOCK, LANES, combine, zero
+
+
+def _chains(x: Any, y: Any, start: Any, stop: Any, initial: Any) -> Any:
+    """One chain of multiply-adds for each lane of `initial`, folded by halves."""
+    lanes = len(initial)
+    total = Carry(initial)
+    for i in loop(start, stop, lanes):
+        # Past the end, -0 times +0 adds the identity.
+        total.value = mac(x.load(i, lanes, fill=zero(x.dtype)), y.load(i, lanes), total.value)
+    return total.value.sum()
+
+
+@program
+def dot_blocks(x: Any, y: Any, partials: Any) -> None:
+    block = program_id(0)
+    start = block * BLOCK
+    initial = Array[partials.dtype, LANES].full(zero(partials.dtype))
+    partials[block] = _chains(x, y, start, minimum(start + BLOCK, x.shape[0]), initial)
+
+
+@program
+def dot_lanes(x: Any, y: Any, accum: Any, out: Any, *, lanes: int) -> None:
+    initial = Array[out.dtype, lanes].full(zero(out.dtype)).replace(0, accum)
+    out[0] = _chains(x, y, 0, x.shape[0], initial)
+
+
+def dot(x: Any, y: Any, accum: Any = 0, lanes: int | None = None) -> Any:
+    """The sum of products of two vectors, in the type of `accum`."""
+    x, y = as_array(x), as_array(y)
+    if x.ndim != 1 or x.shape != y.shape:
+        raise ValueError(f"dot takes two vectors of one length, not shapes {x.shape} and {y.shape}")
+    accum = accumulator("dot", x, y, accum)
+    if x.dtype.kind in "iub":
+        x, y = y, x  # only a float can be filled with -0
+    if lanes is not None:
+        out = empty((1,), accum.dtype, like=x)
+        dot_lanes[1](x, y, accum, out, lanes=lanes)
+        return out[0]
+    partials = empty((-(-len(x) // BLOCK),), accum.dtype, like=x)
+    dot_blocks[len(partials)](x, y, partials)
+    return combine(partials, accum)[0]

@@ -1,0 +1,56 @@
+import os
+
+import hypothesis
+import pytest
+
+import simdfrag as sf
+from simdfrag.runtime import compiler
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+# Every kernel that the suite compiles must be free of warnings.
+compiler.FLAGS += ("-Wall", "-Wextra", "-Werror")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the suite out of the user's cache. Parallel workers share one folder."""
+    if "SIMDFRAG_CACHE_DIR" not in os.environ:
+        base = tmp_path_factory.getbasetemp()
+        shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        os.environ["SIMDFRAG_CACHE_DIR"] = str(shared / "kernels")
+
+
+@pytest.fixture(params=sf.targets())
+def target(request):
+    """Runs the test once on each target."""
+    with sf.target(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def threads():
+    """`sf.set_num_threads`, undone after the test."""
+    before = sf.get_num_threads()
+    yield sf.set_num_threads
+    sf.set_num_threads(before)
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """The source of each run of the C compiler, starting from an empty cache."""
+    from simdfrag.runtime import loader
+
+    seen, run = [], compiler.run
+    monkeypatch.setenv("SIMDFRAG_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(compiler, "run", lambda *args: (seen.append(args[1]), run(*args))[1])
+    with sf.target("scalar"):
+        yield seen

@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT32, HALF
+from ..ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, HALF
 from ..ir.nodes import Function
+from ..ir.ops import OPS
 from ..lang.single import kernel_for
 from ..lang.specialize import TracedFunction
-from ..tensor import dot, order
+from ..tensor import dot, indexing, order
 
-TYPES = (HALF, FLOAT32)
+TYPES = (HALF, BFLOAT16, FLOAT32)
 
 
 def functions() -> Iterator[Function]:
     yield from _lanewise()
     yield from _dots()
+    for rows in (np.zeros((1, 1), bits) for bits in (np.uint16, np.uint32)):
+        for indices in (np.zeros(1, np.int32), np.zeros(1, np.int64)):
+            yield _traced(indexing.copy_rows, rows, indices, rows)
 
 
 def _traced(function: TracedFunction[Any], *args: Any, **constants: Any) -> Function:
@@ -30,6 +34,15 @@ def _traced(function: TracedFunction[Any], *args: Any, **constants: Any) -> Func
 
 
 def _lanewise() -> Iterator[Function]:
+    for op in OPS.values():
+        for dtype in (*TYPES, BOOL):
+            if dtype.kind in op.kinds and (op.public or op.name == "gelu_tanh"):
+                first = BOOL if op.name == "where" else dtype
+                yield kernel_for(op.name, (first, *[dtype] * (op.arity - 1)), None).function
+    for dtype in TYPES:
+        yield kernel_for("cast", (FLOAT64,), (dtype, False)).function
+        for other in (FLOAT64, BOOL):
+            yield kernel_for("cast", (dtype,), (other, False)).function
     for first in TYPES:
         for second in TYPES:
             yield kernel_for("cast", (first,), (second, False)).function
@@ -39,7 +52,7 @@ def _lanewise() -> Iterator[Function]:
 
 
 def _dots() -> Iterator[Function]:
-    for accumulator in TYPES:
+    for accumulator in (HALF, FLOAT32):
         sums = np.zeros(1, accumulator.numpy)
         yield _traced(order.add_pairs, sums, sums[0], sums)
         for dtype in filter(accumulator.holds, TYPES):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from ..lang import products
-from ..lang.value import family
+from ..lang import arrange, products
+from ..lang.memory import Memory
+from ..lang.value import Value, family
 from ..tensor import dot as tensor_dot
+from ..tensor import indexing
 
 
 def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
@@ -23,3 +26,34 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     if lanes not in (None, 1):
         raise TypeError("lanes= is for arrays; the dot of two fragments is always one chain")
     return products.dot(a, b, accum)
+
+
+def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0) -> Any:
+    """Rows of a table with two axes, shaped `indices.shape + (C,)`.
+
+    Indices in a fragment give a tile, and indices in an array an array. A negative index counts
+    from the end, and one out of range is an IndexError. For a tile, `lanes` and `start` pick part
+    of each row, with zeros past its ends. Without `lanes`, a program is compiled for each width.
+    """
+    if isinstance(table, Memory) or family((table, indices)):
+        return arrange.gather(table, indices, lanes, start)
+    if lanes is not None or start:
+        raise TypeError("lanes= and start= are for fragments; slice an array instead")
+    return indexing.gather(table, indices)
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    method = getattr(Value, name)
+
+    def reduce(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        if not isinstance(x, Value):
+            raise TypeError(f"{name} takes a fragment or a tile, not {type(x).__name__}")
+        return method(x, axis, keepdims)
+
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = method.__doc__
+    return reduce
+
+
+sum, prod, min, max = map(_reduction, ("sum", "prod", "min", "max"))
+any, all = map(_reduction, ("any", "all"))

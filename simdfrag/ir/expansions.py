@@ -1,4 +1,4 @@
-"""Exact ops written in terms of others, for the types that have no primitive."""
+"""Ops written in terms of others, for the types that have no primitive."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from .dtypes import BFLOAT16, FLOAT64
 from .expr import Expr, where
+from .meanings import GELU_CUBIC, GELU_SCALE
 
 
 def sign_bit(x: Expr) -> int:
@@ -59,3 +60,28 @@ def through_float64(op: str) -> Callable[..., Expr]:
         return wide.to(first.dtype)
 
     return expand
+
+
+def rsqrt(x: Expr) -> Expr:
+    return 1 / x.call("sqrt")
+
+
+def sigmoid(x: Expr) -> Expr:
+    small = (-abs(x)).call("exp")
+    return where(x < 0, small, 1) / (1 + small)
+
+
+def _gated(x: Expr, gate: Expr) -> Expr:
+    return where(gate.equals(0), -0.0, x * gate)  # -inf times 0 would be NaN
+
+
+def silu(x: Expr) -> Expr:
+    return _gated(x, x.call("sigmoid"))
+
+
+def gelu(x: Expr) -> Expr:
+    return _gated(x, 0.5 * (x * -(0.5**0.5)).call("erfc"))
+
+
+def gelu_tanh(x: Expr) -> Expr:
+    return _gated(x, (2 * GELU_SCALE * (x + GELU_CUBIC * x * x * x)).call("sigmoid"))

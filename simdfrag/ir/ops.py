@@ -60,6 +60,12 @@ def _whole(name: str, rounding: Callable[..., Any], doc: str) -> Op:
     )
 
 
+def _function(name: str, meaning: Callable[..., Any], doc: str, **forms: Any) -> Op:
+    """A function of one argument. Unless `forms` says otherwise, the wide types use libm."""
+    forms = {"primitive": (FLOAT64,), "expand": expansions.through_float64(name), **forms}
+    return Op(name, "x", "f", meaning, doc, tabulated=True, **forms)
+
+
 # fmt: off
 _ARITHMETIC = [
     Op("add", "a b", "fiub", np.add, "`a + b`, rounded once.", (HALF, *NUMBERS)),
@@ -80,6 +86,30 @@ _ARITHMETIC = [
     Op("floor_divide", "a b", "iu", np.floor_divide, "`a // b`; 0 where `b` is 0.", INTEGERS),
     Op("remainder", "a b", "iu", np.remainder,
        "`a % b`, with the sign of `b`; 0 where `b` is 0.", INTEGERS),
+]
+
+_FUNCTIONS = [
+    _function("rsqrt", lambda x: 1 / np.sqrt(x), "`1 / sqrt(x)`; -inf at -0.",
+              primitive=(), expand=expansions.rsqrt, float32=expansions.rsqrt),
+    _function("exp", np.exp, "e to the power `x`."),
+    _function("exp2", np.exp2, "2 to the power `x`."),
+    _function("expm1", np.expm1, "`exp(x) - 1`, accurate near 0."),
+    _function("log", np.log, "The natural logarithm."),
+    _function("log2", np.log2, "The logarithm to base 2."),
+    _function("log1p", np.log1p, "`log(1 + x)`, accurate near 0."),
+    _function("sin", np.sin, "The sine of `x` radians."),
+    _function("cos", np.cos, "The cosine of `x` radians."),
+    _function("tan", np.tan, "The tangent of `x` radians."),
+    _function("tanh", np.tanh, "The hyperbolic tangent."),
+    _function("erf", meanings.erf, "The error function."),
+    _function("erfc", meanings.erfc, "`1 - erf(x)`.", public=False),
+    _function("sigmoid", meanings.sigmoid, "`1 / (1 + exp(-x))`.",
+              primitive=(), expand=expansions.sigmoid),
+    _function("silu", meanings.silu, "`x * sigmoid(x)`.", primitive=(), expand=expansions.silu),
+    _function("gelu", meanings.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`.",
+              primitive=(), expand=expansions.gelu),
+    _function("gelu_tanh", meanings.gelu_tanh, "The tanh form of `gelu`.",
+              primitive=(), expand=expansions.gelu_tanh, public=False),
 ]
 
 _CHOICES = [
@@ -142,6 +172,7 @@ _BITS = [
 
 SECTIONS = {
     "Arithmetic": _ARITHMETIC,
+    "Functions": _FUNCTIONS,
     "Choices": _CHOICES,
     "Rounding": _ROUNDING,
     "Predicates": _PREDICATES,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ..ir.dtypes import as_dtype
+from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
 from . import single
 from .fragments import Fragment
 from .promotion import WEAK, element_type
-from .value import compute, family
+from .value import compute, family, typed
 
 
 class Unary(Protocol):
@@ -58,8 +58,53 @@ def _binary(op: str) -> Binary:
     return described
 
 
-add, subtract, multiply = _binary("add"), _binary("subtract"), _binary("multiply")
+add = _binary("add")
+subtract = _binary("subtract")
+multiply = _binary("multiply")
+divide = _binary("divide")
+floor_divide = _binary("floor_divide")
+remainder = _binary("remainder")
 minimum = _binary("minimum")
+maximum = _binary("maximum")
+fmin = _binary("fmin")
+fmax = _binary("fmax")
+less = _binary("less")
+less_equal = _binary("less_equal")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+bitwise_and = _binary("bitwise_and")
+bitwise_or = _binary("bitwise_or")
+bitwise_xor = _binary("bitwise_xor")
+left_shift = _binary("left_shift")
+right_shift = _binary("right_shift")
+
+reciprocal = _unary("reciprocal")
+sqrt = _unary("sqrt")
+negative = _unary("negative")
+abs = _unary("abs")
+rsqrt = _unary("rsqrt")
+exp = _unary("exp")
+exp2 = _unary("exp2")
+expm1 = _unary("expm1")
+log = _unary("log")
+log2 = _unary("log2")
+log1p = _unary("log1p")
+sin = _unary("sin")
+cos = _unary("cos")
+tan = _unary("tan")
+tanh = _unary("tanh")
+erf = _unary("erf")
+sigmoid = _unary("sigmoid")
+silu = _unary("silu")
+relu = _unary("relu")
+ceil = _unary("ceil")
+floor = _unary("floor")
+trunc = _unary("trunc")
+rint = _unary("rint")
+isnan = _unary("isnan")
+isinf = _unary("isinf")
+isfinite = _unary("isfinite")
+invert = _unary("invert")
 
 
 def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
@@ -67,6 +112,32 @@ def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     if type(a) is type(b) is type(c) and isinstance(a, Fragment) and out is None:
         return a._mac(b, c)
     return apply("mac", (a, b, c), out)
+
+
+def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
+    """`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero."""
+    if type(b) is int and b == 2 and typed(single.operand(a)).dtype is not BOOL:
+        return apply("multiply", (a, a), out)
+    return apply("pow", (a, b), out)
+
+
+def gelu(x: Any, /, *, approximate: str = "none", out: Any = None) -> Any:
+    """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` its tanh form."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return apply("gelu" if approximate == "none" else "gelu_tanh", (x,), out)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+    """`minimum(maximum(x, min), max)`. A bound of None is left out."""
+    if max is None:
+        return apply("maximum", (x, x if min is None else min), out)
+    return apply("minimum", (x, max), out) if min is None else apply("clip", (x, min, max), out)
+
+
+def where(mask: Any, a: Any, b: Any, /, *, out: Any = None) -> Any:
+    """`a` in the lanes where the bool `mask` is true, and `b` in the others."""
+    return apply("where", (mask, a, b), out)
 
 
 def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) -> Any:

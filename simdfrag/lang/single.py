@@ -13,7 +13,7 @@ from ..runtime.lanewise import Lanewise
 from .promotion import WEAK, narrow, operand_types, plain
 from .trace import Trace
 from .traced import Traced, node_of
-from .value import typed
+from .value import Value, typed
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def kernel_for(op: str, types: tuple[DType, ...], attr: Any = None) -> Lanewise:
 
 def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> NDArray:
     """Computes `op` over arrays and scalars that broadcast."""
-    inputs = [x if type(x) in WEAK else _operand(x) for x in operands]
+    inputs = [x if type(x) in WEAK else operand(x) for x in operands]
     if not WEAK.keys().isdisjoint(map(type, inputs)):
         kinds = tuple(map(typed, inputs))
         types = operand_types(op, kinds) if attr is None else (kinds[0].dtype,)
@@ -39,5 +39,8 @@ def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> 
     return kernel(inputs, None if out is None else (out,))[0]
 
 
-def _operand(value: Any) -> Any:
+def operand(value: Any) -> Any:
+    """A Value or a Python scalar as it is, and anything else as an array."""
+    if isinstance(value, Value):
+        return value
     return plain(value) if type(plain(value)) in WEAK else as_array(value)

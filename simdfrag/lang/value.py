@@ -225,7 +225,8 @@ class Value:
         return self
 
     def __pow__(self, other: Any) -> Any:
-        return self * self if type(other) is int and other == 2 else _binary("pow")(self, other)
+        square = type(other) is int and other == 2 and self._type is not BOOL
+        return self * self if square else _binary("pow")(self, other)
 
     __rpow__ = _binary("pow", swap=True)
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")

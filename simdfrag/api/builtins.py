@@ -47,8 +47,8 @@ def _lanewise() -> Iterator[Function]:
         for second in TYPES:
             yield kernel_for("cast", (first,), (second, False)).function
             yield kernel_for("mac", (first, first, second)).function
-            for op in ("add", "subtract", "multiply"):
-                yield kernel_for(op, (first, second)).function
+            for name in ("add", "subtract", "multiply"):
+                yield kernel_for(name, (first, second)).function
 
 
 def _dots() -> Iterator[Function]:

@@ -1,10 +1,18 @@
-"""The Python blocks of each page run, in order, as one script."""
+"""The Python blocks of each page run, in order, as one script, and the op page is current."""
 
+import inspect
 import re
 import runpy
 
 import pytest
 from support import ROOT
+
+import simdfrag as sf
+from docs import generate_ops
+from simdfrag.lang.memory import MAX_SCRATCH_BYTES
+from simdfrag.lang.trace import MAX_NODES
+from simdfrag.lang.value import MAX_LANES
+from simdfrag.runtime.lanewise import MAX_OPERANDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -32,3 +40,26 @@ def test_links_lead_somewhere(page):
         r"\]\((?!http|#)([^)#]+)", re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
     )
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_op_page_is_current():
+    current = generate_ops.PAGE.read_text() == generate_ops.render()
+    assert current, "docs/ops.md is stale: run `python docs/generate_ops.py`"
+
+
+def test_op_page_has_every_public_function():
+    first_cells = re.findall(r"(?m)^\| (.*?) \|", generate_ops.PAGE.read_text())
+    listed = set(re.findall(r"`([\w.]+)", " ".join(first_cells)))
+    public = {
+        prefix + name
+        for prefix, module in [("", sf), ("accuracy.", sf.accuracy)]
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name))
+    }
+    assert public - listed == set(), "add these to a section in docs/generate_ops.py"
+
+
+def test_stated_limits_are_the_real_ones():
+    table = (ROOT / "docs/programs.md").read_text().partition("## Limits")[2]
+    stated = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \|", table)]
+    assert stated == [MAX_LANES, MAX_NODES, MAX_SCRATCH_BYTES, MAX_OPERANDS]

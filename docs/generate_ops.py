@@ -1,0 +1,87 @@
+"""Writes ops.md from the op table and the docstrings. Run `python docs/generate_ops.py`."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import simdfrag as sf
+from simdfrag.ir.ops import SECTIONS, Op
+
+PAGE = Path(__file__).with_name("ops.md")
+
+OTHER_SECTIONS = {
+    "Conversions": "astype bitcast",
+    "Masks": "mask_where mask_fill switch",
+    "Moving lanes": "concat interleave gather",
+    "Reductions and products": "sum prod min max any all dot mma",
+    "Kernels and programs": "kernel program program_id num_programs range when scratch",
+    "Accuracy": "accuracy.check accuracy.ulp_error accuracy.assert_ulp",
+    "Targets and threads": "targets target current_target get_num_threads set_num_threads",
+}
+"""The public functions outside the op table, by heading. Their docstrings describe them."""
+
+INTRODUCTION = """\
+# Operations
+
+<!-- Generated: edit the op table or a docstring, then run `python docs/generate_ops.py`. -->
+
+Every public function, as `sf.name`. Those down to [Masks](#masks) work lane by lane on fragments,
+tiles, traced values, arrays and scalars, and on arrays they take `out=`. A function of floats
+promotes integers to a float type. [Numerics](numerics.md) gives the rounding rules, and
+[Programs](programs.md) the methods of fragments, tiles and memory.
+"""
+
+KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}
+
+
+def call(name: str) -> str:
+    """How a function is called, with its other names and without `out=`."""
+    function = operator.attrgetter(name)(sf)
+    signature = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "out"
+    ]
+    bare = str(inspect.Signature(parameters)).replace(", /", "")
+    aliases = [other for other in sf.__all__ if other != name and getattr(sf, other) is function]
+    return ", ".join(f"`{text}`" for text in [name + bare, *aliases])
+
+
+def description(name: str) -> str:
+    doc = inspect.getdoc(operator.attrgetter(name)(sf))
+    if not doc:
+        raise ValueError(f"sf.{name} needs a docstring")
+    return " ".join(doc.split())
+
+
+def op_row(op: Op) -> Sequence[str]:
+    """A function with parameters that its op lacks is described by its own docstring."""
+    parameters = inspect.signature(getattr(sf, op.name)).parameters.keys() - {"out"}
+    kinds = ", ".join(dict.fromkeys(KINDS[kind] for kind in op.kinds))
+    return call(op.name), kinds, op.doc if len(parameters) == op.arity else description(op.name)
+
+
+def section(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+    return f"\n## {title}\n\n{line(columns)}{'|---' * len(columns)}|\n{''.join(map(line, rows))}"
+
+
+def render() -> str:
+    page = INTRODUCTION
+    for title, ops in SECTIONS.items():
+        rows = [op_row(op) for op in ops if op.public]
+        page += section(title, ("Function", "Types", "Gives"), rows)
+    for title, names in OTHER_SECTIONS.items():
+        rows = [(call(name), description(name)) for name in names.split()]
+        page += section(title, ("Function", "Meaning"), rows)
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

@@ -108,6 +108,21 @@ SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
 #define sfv_where_u16(mask, a, b) \
     ((sfv_u16)_mm_blendv_epi8((__m128i)(b), (__m128i)(a), avx2_pack_mask(mask)))
 
+/* ---- Tables. A gather reads four bytes, so each table ends in spare entries. ---- */
+
+#define AVX2_GATHER(table, places) \
+    ((sfv_u32)_mm256_i32gather_epi32((const int *)(table), (__m256i)(places), sizeof *(table)))
+
+#define sfv_lookup_u16 avx2_lookup_u16
+SF_INLINE sfv_u16 avx2_lookup_u16(const sf_u16 *table, sfv_u16 a) {
+    return avx2_u16_from_u32(AVX2_GATHER(table, sfv_u32_from_u16(a)));
+}
+
+#define sfv_lookup_u8 avx2_lookup_u8
+SF_INLINE sfv_u8 avx2_lookup_u8(const sf_u8 *table, sfv_u8 a) {
+    return avx2_u8_from_u32(AVX2_GATHER(table, sfv_i32_from_u8(a)));
+}
+
 /* ---- Half ---- */
 
 #define sfv_f32_from_f16(a) _mm256_cvtph_ps((__m128i)(a))

@@ -76,7 +76,9 @@ def _gated(x: Expr, gate: Expr) -> Expr:
 
 
 def silu(x: Expr) -> Expr:
-    return _gated(x, x.call("sigmoid"))
+    """Takes `exp(x)` in two factors, as it underflows sooner than its product with `x`."""
+    root = (abs(x) * -0.5).call("exp")
+    return where(x < 0, _gated(x, root) * root, x) / (1 + root * root)
 
 
 def gelu(x: Expr) -> Expr:

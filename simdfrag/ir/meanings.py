@@ -97,6 +97,12 @@ def silu(x: NDArray) -> NDArray:
     return _gated(x, sigmoid(x))
 
 
+def silu_float64(x: NDArray) -> NDArray:
+    """Takes `exp(x)` in two factors, as it underflows sooner than its product with `x`."""
+    root = np.exp(np.abs(x) * -0.5)
+    return np.asarray(np.where(x < 0, _gated(x, root) * root, x) / (1 + root * root))
+
+
 def gelu(x: NDArray) -> NDArray:
     return _gated(x, 0.5 * erfc(x * -math.sqrt(0.5)))
 

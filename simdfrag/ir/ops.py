@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import expansions, meanings
+from . import elementary, expansions, meanings
 from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType
 from .expr import Expr, where
 
@@ -66,6 +66,12 @@ def _function(name: str, meaning: Callable[..., Any], doc: str, **forms: Any) ->
     return Op(name, "x", "f", meaning, doc, tabulated=True, **forms)
 
 
+def _own(name: str, meaning: Callable[..., Any], doc: str, ulps: int, **forms: Any) -> Op:
+    """A function whose float32 form is its namesake in elementary.py, good to `ulps`."""
+    doc = f"{doc} In float32, within {ulps} ulp and the same bits everywhere."
+    return _function(name, meaning, doc, float32=getattr(elementary, name), **forms)
+
+
 # fmt: off
 _ARITHMETIC = [
     Op("add", "a b", "fiub", np.add, "`a + b`, rounded once.", (HALF, *NUMBERS)),
@@ -89,27 +95,29 @@ _ARITHMETIC = [
 ]
 
 _FUNCTIONS = [
-    _function("rsqrt", lambda x: 1 / np.sqrt(x), "`1 / sqrt(x)`; -inf at -0.",
+    _function("rsqrt", lambda x: 1 / np.sqrt(x),
+              "`1 / sqrt(x)`; -inf at -0. In float32, within 2 ulp and the same bits everywhere.",
               primitive=(), expand=expansions.rsqrt, float32=expansions.rsqrt),
-    _function("exp", np.exp, "e to the power `x`."),
+    _own("exp", np.exp, "e to the power `x`.", 2),
     _function("exp2", np.exp2, "2 to the power `x`."),
     _function("expm1", np.expm1, "`exp(x) - 1`, accurate near 0."),
-    _function("log", np.log, "The natural logarithm."),
+    _own("log", np.log, "The natural logarithm.", 2),
     _function("log2", np.log2, "The logarithm to base 2."),
     _function("log1p", np.log1p, "`log(1 + x)`, accurate near 0."),
     _function("sin", np.sin, "The sine of `x` radians."),
     _function("cos", np.cos, "The cosine of `x` radians."),
     _function("tan", np.tan, "The tangent of `x` radians."),
-    _function("tanh", np.tanh, "The hyperbolic tangent."),
-    _function("erf", meanings.erf, "The error function."),
+    _own("tanh", np.tanh, "The hyperbolic tangent.", 2),
+    _own("erf", meanings.erf, "The error function.", 2),
     _function("erfc", meanings.erfc, "`1 - erf(x)`.", public=False),
-    _function("sigmoid", meanings.sigmoid, "`1 / (1 + exp(-x))`.",
-              primitive=(), expand=expansions.sigmoid),
-    _function("silu", meanings.silu, "`x * sigmoid(x)`.", primitive=(), expand=expansions.silu),
-    _function("gelu", meanings.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`.",
-              primitive=(), expand=expansions.gelu),
-    _function("gelu_tanh", meanings.gelu_tanh, "The tanh form of `gelu`.",
-              primitive=(), expand=expansions.gelu_tanh, public=False),
+    _own("sigmoid", meanings.sigmoid, "`1 / (1 + exp(-x))`.", 2,
+         primitive=(), expand=expansions.sigmoid),
+    _own("silu", meanings.silu, "`x * sigmoid(x)`.", 3,
+         primitive=(), expand=expansions.silu, float64=meanings.silu_float64),
+    _own("gelu", meanings.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`.", 6,
+         primitive=(), expand=expansions.gelu),
+    _own("gelu_tanh", meanings.gelu_tanh, "The tanh form of `gelu`.", 3,
+         primitive=(), expand=expansions.gelu_tanh, public=False),
 ]
 
 _CHOICES = [

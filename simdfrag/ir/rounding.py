@@ -64,7 +64,7 @@ def cast(values: NDArray, dtype: DType, saturate: bool = False) -> NDArray:
     if dtype.is_float:
         if source.is_integer and source.size == 8 and dtype is not FLOAT64:
             low = values & 0xFFFFFFFF
-            return round_to(odd_sum((values - low).astype(float), low.astype(float)), dtype)
+            values = odd_sum((values - low).astype(float), low.astype(float))
         return round_to(values.astype(float), dtype, saturate)
     if not source.is_float:
         if saturate and source.is_integer and dtype.is_integer:

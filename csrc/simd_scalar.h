@@ -142,7 +142,8 @@ SF_FLOAT(f64, )
     F(exp) F(exp2) F(expm1) F(log) F(log2) F(log1p) F(sin) F(cos) F(tan) F(tanh) F(erf) F(erfc)
 #define SF_LIBM(op) SF_UNARY(op, f64, op(a))
 SF_EACH_LIBM(SF_LIBM)
-SF_BINARY(pow, f64, pow(a, b))
+/* libm gives NaN for these if the other operand is a signalling NaN, and 1 for a quiet one. */
+SF_BINARY(pow, f64, a == 1 || b == 0 ? 1 : pow(a, b))
 
 /* ---- Half. A target with conversion instructions defines these two names first. ---- */
 

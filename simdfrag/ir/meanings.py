@@ -69,6 +69,9 @@ def ignoring_nan(
 
 def power(base: NDArray, exponent: NDArray) -> NDArray:
     """A negative power of an integer is truncated toward zero, where NumPy raises."""
+    if base.dtype.kind == "f":
+        # np.power turns a scalar exponent of 0.5 into sqrt, which differs at -0 and -inf.
+        return np.where((base == 1) | (exponent == 0), 1.0, np.float_power(base, exponent))
     if base.dtype.kind != "i":
         return np.asarray(np.power(base, exponent))
     negative = exponent < 0

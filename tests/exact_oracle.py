@@ -122,7 +122,7 @@ def cast_inputs(dtype):
     return np.concatenate([values, -values, any_bits(rng, 1000, dtype)])
 
 
-def _edges(dtype):
+def edges(dtype):
     if is_float(dtype):
         precision, least, largest = FORMATS[dtype]
         points = [0, 0.5, 1, 1.5, 2.5, 3, 2.0 ** (precision - 1) - 0.5, 2.0**least, largest, np.inf]
@@ -148,9 +148,9 @@ def operands(dtype):
     rng, count = np.random.default_rng(5), 2000
     if dtype.kind == "b":
         return tuple(np.indices((2, 2, 2)).reshape(3, -1) == 1)
-    edges = every_value(dtype) if dtype.itemsize == 1 else _edges(dtype)
-    pairs = [grid.ravel() for grid in np.meshgrid(edges, edges)]
-    groups = [[*pairs, rng.choice(edges, len(pairs[0]))], any_bits(rng, (3, count), dtype)]
+    values = every_value(dtype) if dtype.itemsize == 1 else edges(dtype)
+    pairs = [grid.ravel() for grid in np.meshgrid(values, values)]
+    groups = [[*pairs, rng.choice(values, len(pairs[0]))], any_bits(rng, (3, count), dtype)]
     if is_float(dtype):
         a, b, c = (_few_bits(rng, count, dtype) for _ in range(3))
         tiny = encoded(rng.choice([-1, 1], count) * 2.0 ** FORMATS[dtype][1], dtype)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT64
+from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from . import single
 from .fragments import unwrap
 from .kernel import Kernel
-from .math import apply, astype, maximum, minimum, where
+from .math import add, apply, astype, greater, less, less_equal, maximum, minimum, subtract, where
 from .products import converted
 from .promotion import common_type
 from .traced import Traced
@@ -35,13 +35,17 @@ def _near(a: Any, b: Any, epsilon: Any, *, negate: bool) -> Any:
     dtype = common_type([typed(a), typed(b)])
     a, b = converted(a, dtype), converted(b, dtype)
     if dtype.is_float:
-        gap = abs(astype(a, FLOAT64) - astype(b, FLOAT64))
+        high, low = (astype(pick(a, b), FLOAT64) for pick in (maximum, minimum))
+        gap = subtract(high, low)
         if typed(epsilon).weak:
             epsilon = converted(epsilon, FLOAT64 if dtype is FLOAT64 else FLOAT32)
-        near = gap <= epsilon
+        # A gap that was rounded down onto epsilon is in truth beyond it (Knuth's two-sum).
+        share = subtract(gap, high)
+        dropped = subtract(subtract(high, subtract(gap, share)), add(low, share))
+        near = where(greater(dropped, 0), less(gap, epsilon), less_equal(gap, epsilon))
     else:
         # As an unsigned integer the gap is exact, even from the least int64 to the greatest.
-        gap = apply("subtract", [astype(pick(a, b), UINT64) for pick in (maximum, minimum)])
+        gap = subtract(*(astype(pick(a, b), UINT64) for pick in (maximum, minimum)))
         near = (gap <= astype(epsilon, UINT64, saturate=True)) & (epsilon >= 0)
     near = near | apply("equal", (a, b))
     return ~near if negate else near
@@ -85,15 +89,20 @@ def mask_fill(x: Any, mask: Any, value: Any, /, *, out: Any = None) -> Any:
     return mask_where(x, mask, value, out=out)
 
 
-@_fused
 def _choose(cases: Any, *choices: Any) -> Any:
     dtype = common_type([typed(choice) for choice in choices])
     *others, result = (converted(choice, dtype) for choice in choices)
     if not others:
         others = [result]  # the result still takes the shape of the cases
-    for number, choice in list(enumerate(others))[: int(typed(cases).dtype.highest) + 1]:
+    if len(others) - 1 > typed(cases).dtype.highest:
+        cases = astype(cases, INT64)
+    for number, choice in enumerate(others):
         result = where(apply("equal", (cases, number)), choice, result)
     return result
+
+
+_choose_fused = _fused(_choose)
+_MOST_FUSED_CHOICES = 32  # a kernel takes only so many arguments
 
 
 def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
@@ -113,4 +122,7 @@ def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
                 raise ValueError(f"switch case {case} is out of range for {len(options)} choices")
     if dtype is BOOL and len(options) == 2:
         return where(cases, options[1], options[0], out=out)
-    return _choose(cases, *options, out=out)
+    if len(options) <= _MOST_FUSED_CHOICES:
+        return _choose_fused(cases, *options, out=out)
+    chosen = _choose(cases, *options)
+    return chosen if out is None else astype(chosen, chosen.dtype, out=out)

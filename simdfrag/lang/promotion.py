@@ -15,6 +15,7 @@ from ..ir.dtypes import (
     FLOAT32,
     FLOAT64,
     HALF,
+    INT8,
     INT32,
     INT64,
     DType,
@@ -24,12 +25,15 @@ from ..ir.dtypes import (
 )
 from ..ir.ops import OPS
 from ..ir.rounding import round_number
+from ..runtime.reference import default_arithmetic
 from . import caller
 
 Number: TypeAlias = bool | int | float
 
 WEAK = {bool: BOOL, int: INT64, float: FLOAT64}
 """The type that each Python scalar has until it meets a typed value."""
+
+_BOOL_AS_INT8 = ("floor_divide", "remainder", "pow", "left_shift", "right_shift")  # as in NumPy
 
 widened: ContextVar[bool] = ContextVar("simdfrag_widened", default=False)
 """While set, every float type that code names means float64. The accuracy check uses it."""
@@ -57,7 +61,10 @@ def plain(value: Any) -> Any:
 
 def common_type(operands: Sequence[Typed]) -> DType:
     """NumPy 2's rule: a weak operand counts only if it is of a higher kind than all the others."""
-    strong = sorted((t.dtype for t in operands if not t.weak), key=lambda t: not t.is_float)
+    # Promotion is not associative. From the widest float down, it finds the least type for all.
+    strong = sorted(
+        (t.dtype for t in operands if not t.weak), key=lambda t: (t.kind != "f", -t.size)
+    )
     dtype = functools.reduce(promote, strong, BOOL)
     for weak in (t.dtype for t in operands if t.weak):
         if dtype is BOOL or (weak.is_float and not dtype.is_float):
@@ -77,6 +84,8 @@ def operand_types(name: str, operands: tuple[Typed, ...]) -> tuple[DType, ...]:
     op, dtype = OPS[name], common_type(operands)
     if op.kinds == "f" and not dtype.is_float:
         dtype = FLOAT64 if name == "divide" else promote(dtype, HALF)
+    if dtype is BOOL and name in _BOOL_AS_INT8:
+        dtype = INT8
     if dtype.kind not in op.kinds:
         given = " and ".join(dict.fromkeys(t.dtype.name for t in operands))
         wanted = "numbers" if "f" in op.kinds else "integers" + " or bools" * ("b" in op.kinds)
@@ -99,6 +108,13 @@ def accumulator_type(name: str, factors: DType, accum: Typed) -> DType:
 
 def narrow(value: Number, dtype: DType) -> NDArray:
     """A Python scalar in an element type, rounded once. Warns if it overflows or vanishes."""
+    if isinstance(value, float) and abs(value) < 2.0**FLOAT32.min_exponent:
+        with default_arithmetic():  # the caller may flush subnormals; no other step can round
+            return _narrow(value, dtype)
+    return _narrow(value, dtype)
+
+
+def _narrow(value: Number, dtype: DType) -> NDArray:
     if dtype.is_float:
         if isinstance(value, int) or math.isfinite(value):
             rounded = round_number(value, dtype)

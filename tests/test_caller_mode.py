@@ -1,0 +1,63 @@
+"""Casts, lane-wise ops and scalars under a caller's rounding and flush-to-zero modes."""
+
+import contextlib
+import platform
+
+import exact_oracle as oracle
+import numpy as np
+import pytest
+from support import assert_same_bits
+from test_casts import every_cast
+from test_lanewise import fused, inputs
+
+import simdfrag as sf
+from simdfrag.runtime import native
+
+# Values of the control register: MXCSR or FPCR.
+MODES = {
+    "x86_64": {"down": 0x3F80, "up": 0x5F80, "toward zero": 0x7F80, "flush": 0x9FC0},
+    "aarch64": {"down": 2 << 22, "up": 1 << 22, "toward zero": 3 << 22, "flush": 1 << 24},
+}.get(platform.machine(), {})
+
+
+@contextlib.contextmanager
+def caller_mode(name):
+    lib = native.extension().lib
+    saved = lib.sf_enter_default_mode()
+    lib.sf_leave_default_mode(MODES[name])
+    try:
+        yield
+    finally:
+        left = lib.sf_enter_default_mode()
+        lib.sf_leave_default_mode(saved)
+    assert left == MODES[name]
+
+
+def assert_unaffected(call, mode):
+    with caller_mode(mode):  # first, so that tracing is under it too
+        results = call()
+    for i, (actual, expected) in enumerate(zip(results, call(), strict=True)):
+        assert_same_bits(actual, expected, f"result {i}")
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [sf.half, sf.bfloat16, sf.float32, sf.float64, sf.int64])
+def test_casts_and_ops(dtype, mode, target):
+    x, data = oracle.cast_inputs(np.dtype(dtype))[::5], [x[::7] for x in inputs(np.dtype(dtype))]
+    assert_unaffected(lambda: [*every_cast(x), *fused(*data)], mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
+def test_python_scalars(dtype, mode):
+    precision, least, _ = oracle.FORMATS[dtype]
+    scalars = [0.1, -0.7, 19, 2.0**least / 3, -(2.0 ** (least + 1 - precision))]
+    x, times = np.ones(1, dtype), sf.kernel(lambda x, s: x * s)
+
+    def call():
+        with sf.target("reference"):
+            results = [sf.Array[dtype, len(scalars)](scalars)]
+            results += [multiply(x, s) for s in scalars for multiply in (sf.multiply, times)]
+            return [*results, *sf.kernel(lambda x: [x * s for s in scalars])(x)]
+
+    assert_unaffected(call, mode)

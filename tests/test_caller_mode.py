@@ -48,6 +48,16 @@ def test_casts_and_ops(dtype, mode, target):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [sf.bfloat16, sf.float8_e4m3fn, sf.float64, sf.int64])
+def test_the_generated_code_is_the_same(dtype, mode):
+    """A kernel is compiled once, so a constant spoiled by the mode would outlast it."""
+    mask, x = np.ones(1, bool), np.ones(1, dtype)
+    with caller_mode(mode):
+        sources = every_cast.source(x), fused.source(mask, x, x, x)
+    assert sources == (every_cast.source(x), fused.source(mask, x, x, x))
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
 def test_python_scalars(dtype, mode):
     precision, least, _ = oracle.FORMATS[dtype]

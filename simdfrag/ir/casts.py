@@ -82,10 +82,11 @@ def _narrow(x: Expr, dtype: DType) -> Expr:
     magnitude = abs(x)
     rebias = (dtype.min_exponent - FLOAT32.min_exponent) << 23
     normal = shorten(magnitude.bits - rebias).call("minimum", 0x7F if dtype is E4M3 else 0x7C)
+    least = math.ldexp(1, dtype.min_exponent)  # `**` is inexact under a caller's rounding mode
     # Adding this power of two leaves the count of subnormal steps in the low bits.
-    anchor = x.like(2.0 ** (dtype.min_exponent + dropped))
+    anchor = x.like(math.ldexp(least, dropped))
     subnormal = (magnitude + anchor).bits - anchor.bits
-    code = where(x.isnan(), 0x7F, where(magnitude < 2.0**dtype.min_exponent, subnormal, normal))
+    code = where(x.isnan(), 0x7F, where(magnitude < least, subnormal, normal))
     return (code | ((x.bits >> 24) & 0x80)).to(dtype.bits).view(dtype)
 
 

@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]')
 
-.PHONY: demo test test-slow lint build clean
+.PHONY: demo test test-cross test-slow lint build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
 test: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-cross: $(VENV)/built $(VENV)/extra-test
+	$(BIN)/pytest -n auto -m cross $(ARGS)
 
 test-slow: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -m slow $(ARGS)

@@ -33,11 +33,26 @@ CPU_TARGETS = {
     target.name: target
     for target in (
         Target(
+            "avx512",
+            Dialect("simd_avx512.h", 16),
+            ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
+            ("x86_64",),
+            "an x86-64 CPU with AVX-512 F, BW, DQ and VL",
+            proven=False,
+        ),
+        Target(
             "avx2",
             Dialect("simd_avx2.h", 8),
             ("-mavx2", "-mfma", "-mf16c"),
             ("x86_64",),
             "an x86-64 CPU with AVX2, FMA and F16C",
+        ),
+        Target(
+            "neon",
+            Dialect("simd_neon.h", 4),
+            ("-march=armv8.2-a+fp16",),
+            ("aarch64", "arm64"),
+            "an ARMv8.2 CPU with half arithmetic",
         ),
         Target("scalar", Dialect("simd_scalar.h", 1)),
     )

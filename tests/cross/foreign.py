@@ -1,0 +1,145 @@
+"""Runs kernels and programs on targets that this interpreter cannot load, through harness.c."""
+
+import contextlib
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simdfrag as sf
+from simdfrag.codegen import c
+from simdfrag.ir import reference
+from simdfrag.ir.interpreter import bad_index
+from simdfrag.runtime import cache, compiler, lanewise, launch, loader, sources
+from simdfrag.runtime.targets import Target
+
+HERE = Path(__file__).resolve().parent
+ALIGNMENT = 64
+
+
+def tool(name):
+    """The path of a program that these tests need."""
+    return shutil.which(name) or pytest.fail(
+        f"{name} is missing. On Debian or Ubuntu: apt install clang qemu-user "
+        "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+    )
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A target, the command that compiles for it, and the emulator that runs it, if any."""
+
+    target: Target
+    cc: tuple[str, ...]
+    emulator: tuple[str, ...] = ()
+
+    def build(self, text, *options):
+        command = [tool(self.cc[0]), *self.cc[1:], f"-I{HERE}"]
+        stamps = [sources.header_stamp(), sources.runtime_stamp(), compiler.identity(command)]
+        stamps += [path.read_text() for path in HERE.glob("*.h")]
+        name = cache.key(text, *stamps, *options)
+
+        def write(draft):
+            compiler.run(command, text, draft, options)
+            draft.chmod(0o700)
+
+        return cache.fetch(name, write)
+
+    def compile(self, function):
+        source = c.generate(function, self.target.dialect, loader.ENTRY)
+        text = self.target.dialect.prelude() + source.text
+        return self.build(text, *compiler.flags(self.target), "-shared", "-lm"), source
+
+    def harness(self, *args):
+        runtime = sorted(map(str, sources.CSRC.glob("runtime/*.c")))
+        options = [*runtime, *compiler.FLAGS, "-pthread", "-ldl"]
+        path = self.build((HERE / "harness.c").read_text(), *options)
+        emulator = [tool(self.emulator[0]), *self.emulator[1:]] if self.emulator else []
+        done = subprocess.run([*emulator, path, *args], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def supports(self, name):
+        return bool(int(self.harness("supports", name)))
+
+    def call(self, mode, library, words, written):
+        """Runs a job whose words are integers, or arrays that stand for their addresses.
+
+        Copies back the arrays in `written`, and returns the words as the job left them.
+        """
+        arrays = {i: word for i, word in enumerate(words) if isinstance(word, np.ndarray)}
+        header = np.array([len(arrays), *arrays], np.int64).tobytes()
+        image, numbers, copies = bytearray(header + bytes(8 * len(words))), list(words), []
+        for i, array in arrays.items():
+            low, high = np.lib.array_utils.byte_bounds(array.view(f"u{array.itemsize}"))
+            image += bytes((low - len(image)) % ALIGNMENT)
+            numbers[i] = len(image) + array.ctypes.data - low
+            if any(array is other for other in written):
+                copies.append((low, len(image), high - low))
+            image += ctypes.string_at(low, high - low)
+        image[len(header) : len(header) + 8 * len(words)] = np.array(numbers, np.int64).tobytes()
+        with tempfile.TemporaryDirectory() as folder:
+            job = Path(folder) / "job"
+            job.write_bytes(image)
+            self.harness(mode, library, loader.ENTRY, job)
+            after = job.read_bytes()
+        for address, start, size in copies:
+            ctypes.memmove(address, after[start : start + size], size)
+        return np.frombuffer(after, np.int64, len(words), len(header)).tolist()
+
+    @contextlib.contextmanager
+    def running(self):
+        """Sends every kernel and program in a `with` block to this machine."""
+        sent = []
+
+        def replacement(kind):
+            def runner(owner, target):
+                sent.append(owner.function)
+                return kind(self, owner)
+
+            return runner
+
+        with pytest.MonkeyPatch.context() as patch, sf.target("scalar"):
+            patch.setattr(lanewise.Lanewise, "runner", replacement(KernelRunner))
+            patch.setattr(launch.Launcher, "runner", replacement(ProgramRunner))
+            yield
+        assert sent, "nothing ran on the machine under test"
+
+
+class Runner:
+    def __init__(self, machine, owner):
+        self.machine, self.owner, self.function = machine, owner, owner.function
+        self.library, self.source = machine.compile(self.function)
+        self.tables = [np.asarray(reference.table(*table)) for table in self.source.tables]
+
+
+class KernelRunner(Runner):
+    def run(self, inputs, outs, dense):
+        operands, shape = [*inputs, *self.tables, *outs], outs[0].shape
+        sizes = [param.dtype.size if param.shape else 0 for param in self.function.params]
+        sizes += [0] * len(self.tables) + [out.itemsize for out in outs]
+        words = [len(operands), len(outs), len(shape), *sizes, *operands, *shape]
+        for array, size in zip(operands, sizes, strict=True):
+            words += lanewise.broadcast_strides(array, len(shape)) if size else [0] * len(shape)
+        self.machine.call("map", self.library, words, outs)
+
+
+class ProgramRunner(Runner):
+    def run(self, grid, args):
+        words = [0, 0, 0, 0, self.source.arena, *grid]
+        for param, arg in zip(self.function.params, args, strict=True):
+            if param.op == "array":
+                words += [arg, *arg.shape, *arg.strides]
+            else:
+                words.append(int.from_bytes(arg.tobytes().ljust(8, b"\0"), "little", signed=True))
+        written = [args[i] for i in self.owner.written]
+        after = self.machine.call("launch", self.library, words + self.tables, written)
+        status, site, index, rows = after[:4]
+        assert status >= 0, "out of memory"
+        if status:
+            raise bad_index(index, rows, self.source.gathers[site - 1])

@@ -12,6 +12,11 @@
 SF_EACH_NUMBER(SFV_TYPE)
 typedef sfv_i32 sfv_b; /* 0 or -1, as a float32 comparison gives it */
 
+/* A comparison's result, by the unsigned type of its width. Clang's own type for bytes is plain
+ * char, which is unsigned on Arm and so would not widen to -1. */
+#define SFV_TRUTH(T, U) typedef sfv_##T sfv_truth_##U;
+SF_EACH_SIGNED(SFV_TRUTH)
+
 /* Lane i of the result is lane `index i` of a and b laid end to end. */
 #if defined(__clang__) || __GNUC__ >= 12
 #define SFV_SHUFFLE(U, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -36,9 +41,11 @@ typedef sfv_i32 sfv_b; /* 0 or -1, as a float32 comparison gives it */
 #define SFV_UNROLLED _Pragma("GCC unroll 16")
 #define SFV_BINARY(op, T, value) \
     SF_INLINE sfv_##T sfv_##op##_##T(sfv_##T a, sfv_##T b) { return (sfv_##T)(value); }
-#define SFV_COMPARE(op, T, value) \
+#define SFV_COMPARE(op, T, U, value) \
     SF_INLINE sfv_b sfv_##op##_##T(sfv_##T a, sfv_##T b) { \
-        return __builtin_convertvector(value, sfv_b); \
+        SF_HIDE(T, a, a[0]) \
+        SF_HIDE(T, b, b[0]) \
+        return __builtin_convertvector((sfv_truth_##U)(value), sfv_b); \
     }
 #define SFV_BY_LANE(op, T, params, args) \
     SF_INLINE sfv_##T sfv_##op##_##T params { \
@@ -87,9 +94,9 @@ typedef sfv_i32 sfv_b; /* 0 or -1, as a float32 comparison gives it */
         const sfv_##U bits = __builtin_convertvector(mask, sfv_##U); \
         return (sfv_##T)(((sfv_##U)a & bits) | ((sfv_##U)b & ~bits)); \
     } \
-    SFV_COMPARE(equal, T, a == b) \
-    SFV_COMPARE(less, T, a < b) \
-    SFV_COMPARE(less_equal, T, a <= b) \
+    SFV_COMPARE(equal, T, U, a == b) \
+    SFV_COMPARE(less, T, U, a < b) \
+    SFV_COMPARE(less_equal, T, U, a <= b) \
     SFV_TRANSPOSE(T, U) \
     SF_EACH_SOURCE(SFV_CONVERT, T)
 SF_EACH_NUMBER(SFV_NUMBER)
@@ -99,7 +106,7 @@ SFV_BY_LANE(lookup, u16, (const sf_u16 *table, sfv_u16 a), (table, a[i]))
 
 /* ---- Bool: a byte in memory, a mask in a register ---- */
 
-SF_INLINE sfv_b sfv_mask_of(sfv_u8 bytes) { return __builtin_convertvector(bytes != 0, sfv_b); }
+SF_INLINE sfv_b sfv_mask_of(sfv_u8 bytes) { return sfv_less_u8((sfv_u8){0}, bytes); }
 SF_INLINE sfv_u8 sfv_bytes_of(sfv_b mask) { return __builtin_convertvector(mask, sfv_u8) & 1; }
 #define sfv_load_b(p) sfv_mask_of(sfv_load_u8(p))
 #define sfv_store_b(p, a) sfv_store_u8(p, sfv_bytes_of(a))

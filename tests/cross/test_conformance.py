@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import random_programs
 from foreign import Machine, tool
 from support import any_bits, assert_same_bits, bits, hard_halves, normal, run_python
 
@@ -130,6 +131,18 @@ def test_every_cast(machine, dtype):
     assert_conforms(machine, lambda: every_cast(x))
 
 
+@sf.kernel
+def choose_zeros(x):
+    tests = x < 0, x <= 0, x > 0, x >= 0, x == 0, x < -0.0
+    return [sf.where(test, zero, x) for test in tests for zero in (0.0, -0.0)]
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT32, FLOAT64], ids=repr)
+def test_a_choice_keeps_the_sign_of_zero(machine, dtype):
+    x = np.array([0, -0.0, 1, -1, np.nan], dtype.numpy)
+    assert_conforms(machine, lambda: choose_zeros(x))
+
+
 def half_ops(a, b, c):
     return a + b, a - b, a * b, sf.mac(a, b, c), a * b + c, (a + b).astype(sf.float32)
 
@@ -199,6 +212,20 @@ def test_tiles_and_lane_operations(machine, dtype):
     assert_conforms(machine, lambda: [run(x), run(np.asfortranarray(x)), run(x[::-1])])
     with machine.running(), pytest.raises(IndexError, match="21"):
         run(x, (0, 1, 2, 21))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs(machine, seed):
+    program, grid, arguments = random_programs.make(seed)
+    with sf.target("reference"):
+        x, y, scale, *blank = arguments()
+
+    def launch():
+        outs = [array.copy() for array in blank]
+        program[grid](x, y, scale, *outs)
+        return outs
+
+    assert_conforms(machine, launch)
 
 
 @pytest.mark.parametrize(("cpu", "has_half"), [("max", True), ("cortex-a53", False)])

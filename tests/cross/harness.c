@@ -35,7 +35,8 @@ int main(int argc, char **argv) {
     void *code = sf_load(argv[2], argv[3]);
     if (!code) return fputs(sf_load_error(), stderr), 1;
     const int file = open(argv[4], O_RDWR);
-    int64_t *job = mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    const off_t size = lseek(file, 0, SEEK_END);
+    int64_t *job = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (job == MAP_FAILED) return perror(argv[4]), 1;
     int64_t *words = job + 1 + job[0];
     for (int64_t i = 1; i <= job[0]; i++) words[job[i]] += (intptr_t)job;

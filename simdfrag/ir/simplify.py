@@ -65,10 +65,11 @@ class Simplifier(Rewriter):
 
     def _fold(self, node: Node) -> Node | None:
         foldable = node.op == "permute" or (is_lanewise(node.op) and node.op != "broadcast")
-        if not foldable or EACH in node.shape or any(arg.op != "const" for arg in node.args):
+        args = [arg.args[0] if arg.op == "broadcast" else arg for arg in node.args]
+        if not foldable or EACH in node.shape or any(arg.op != "const" for arg in args):
             return None
         with np.errstate(all="ignore"):
-            value = reference.evaluate(node, [reference.evaluate(arg, ()) for arg in node.args])
+            value = reference.evaluate(node, [reference.evaluate(arg, ()) for arg in args])
         whole = np.broadcast_to(value, (1, *rows_and_columns(node.shape)))
         return self.constant(whole.reshape(node.shape))
 

@@ -132,3 +132,9 @@ def test_python_scalars_alone_stay_python_scalars(reference):
 def test_a_numpy_scalar_is_not_weak(reference):
     assert sf.add(*ones(sf.half), np.float64(1)).dtype == sf.float64
     assert times(*ones(sf.half), np.float32(1)).dtype == sf.float32
+
+
+def test_signed_and_uint64_compare_exactly(target):
+    signed, unsigned = np.array([2**53 + 1, -1, 5]), np.array([2**53, 2**64 - 1, 5], np.uint64)
+    results = sf.kernel(lambda a, b: (a == b, a > b, b >= a))(signed, unsigned)
+    assert [r.tolist() for r in results] == [[0, 0, 1], [1, 0, 0], [0, 1, 1]]

@@ -17,6 +17,7 @@ from ..ir.lower import lower
 from ..ir.nodes import Function, Shape
 from ..runtime import loader
 from ..runtime.arrays import as_array
+from ..runtime.reference import default_arithmetic
 from ..runtime.targets import REFERENCE, current_target
 from .captures import Captures, frozen
 from .fragments import Fragment, unwrap
@@ -154,7 +155,8 @@ class TracedFunction(Generic[Runner]):
     def ir(self, *args: Any, lowered: bool = False, **kwargs: Any) -> str:
         """The IR for these arguments: as traced, or `lowered` to primitives and simplified."""
         function = self._specialize(args, kwargs)[0].function
-        return dump(lower(function) if lowered else function)
+        with default_arithmetic():
+            return dump(lower(function) if lowered else function)
 
 
 @functools.cache

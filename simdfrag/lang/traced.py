@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, FLOAT64, DType, NDArray
+from ..ir.dtypes import BOOL, FLOAT64, UINT64, DType, NDArray
 from ..ir.nodes import EACH, Node, Shape
 from ..ir.ops import OPS
 from . import trace as tracing
 from .caller import TraceError
-from .promotion import WEAK, narrow, operand_types
+from .promotion import WEAK, Typed, narrow, operand_types
 from .trace import Narrowing, NeedsLanes, Trace
 from .value import Value, check_shape, lanes_or_scalars, typed
 
@@ -52,12 +52,25 @@ class Traced(Value):
                 raise TypeError(f"bitcast needs numbers of one size, not {source.dtype} and {attr}")
             return Traced(trace, trace.lanewise(op, [source], attr))
         kinds = tuple(map(typed, operands))
+        if OPS[op].predicate and _mixes_signs(kinds):
+            return cls._compare_mixed(op, *operands)
         types = operand_types(op, kinds)
         nodes = [node_of(operand, dtype) for operand, dtype in zip(operands, types, strict=True)]
         node = trace.lanewise(op, nodes, BOOL if OPS[op].predicate else types[-1])
         if len(node.shape) == 2:
             check_shape(node.shape)
         return Traced(trace, node, weak=all(kind.weak for kind in kinds) and node.dtype in _WEAK)
+
+    @classmethod
+    def _compare_mixed(cls, op: str, a: Any, b: Any) -> Traced:
+        """Compares a signed integer with a uint64 exactly; their common type, float64, cannot."""
+        signed_first = typed(a).dtype.kind == "i"
+        negative = cls._compute("less", (a if signed_first else b, 0), None)
+        if_negative = OPS[op].meaning(*((-1, 0) if signed_first else (0, -1)))
+        unsigned = [cls._compute("cast", (x,), (UINT64, False)) for x in (a, b)]
+        return cls._compute(
+            "where", (negative, if_negative, cls._compute(op, unsigned, None)), None
+        )
 
     @classmethod
     def _rearrange(cls, sources: Sequence[Any], places: NDArray) -> Traced:
@@ -101,6 +114,10 @@ class Traced(Value):
 
 
 _WEAK = frozenset(WEAK.values())
+
+
+def _mixes_signs(kinds: Sequence[Typed]) -> bool:
+    return Typed(UINT64) in kinds and any(not k.weak and k.dtype.kind == "i" for k in kinds)
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:

@@ -13,6 +13,7 @@ from ..ir import reference
 from ..ir.dump import fingerprint
 from ..ir.nodes import Function
 from . import cache, compiler, native, sources
+from .reference import default_arithmetic
 from .targets import CPU_TARGETS, Target
 
 ENTRY = "sf_main"
@@ -38,7 +39,8 @@ def source_text(function: Function, name: str) -> str:
     if name not in CPU_TARGETS:
         raise ValueError(f"no source for target {name!r}; use one of {', '.join(CPU_TARGETS)}")
     dialect = CPU_TARGETS[name].dialect
-    return f"{dialect.prelude()}\n{c.generate(function, dialect, ENTRY, annotate=True).text}"
+    with default_arithmetic():
+        return f"{dialect.prelude()}\n{c.generate(function, dialect, ENTRY, annotate=True).text}"
 
 
 def load(function: Function, name: str) -> Loaded | None:
@@ -47,12 +49,13 @@ def load(function: Function, name: str) -> Loaded | None:
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
     if symbol not in _loaded or _loaded[symbol].source.gathers:
-        source = c.generate(function, target.dialect, ENTRY)
+        with default_arithmetic():  # lowering computes constants, and tables are computed too
+            source = c.generate(function, target.dialect, ENTRY)
+            contents = [reference.table(*table) for table in source.tables]
         address = native.builtin(symbol) or _compile(target.dialect.prelude() + source.text, target)
         if address is None:
             return None
-        from_buffer = native.extension().ffi.from_buffer
-        tables = [from_buffer(reference.table(*table)) for table in source.tables]
+        tables = [*map(native.extension().ffi.from_buffer, contents)]
         _loaded[symbol] = Loaded(address, source, tables)
     return _loaded[symbol]
 

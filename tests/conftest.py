@@ -1,7 +1,10 @@
+import contextlib
 import os
 
+import emulation
 import hypothesis
 import pytest
+import support
 
 import simdfrag as sf
 from simdfrag.runtime import compiler
@@ -19,6 +22,21 @@ hypothesis.settings.load_profile("seeded")
 compiler.FLAGS += ("-Wall", "-Wextra", "-Werror")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulate-cuda",
+        nargs="?",
+        const=60,
+        type=lambda text: int(text.removeprefix("sm_")),
+        metavar="ARCH",
+        help="also test the cuda target, on a GPU emulated on the CPU (default sm_60)",
+    )
+
+
+def pytest_configure(config):
+    support.with_cuda = bool(config.getoption("emulate_cuda"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Keeps the suite out of the user's cache. Parallel workers share one folder."""
@@ -28,7 +46,26 @@ def own_cache(tmp_path_factory):
         os.environ["SIMDFRAG_CACHE_DIR"] = str(shared / "kernels")
 
 
-@pytest.fixture(params=sf.targets())
+@pytest.fixture(scope="session", autouse=True)
+def emulate_cuda(own_cache, pytestconfig):
+    arch = pytestconfig.getoption("emulate_cuda")
+    with emulation.installed(arch) if arch else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture
+def emulated_gpu(request):
+    """Two emulated GPUs: sm_60, or what an indirect parameter says. See `emulation.Gpu`."""
+    with emulation.installed(getattr(request, "param", 60)) as gpu:
+        yield gpu
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        metafunc.parametrize("target", support.all_targets(), indirect=True)
+
+
+@pytest.fixture
 def target(request):
     """Runs the test once on each target."""
     with sf.target(request.param):

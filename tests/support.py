@@ -15,6 +15,14 @@ ROOT = Path(__file__).resolve().parent.parent
 # Around every vector width, the runtime's padding and a sum's 64 lanes.
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129]
 
+with_cuda = False  # conftest.py sets this if there is a GPU, real or emulated
+
+
+def all_targets():
+    """The targets under test. The reference is last."""
+    *compiled, reference = sf.targets()
+    return [*compiled, *(["cuda"] if with_cuda else []), reference]
+
 
 def is_float(dtype):
     return np.dtype(dtype).kind not in "iub"
@@ -46,7 +54,7 @@ def on_every_target(call):
     __tracebackhide__ = True
     with sf.target("reference"):
         expected = call()
-    for name in sf.targets()[:-1]:
+    for name in all_targets()[:-1]:
         with sf.target(name):
             actual = call()
         pairs = (

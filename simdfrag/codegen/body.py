@@ -26,6 +26,7 @@ class MemoryWriter(Protocol):
     """The part of a code generator that depends on how the target reaches memory."""
 
     def scratch(self, node: Node) -> None: ...
+    def dense(self, array: Node) -> str: ...
     def open(self, node: Node) -> None: ...
     def close(self, node: Node) -> None: ...
     def load(self, node: Node, chunk: Chunk) -> str: ...
@@ -125,8 +126,7 @@ class Body:
             case "dim":
                 return f"{values.name(node.args[0])}.shape[{node.attr}]"
             case "dense":
-                array = node.args[0]
-                return f"{values.name(array)}.strides[{array.attr - 1}] == {array.dtype.size}"
+                return self.memory.dense(node.args[0])
             case "program_id":
                 return f"id[{node.attr}]"
             case "num_programs":

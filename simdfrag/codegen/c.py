@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ..ir.lower import lower
 from ..ir.nodes import Function, Node
-from .abi import GRID_WORDS, KERNEL_STEP, Source, tables_of
+from .abi import KERNEL_STEP, Source, tables_of
 from .body import Body
-from .lanes import table_name
-from .layout import Chunk, carrier, linear
+from .entry import name_tables, write_instance
+from .layout import Chunk, linear
 from .memory import Memory
 from .values import Values
 from .writer import Writer
@@ -33,8 +33,11 @@ def generate(function: Function, dialect: Dialect, symbol: str, annotate: bool =
     values = Values(lowered, dialect.lanes, out)
     memory = Memory(values)
     out.note(function.name)
-    write = _kernel if lowered.results else _program
-    write(lowered, Body(lowered, values, memory), symbol)
+    body = Body(lowered, values, memory)
+    if lowered.results:
+        _kernel(lowered, body, symbol)
+    else:
+        write_instance(lowered, body, f"int {symbol}")
     cost = sum(bool(node.shape) for node in lowered.body)
     return Source(out.text(), tables_of(lowered), memory.gathers, values.arena, cost)
 
@@ -51,7 +54,7 @@ def _kernel(function: Function, body: Body, symbol: str) -> None:
             else:
                 loaded = f"{values.primitive('load', param)}(operands[{i}])"
                 out.line(f"const {values.type(param)} {name} = {loaded};")
-        first = _tables(function, out, "operands", len(function.params))
+        first = name_tables(function, out, "operands", len(function.params))
         for i in range(len(function.results)):
             out.line(f"char *const out{i} = operands[{first + i}];")
         body.block([node for node in function.body if not node.shape])
@@ -85,41 +88,3 @@ def _vectors_in_flight(lanes: int, nodes: int) -> int:
     A long kernel takes fewer: its own values fill the registers, and it is slow to compile.
     """
     return min(KERNEL_STEP // lanes, 4 if nodes <= 24 else 2 if nodes <= 96 else 1)
-
-
-def _program(function: Function, body: Body, symbol: str) -> None:
-    values, out = body.values, body.out
-    used = {arg for node in function.nodes() for arg in node.args}
-    signature = "const int64_t *words, const int64_t *id, char *arena, sf_fault *fault"
-    with out.block(f"int {symbol}({signature})"):
-        out.line("(void)words, (void)id, (void)arena, (void)fault;")
-        word = GRID_WORDS
-        for param in function.params:
-            name = values.name(param)
-            if param.op == "array":
-                rank = param.attr
-                fields, items = "char *data;", [f"(char *)(intptr_t)words[{word}]"]
-                if rank:
-                    fields += f" int64_t shape[{rank}], strides[{rank}];"
-                    for first in (word + 1, word + 1 + rank):
-                        items.append(f"{{{', '.join(f'words[{first + i}]' for i in range(rank))}}}")
-                text = f"const struct {{ {fields} }} {name} = {{{', '.join(items)}}};"
-                word += 1 + 2 * rank
-            else:
-                loaded = f"{values.primitive('load', param)}(words + {word})"
-                text = f"const {values.type(param)} {name} = {loaded};"
-                word += 1
-            if param in used:
-                out.line(text)
-        _tables(function, out, "(intptr_t)words", word)
-        body.block(function.body)
-        out.line("return 0;")
-
-
-def _tables(function: Function, out: Writer, source: str, first: int) -> int:
-    """Names the lookup tables, which start at `source[first]`. Returns where they end."""
-    tables = tables_of(function)
-    for i, (op, dtype) in enumerate(tables, first):
-        pointer = f"const sf_{carrier(dtype)} *"
-        out.line(f"{pointer}const {table_name(op, dtype)} = ({pointer}){source}[{i}];")
-    return first + len(tables)

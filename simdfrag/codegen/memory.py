@@ -71,6 +71,9 @@ class Memory:
         if zeroed:
             self.out.line(f"memset({name}, 0, {size});")
 
+    def dense(self, array: Node) -> str:
+        return f"{geometry(self.values, array)[-1][1]} == {array.dtype.size}"
+
     def open(self, node: Node) -> None:
         name, axes = self.values.name(node), axes_of(self.values, node)
         direct, test = address(self.values, node, axes), self._test(node, axes)

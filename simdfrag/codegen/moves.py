@@ -44,16 +44,7 @@ def pick(values: Values, node: Node) -> None:
 def permute(values: Values, node: Node) -> None:
     """Takes the cheapest way: whole chunks, a transpose, shuffles, or a trip through memory."""
     values.declare(node)
-    layout = values.layout(node)
-    copies: dict[Node, list[tuple[int, int]]] = {}
-    mixed: dict[int, list[Origin]] = {}
-    for target, lanes in enumerate(origins(values, node)):
-        source, chunk, _ = lanes[0]
-        in_place = lanes == [(source, chunk, position) for position in range(len(lanes))]
-        if in_place and values.layout(source).width == layout.width:
-            copies.setdefault(source, []).append((target, chunk))
-        else:
-            mixed[target] = lanes
+    copies, mixed = sort_chunks(values, node)
     shuffles = sum(len({lane[:2] for lane in lanes}) for lanes in mixed.values())
     if mixed and _is_transpose(node):
         _transpose(values, node)
@@ -66,7 +57,23 @@ def permute(values: Values, node: Node) -> None:
             values.out.line(f"{values.chunk(node, target)} = {_shuffle(values, node, lanes)};")
 
 
-def origins(values: Values, node: Node) -> list[list[Origin]]:
+def sort_chunks(
+    values: Values, node: Node
+) -> tuple[dict[Node, list[tuple[int, int]]], dict[int, list[Origin]]]:
+    """The chunks that are plain copies, by source, and the origins of the lanes of the rest."""
+    copies: dict[Node, list[tuple[int, int]]] = {}
+    mixed: dict[int, list[Origin]] = {}
+    for target, lanes in enumerate(_origins(values, node)):
+        source, chunk, _ = lanes[0]
+        in_place = lanes == [(source, chunk, position) for position in range(len(lanes))]
+        if in_place and values.layout(source).width == values.layout(node).width:
+            copies.setdefault(source, []).append((target, chunk))
+        else:
+            mixed[target] = lanes
+    return copies, mixed
+
+
+def _origins(values: Values, node: Node) -> list[list[Origin]]:
     """For each chunk of a `permute`, where each of its lanes comes from."""
     places: list[Origin] = []
     for source in node.args:

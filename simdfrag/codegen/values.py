@@ -86,8 +86,11 @@ class Values:
             self._stack += size
             self.out.line(f"{ctype} {name}[{count}];")
         else:
-            self.out.line(f"{ctype} *const {name} = ({ctype} *)(arena + {self.arena});")
-            self.arena += -(-size // self.ALIGNMENT) * self.ALIGNMENT
+            self.in_arena(ctype, name, size)
+
+    def in_arena(self, ctype: str, name: str, size: int) -> None:
+        self.out.line(f"{ctype} *const {name} = ({ctype} *)(arena + {self.arena});")
+        self.arena += -(-size // self.ALIGNMENT) * self.ALIGNMENT
 
     def table(self, ctype: str, name: str, items: Iterable[object]) -> None:
         """Declares a constant array."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from .builder import lane_numbers
 from .casts import expand_cast
-from .dtypes import BOOL, FLOAT32, INT64, UINT8, DType
+from .dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
 from .expr import Expr
 from .nodes import Function, Node, Shape, rows_and_columns
 from .ops import OPS, Op
@@ -24,10 +24,13 @@ UNROLLED_DEPTH = 8
 """A `dot` or `mma` over more steps than this becomes a loop."""
 
 
-def lower(function: Function, native: Native = ()) -> Function:
-    """The function in primitives, simplified, with bounds checks moved out of its inner loops."""
+def lower(function: Function, native: Native = (), *, paired: bool = False) -> Function:
+    """The function in primitives, simplified, with bounds checks moved out of its inner loops.
+
+    With `paired`, an access is only direct if it also starts on a whole pair of elements.
+    """
     function = remove_dead_code(Lowering(native).rewrite(function))
-    return function if function.results else remove_dead_code(Peeler().rewrite(function))
+    return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
 
 
 class Lowering(Simplifier):
@@ -49,11 +52,15 @@ class Lowering(Simplifier):
             expanded = expand_cast(Expr(self, args[0]), dtype, attr)
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)
-        elif op in ("dot", "mma") and (op, args[0].dtype) not in self.native:
+        elif op == "mma" or (op == "dot" and not self._has_dot(*args)):
             return self._chain(*args, along=-1 if op == "dot" else -2)
         if expanded is not None:
             return self.broadcast(expanded.node, shape)
         return super().emit(op, args, dtype, shape, attr)
+
+    def _has_dot(self, a: Node, b: Node, total: Node) -> bool:
+        alike = a.dtype is b.dtype and a.lanes > 1
+        return alike and total.dtype is INT32 and ("dot", a.dtype) in self.native
 
     def _expand(self, op: Op, args: list[Expr], result: DType) -> Expr:
         dtype = args[0].dtype

@@ -14,7 +14,7 @@ scalar `()`, a fragment `(N,)` or a tile `(R, C)`. Besides the rows of the op ta
     array                        a parameter; attr: its number of axes
     scratch                      attr: (shape, whether it starts as zeros)
     dim (array)                  attr: the axis
-    dense (array)                whether the last axis is contiguous
+    dense (array)                whether the last axis is contiguous (on a GPU, in whole pairs)
     load (memory, fill, *index), store (memory, value, *index)       attr: an Access
     gather (memory, rows, column)
     program_id, num_programs     attr: the grid axis

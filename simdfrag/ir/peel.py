@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .dtypes import BOOL, INT64
 from .expr import Expr, where
-from .nodes import Access, Node, access_extent
+from .nodes import Access, Node, access_extent, memory_rank, rows_and_columns
 from .ops import OPS
 from .simplify import Simplifier
 
@@ -24,8 +24,9 @@ _INVARIANT = frozenset({"const", "cast", "dim", "program_id", "num_programs"})
 class Peeler(Simplifier):
     """Splits the innermost loops whose indices advance by a constant each trip."""
 
-    def __init__(self) -> None:
+    def __init__(self, paired: bool = False) -> None:
         super().__init__()
+        self._paired = paired
         self._proven: set[Node] = set()
 
     def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
@@ -45,6 +46,7 @@ class Peeler(Simplifier):
             and node.op in ("load", "store")
             and node.args[0] not in within
             and all(0 <= _step(index, steps, within) < _MAX_STEP for index in node.args[2:])
+            and not (self._in_pairs(node) and _leaves_pairs(node, steps, within))
         ]
         if accesses:
             first, last = Expr(self, start), Expr(self, stop)
@@ -57,6 +59,9 @@ class Peeler(Simplifier):
             self._proven = set()
             self.loc, start = loop.loc, middle
         super().replay_loop(loop, start, stop)
+
+    def _in_pairs(self, access: Node) -> bool:
+        return self._paired and rows_and_columns(access.shape)[1] > 1
 
     def _limit(
         self,
@@ -71,6 +76,9 @@ class Peeler(Simplifier):
         extents = access_extent(access)
         if memory.op == "array" and extents and extents[-1] > 1:
             trips = where(Expr(self, self.emit("dense", [memory], BOOL, ())), trips, 0)
+        if self._in_pairs(access):
+            column = Expr(self, self.substitute(access.args[-1], first_trip, within))
+            trips = where((column & 1).equals(0), trips, 0)
         if access.attr is not Access.CHECKED:
             return trips
         for axis, (index, extent) in enumerate(zip(access.args[2:], extents, strict=True)):
@@ -80,6 +88,13 @@ class Peeler(Simplifier):
                 trips = trips.call("minimum", (limit - begin) // step + 1)
             trips = where((begin >= 0) & (begin <= limit), trips, 0)
         return trips
+
+
+def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:
+    """Whether an access that starts on a whole pair may later start inside one."""
+    memory = access.args[0]
+    odd_rows = memory.op == "scratch" and memory_rank(memory) > 1 and memory.attr[0][-1] % 2
+    return bool(odd_rows or _step(access.args[-1], steps, within) % 2)
 
 
 def _step(node: Node, steps: dict[Node, int], within: set[Node]) -> int:

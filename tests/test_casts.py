@@ -6,7 +6,7 @@ import exact_oracle as oracle
 import numpy as np
 import pytest
 from exact_oracle import FLOATS, TYPES
-from support import assert_same_bits
+from support import all_targets, assert_same_bits
 
 import simdfrag as sf
 from simdfrag.ir import dtypes
@@ -33,7 +33,7 @@ def test_the_oracle_knows_every_type():
 def test_casts_round_once_and_bitcasts_keep_every_bit(source):
     x = oracle.cast_inputs(source)
     expected = list(oracle.casts(x))
-    for name in sf.targets():
+    for name in all_targets():
         with sf.target(name):
             results = every_cast(x)
         for cast, actual, wanted in zip(CASTS, results[: len(CASTS)], expected, strict=True):

@@ -11,7 +11,8 @@ from simdfrag.runtime.cuda import driver
 
 BODIES = {
     "rotate": "s[t] = t; __syncwarp(); out[t] = s[t ^ 1];",
-    "unsynced": "s[t] = t; out[t] = s[t ^ 1];",
+    "unsynced": "out[t] = 0; __syncwarp(); out[t] = out[t ^ 1] + 1;",
+    "hazard": "s[t] = t; __shfl_sync(~0u, t, 0); out[t] = s[t ^ 1];",
     "shuffles": "out[t] = __shfl_sync(~0u, t, 33) + 100 * __shfl_down_sync(~0u, t, 4)"
     " + 10000 * __shfl_xor_sync(~0u, t, 8);",
     "diverge": "if (t < 16) __syncwarp();\n else __syncwarp();",
@@ -53,10 +54,9 @@ def launch(cuda, name, block=32, shared=None):
 
 
 def test_barriers_and_shuffles(cuda, emulated_gpu):
-    swapped = [t ^ 1 for t in range(64)]
-    assert launch(cuda, "rotate", 64) == swapped
+    assert launch(cuda, "rotate", 64) == [t ^ 1 for t in range(64)]
     assert emulated_gpu.launches() == [("cuLaunchKernel", 0, 7, 256, "rotate", 1, 64)]
-    assert launch(cuda, "unsynced", 64) != swapped
+    assert len({tuple(launch(cuda, "unsynced")) for _ in range(8)}) > 1
     expected = [1 + 100 * (t + 4 if t < 28 else t) + 10000 * (t ^ 8) for t in range(32)]
     assert launch(cuda, "shuffles") == expected
 
@@ -70,6 +70,7 @@ def test_barriers_and_shuffles(cuda, emulated_gpu):
         ("read_past", "ILLEGAL_ADDRESS", "thread 63: an access is out of bounds"),
         ("copy_past", "ILLEGAL_ADDRESS", "out of bounds"),
         ("shared_past", "ILLEGAL_ADDRESS", "thread 63: an access is out of bounds"),
+        ("hazard", "LAUNCH_FAILED", "two threads race"),
         ("race", "LAUNCH_FAILED", "two warps race"),
     ],
 )

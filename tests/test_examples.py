@@ -2,7 +2,7 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same_bits, normal, on_every_target
+from support import ROOT, all_targets, assert_same_bits, normal, on_every_target
 
 import simdfrag as sf
 
@@ -32,6 +32,6 @@ def test_gemm_is_one_chain_for_each_output():
         expected = np.zeros((m, n), np.float32)
         for i in range(k):  # products of halves are exact in float32
             expected += a[:, i, None].astype(np.float32) * b[i]
-        for name in sf.targets()[: -1 if m > 7 else None]:
+        for name in all_targets()[: -1 if m > 7 else None]:
             with sf.target(name):
                 assert_same_bits(gemm(a, b), expected.astype(sf.half), name)

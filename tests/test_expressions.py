@@ -5,7 +5,7 @@ import operator
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LENGTHS, assert_same_bits, hard_halves, normal
+from support import LENGTHS, all_targets, assert_same_bits, hard_halves, normal
 
 import simdfrag as sf
 from simdfrag import Array, float32, half
@@ -55,7 +55,7 @@ def test_eager_fused_and_reference_agree(program, seed, scalar):
         fragments = [Array[half, n](array) for array in arrays]
         with sf.target("reference"):
             expected = fused(*arrays, scalar)
-        for name in sf.targets():
+        for name in all_targets():
             with sf.target(name):
                 forms = (
                     function(*fragments, scalar),

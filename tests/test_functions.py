@@ -7,7 +7,7 @@ import ml_dtypes
 import mpfr_oracle as oracle
 import numpy as np
 import pytest
-from support import any_bits, assert_same_bits, normal, on_every_target
+from support import all_targets, any_bits, assert_same_bits, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import bfloat16, float32, float64, half
@@ -102,7 +102,7 @@ def test_every_float32_algorithm_is_held_to_the_bound_that_it_states():
 @pytest.mark.parametrize("dtype", [half, bfloat16, sf.float8_e4m3fn, sf.float8_e5m2])
 def test_narrow_floats_are_correctly_rounded_on_every_input(dtype, name):
     expected = oracle.lanewise(name, inputs(dtype))
-    for target in sf.targets():
+    for target in all_targets():
         assert_same_bits(results(dtype, target)[name], expected, f"in a kernel on {target}")
         if dtype in (half, bfloat16) and OPS[name].public:  # the extension has its own copy
             with sf.target(target):
@@ -133,7 +133,7 @@ def test_wide_floats(dtype, name):
             ulps = 8 + 4 * np.clip(-x, 0, 40) ** (2 if name == "gelu" else 3)
     else:
         ulps = 8
-    for target in sf.targets():
+    for target in all_targets():
         if name in APPROXIMATE:
             assert_within(ulps, results(dtype, target)[name], expected, target)
         else:
@@ -197,7 +197,7 @@ def test_pow_is_within_one_ulp(dtype):
     ]
     a, b = (np.concatenate(side) for side in zip(*pairs, strict=True))
     expected = oracle.lanewise("pow", a, b)
-    for target in sf.targets():
+    for target in all_targets():
         with sf.target(target):
             actual = sf.pow(a, b)
         assert_within(1, actual, expected, target)

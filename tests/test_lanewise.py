@@ -6,7 +6,7 @@ import exact_oracle as oracle
 import numpy as np
 import pytest
 from exact_oracle import TYPES
-from support import assert_same_bits, bits, is_float
+from support import all_targets, assert_same_bits, bits, is_float
 
 import simdfrag as sf
 from simdfrag.ir.ops import OPS
@@ -67,7 +67,7 @@ def within_one_ulp(actual, expected):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_op_equals_its_oracle_on_every_target(dtype):
     data, results = inputs(dtype), {}
-    for name in sf.targets():
+    for name in all_targets():
         with sf.target(name):
             results[name] = fused(*data)
     for i, op in enumerate(rows_for(dtype)):

@@ -1,6 +1,6 @@
 """A GPU emulated on the CPU: the product's own CUDA source and launch path, with no GPU.
 
-shim.h, warp.c and ptx.c run a kernel. driver.c stands in for the driver library. They check
+shim.h, runner.c and ptx.c run a kernel. driver.c stands in for the driver library. They check
 bounds, alignment, barriers and launch limits. They say nothing about NVIDIA's compiler or hardware.
 """
 

@@ -15,7 +15,7 @@ CSRC = HERE.parent.parent / "csrc"
 FLAGS = ("-shared", "-fPIC", "-pipe", "-ffp-contract=off")
 KERNEL_FLAGS = (
     *("-std=c++17", "-nostdinc++", "-fno-exceptions", "-O0", "-fno-strict-aliasing"),
-    # These checks call the hooks in warp.c, and need no runtime library.
+    # These checks call the hooks in runner.c, and need no runtime library.
     "-fsanitize=kernel-address,alignment",
     "-fno-sanitize-address-use-after-scope",
     "--param=asan-instrumentation-with-call-threshold=0",

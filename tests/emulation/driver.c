@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "control.h"
-#include "warp.h"
+#include "runner.h"
 
 enum { DEVICES = 2, MAX_DEPTH = 16, ALIGNMENT = 256, GARBAGE = 0xc9 };
 

@@ -8,7 +8,7 @@
 
 extern "C" {
 #include "ptx.h"
-#include "warp.h"
+#include "runner.h"
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char _end[] __attribute__((visibility("hidden")));
 }
@@ -28,7 +28,7 @@ extern const char _end[] __attribute__((visibility("hidden")));
 #define gridDim (warp_grid_size())
 
 /* The line tells one barrier from another. */
-#define __syncwarp() ((void)warp_exchange(~0u, 0, 0, __LINE__))
+#define __syncwarp() warp_sync(__LINE__)
 #define __shfl_sync(mask, value, lane) shuffle(mask, value, (lane) & 31, __LINE__)
 #define __shfl_xor_sync(mask, value, bits) shuffle(mask, value, (threadIdx.x ^ (bits)) & 31, __LINE__)
 #define __shfl_down_sync(mask, value, by) shuffle(mask, value, lane_above(by), __LINE__)

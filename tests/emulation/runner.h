@@ -32,3 +32,4 @@ WarpIndex warp_grid_size(void);
 
 /* Waits for the whole warp, and returns the value that `lane` gave. */
 unsigned warp_exchange(unsigned mask, unsigned value, unsigned lane, int line);
+void warp_sync(int line);

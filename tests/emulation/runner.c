@@ -4,7 +4,7 @@
  * Kernels are built with the compiler's address and alignment checks, which call the hooks at the
  * end of this file before each access to memory. */
 #undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
-#include "warp.h"
+#include "runner.h"
 
 #include <cuda.h>
 #include <fenv.h>
@@ -15,6 +15,7 @@
 
 #include "ptx.h"
 
+enum { READ, WRITE };
 enum { STACK_BYTES = 1 << 20, FINISHED = -1, GARBAGE = 0xa7 };
 
 /* swapcontext makes a system call, so it only starts a fiber and _longjmp does the switching. */
@@ -31,7 +32,16 @@ static unsigned block, warp, lane, exchanged[WARP_SIZE];
 static int status;
 
 static _Alignas(16) char shared[WARP_SHARED_LIMIT];
-static unsigned char shared_user[WARP_SHARED_LIMIT]; /* 1 + the warp that has touched each byte */
+
+/* Who last read and wrote each byte of shared memory. An epoch lasts from one __syncwarp to the
+ * next; a shuffle does not end one, because it does not order accesses to memory. */
+typedef struct {
+    unsigned epoch, lanes;
+} Touch;
+static struct {
+    Touch by[2]; /* READ, WRITE */
+} touched[WARP_SHARED_LIMIT];
+static unsigned epoch, first_epoch; /* from 1 in each block; the first of the running warp */
 
 WarpIndex warp_thread_index(void) { return (WarpIndex){warp * WARP_SIZE + lane}; }
 WarpIndex warp_block_index(void) { return (WarpIndex){block}; }
@@ -56,6 +66,12 @@ unsigned warp_exchange(unsigned mask, unsigned value, unsigned source, int line)
     fibers[lane].value = value;
     if (!_setjmp(fibers[lane].resume)) _longjmp(scheduler, 1);
     return exchanged[source];
+}
+
+void warp_sync(int line) {
+    const unsigned next = epoch + 1;
+    warp_exchange(~0u, 0, 0, line);
+    epoch = next;
 }
 
 static void fiber_main(void) {
@@ -83,6 +99,7 @@ static void run_to_barrier(void) {
 
 static void run_warp(void) {
     static unsigned seed;
+    first_epoch = ++epoch;
     for (int i = 0; i < WARP_SIZE; i++) fibers[i].line = 0;
     while (fibers[0].line != FINISHED) {
         seed = seed * 1664525 + 1013904223;
@@ -110,7 +127,8 @@ int warp_launch(const Launch *what) {
     status = CUDA_SUCCESS;
     for (block = 0; block < launch->grid && !status; block++) {
         memset(shared, GARBAGE, launch->shared);
-        memset(shared_user, 0, launch->shared);
+        memset(touched, 0, launch->shared * sizeof *touched);
+        epoch = 0;
         for (warp = 0; warp < launch->block / WARP_SIZE && !status; warp++) run_warp();
     }
     fesetenv(&callers);
@@ -123,36 +141,40 @@ static inline int within(size_t address, size_t size, const char *start, size_t 
     return size <= length && address - (size_t)start <= length - size;
 }
 
-static void check_off_stack(size_t address, size_t size) {
+static void touch(Touch *by, int kind) {
+    for (int other = READ; other <= WRITE; other++) {
+        /* No barrier joins two warps, so they may share nothing. */
+        if (by[other].epoch && by[other].epoch < first_epoch)
+            trap(CUDA_ERROR_LAUNCH_FAILED, "two warps race on shared memory");
+        if ((kind | other) == WRITE && by[other].epoch == epoch && by[other].lanes != 1u << lane)
+            trap(CUDA_ERROR_LAUNCH_FAILED, "two threads race on shared memory");
+    }
+    by[kind] = (Touch){epoch, (by[kind].epoch == epoch ? by[kind].lanes : 0) | 1u << lane};
+}
+
+static inline void check(const void *at, size_t size, int kind) {
+    const size_t address = (size_t)at;
+    if (within(address, size, stacks[lane], STACK_BYTES)) return;
     const Entry *entry = launch->entry;
     if (within(address, size, shared, launch->shared)) {
-        /* No barrier joins two warps, so a byte that both touch is a race. */
-        for (unsigned char *user = shared_user + (address - (size_t)shared); size--; user++) {
-            if (*user && *user != 1 + warp)
-                trap(CUDA_ERROR_LAUNCH_FAILED, "two warps race on shared memory");
-            *user = (unsigned char)(1 + warp);
-        }
+        for (size_t i = 0; i < size; i++) touch(touched[address - (size_t)shared + i].by, kind);
     } else if (!within(address, size, entry->image, (size_t)(entry->image_end - entry->image)) &&
                !launch->allocated(address, size)) {
         trap(CUDA_ERROR_ILLEGAL_ADDRESS, "an access is out of bounds");
     }
 }
 
-static inline void check(size_t address, size_t size) {
-    if (!within(address, size, stacks[lane], STACK_BYTES)) check_off_stack(address, size);
-}
-
 #define HOOKS(n) \
-    void __asan_load##n##_noabort(void *at) { check((size_t)at, n); } \
-    void __asan_store##n##_noabort(void *at) { check((size_t)at, n); }
+    void __asan_load##n##_noabort(void *at) { check(at, n, READ); } \
+    void __asan_store##n##_noabort(void *at) { check(at, n, WRITE); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __asan_loadN_noabort(void *at, long size) { check((size_t)at, (size_t)size); }
-void __asan_storeN_noabort(void *at, long size) { check((size_t)at, (size_t)size); }
+void __asan_loadN_noabort(void *at, long size) { check(at, (size_t)size, READ); }
+void __asan_storeN_noabort(void *at, long size) { check(at, (size_t)size, WRITE); }
 void __asan_handle_no_return(void) {}
 
 void *__wrap_memcpy(void *to, const void *from, size_t size) {
-    check((size_t)to, size);
-    check((size_t)from, size);
+    check(to, size, WRITE);
+    check(from, size, READ);
     return memcpy(to, from, size);
 }
 

@@ -58,6 +58,14 @@ def test_the_generated_code_is_the_same(dtype, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_the_constants_of_float32_functions_are_the_same(mode):
+    functions, x = sf.kernel(lambda x: (sf.exp(x), sf.log(x), sf.gelu(x))), np.ones(1, sf.float32)
+    with caller_mode(mode):
+        source = functions.source(x)
+    assert source == functions.source(x)
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
 def test_python_scalars(dtype, mode):
     precision, least, _ = oracle.FORMATS[dtype]

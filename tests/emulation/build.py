@@ -4,10 +4,11 @@ import functools
 import importlib.metadata
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
-from simdfrag.runtime import cache
+from simdfrag.runtime import cache, compiler
 
 HERE = Path(__file__).resolve().parent
 CSRC = HERE.parent.parent / "csrc"
@@ -15,15 +16,16 @@ CSRC = HERE.parent.parent / "csrc"
 FLAGS = ("-shared", "-fPIC", "-pipe", "-ffp-contract=off")
 KERNEL_FLAGS = (
     *("-std=c++17", "-nostdinc++", "-fno-exceptions", "-O0", "-fno-strict-aliasing"),
+    "-fno-gnu-unique",  # or all kernels would share the first one's constant tables
     # These checks call the hooks in runner.c, and need no runtime library.
     "-fsanitize=kernel-address,alignment",
     "-fno-sanitize-address-use-after-scope",
     "--param=asan-instrumentation-with-call-threshold=0",
     *("--param=asan-stack=0", "--param=asan-globals=0"),
-    *("-nostdlib", "-Wl,--wrap=memcpy,-Bsymbolic"),
 )
+LINK_FLAGS = ("-nostdlib", "-Wl,--wrap=memcpy,-Bsymbolic", "-lm", "-lc", "-lgcc")
 ENVIRONMENT = dict(os.environ)  # some tests empty PATH, to take the product's compiler away
-ENTRY = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s*)?(\w+)\(")
+ENTRY = re.compile(r"__global__\s+void\s+(\w+)\(")
 
 
 def run(*command, source=None):
@@ -38,7 +40,10 @@ def run(*command, source=None):
 def digest():
     """Of everything but the kernel's own source that a built file depends on."""
     files = [*HERE.glob("*.[ch]"), Path(__file__), *CSRC.glob("*.h"), *CSRC.glob("*.cu")]
-    return cache.key(*(path.read_text() for path in sorted(files)))
+    return cache.key(
+        compiler.identity([shutil.which("g++", path=ENVIRONMENT["PATH"])]),
+        *(path.read_text() for path in sorted(files)),
+    )
 
 
 def cuda_include():
@@ -59,14 +64,29 @@ def driver():
     return cache.fetch(f"driver-{digest()}.so", build)
 
 
+def kernel_flags(arch):
+    return *FLAGS, *KERNEL_FLAGS, f"-D__CUDA_ARCH__={arch}0", "-I", HERE, "-I", CSRC
+
+
+@functools.cache
+def prelude(arch):
+    """The shim and the primitives, precompiled: parsing them would take most of a kernel's time."""
+
+    def build(path):
+        header = path.with_name("prelude.h")
+        header.write_text('#include "shim.h"\n#include "simd_sm60.cu"\n')
+        run("g++", *kernel_flags(arch), "-c", "-x", "c++-header", header, "-o", path)
+
+    return cache.fetch(f"prelude-{digest()}-{arch}.h.gch", build).with_suffix("")
+
+
 def compile_cubin(text, arch):
     """Stands in for NVRTC. The image is the path of a library that runs on the CPU."""
-    exports = "".join(f"EXPORT({name}, {most or 1024})\n" for most, name in ENTRY.findall(text))
+    exports = "".join(f"EXPORT({name})\n" for name in ENTRY.findall(text))
     source = f'{text}\n{exports}extern "C" const int module_arch = {arch};\n'
 
     def build(path):
-        options = (f"-D__CUDA_ARCH__={arch}0", "-include", HERE / "shim.h", "-I", CSRC)
-        inputs = ("-x", "c++", "-", "-x", "none", driver(), "-lm", "-lc", "-lgcc")
-        run("g++", *FLAGS, *KERNEL_FLAGS, *options, *inputs, "-o", path, source=source)
+        inputs = ("-include", prelude(arch), "-x", "c++", "-", "-x", "none", driver())
+        run("g++", *kernel_flags(arch), *inputs, *LINK_FLAGS, "-o", path, source=source)
 
     return bytes(cache.fetch(f"{cache.key(str(driver()), source)}.so", build)) + b"\0"

@@ -10,7 +10,7 @@
 #include "control.h"
 #include "runner.h"
 
-enum { DEVICES = 2, MAX_DEPTH = 16, ALIGNMENT = 256, GARBAGE = 0xc9 };
+enum { DEVICES = 2, MAX_DEPTH = 16, MAX_BLOCK = 1024, ALIGNMENT = 256, GARBAGE = 0xc9 };
 
 struct CUctx_st { int device, retained; };
 struct CUmod_st { int device; void *library; };
@@ -136,7 +136,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = control.arch[device] % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = control.multiprocessors; break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = MAX_BLOCK; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = WARP_SHARED_LIMIT; break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
@@ -321,7 +321,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid, unsigned grid_y, uns
     call->size = shared;
     REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, INVALID_VALUE);
     REQUIRE(grid && grid <= 0x7fffffff && parameters && !extra, INVALID_VALUE);
-    REQUIRE(block && block % WARP_SIZE == 0 && block <= function->entry->max_block, INVALID_VALUE);
+    REQUIRE(block && block % WARP_SIZE == 0 && block <= MAX_BLOCK, INVALID_VALUE);
     REQUIRE(shared <= WARP_SHARED_LIMIT, INVALID_VALUE);
     launching_device = current();
     return warp_launch(&(Launch){function->entry, parameters[0], grid, block, shared, reachable});

@@ -6,7 +6,6 @@ enum { WARP_SIZE = 32, WARP_SHARED_LIMIT = 48 * 1024 };
 typedef struct {
     const char *name;
     void (*run)(const void *words);
-    unsigned max_block;
     const char *image, *image_end; /* the module, which holds its constants */
 } Entry;
 

@@ -20,7 +20,6 @@ extern const char _end[] __attribute__((visibility("hidden")));
 #define __noinline__
 #define __shared__
 #define __align__(n) __attribute__((aligned(n)))
-#define __launch_bounds__(...)
 
 #define threadIdx (warp_thread_index())
 #define blockIdx (warp_block_index())
@@ -61,8 +60,8 @@ __attribute__((no_sanitize_address)) void enter(void (*kernel)(Words), const voi
     kernel(*static_cast<const Words *>(words));
 }
 
-#define EXPORT(name, max_block) \
+#define EXPORT(name) \
     extern "C" const Entry entry_##name = { \
-        #name, [](const void *words) { enter(name, words); }, max_block, __ehdr_start, _end};
+        #name, [](const void *words) { enter(name, words); }, __ehdr_start, _end};
 
 #endif

@@ -1,5 +1,8 @@
 """SIMD fragments for half precision, with the same correctly rounded bits on every target."""
 
+import importlib as _importlib
+import typing as _typing
+
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 from numpy import (
     bool_,
@@ -88,6 +91,17 @@ from .runtime.compiler import CompileError
 from .runtime.targets import current_target, target, targets
 from .runtime.threads import get_num_threads, set_num_threads
 
+if _typing.TYPE_CHECKING:
+    from .api import cuda
+else:
+
+    def __getattr__(name):
+        """Imports `sf.cuda` on first use."""
+        if name == "cuda":
+            return _importlib.import_module(".api.cuda", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -114,6 +128,7 @@ __all__ = [
     "clip",
     "concat",
     "cos",
+    "cuda",
     "current_target",
     "divide",
     "dot",

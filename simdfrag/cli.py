@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import __version__, demo
+from .api import cuda
 from .runtime import cache, compiler
 from .runtime.targets import current_target, targets
 from .runtime.threads import get_num_threads
@@ -27,6 +28,7 @@ def show_info(options: argparse.Namespace) -> int:
         "compiler": f"{shlex.join(command)}, {compiler.version(command)}"
         if command
         else "none found; new kernels run on the reference target",
+        "cuda": cuda.describe(),
         "threads": get_num_threads(),
         "cache": f"{cache.directory()}, {len(entries)} entries, {size / 2**20:.1f} MiB",
     }
@@ -66,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="simdfrag", description="SIMD fragments for half precision.")
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    info = commands.add_parser("info", help="show the targets, compiler, threads and cache")
+    info = commands.add_parser("info", help="show the targets, compiler, GPUs, threads and cache")
     info.set_defaults(run=show_info)
     shown = commands.add_parser("demo", help="time a fused kernel and both dots beside NumPy")
     shown.add_argument(
@@ -80,6 +82,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         return int(options.run(options))
-    except (OSError, ValueError, ImportError, compiler.CompileError) as error:
+    except (OSError, ValueError, ImportError, compiler.CompileError, cuda.CudaError) as error:
         print(f"simdfrag: {error}", file=sys.stderr)
         return USAGE_ERROR

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from . import single
+from .arrays import to_host
 from .fragments import unwrap
 from .kernel import Kernel
 from .math import add, apply, astype, greater, less, less_equal, maximum, minimum, subtract, where
@@ -116,7 +117,7 @@ def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
         raise TypeError(f"the cases of switch must be integers or bools, not {dtype}")
     if not options:
         raise ValueError("switch needs at least one choice")
-    if not isinstance(cases, Traced) and (known := np.asarray(unwrap(cases))).size:
+    if not isinstance(cases, Traced) and (known := np.asarray(to_host(unwrap(cases)))).size:
         for case in (int(known.min()), int(known.max())):
             if not 0 <= case < len(options):
                 raise ValueError(f"switch case {case} is out of range for {len(options)} choices")
@@ -125,4 +126,4 @@ def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
     if len(options) <= _MOST_FUSED_CHOICES:
         return _choose_fused(cases, *options, out=out)
     chosen = _choose(cases, *options)
-    return chosen if out is None else astype(chosen, chosen.dtype, out=out)
+    return chosen if out is None else astype(chosen, single.operand(chosen).dtype, out=out)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..ir.dtypes import DType, NDArray
 from ..ir.nodes import EACH, Node, Shape
+from ..runtime.arrays import finish
 from ..runtime.lanewise import Lanewise
 from ..runtime.launch import Launcher
 from . import trace as tracing
@@ -60,11 +61,12 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             arrays = [np.empty(shape, dtype.numpy) for dtype, shape in results.types]
             variant.scalars.check([*data, *arrays])
             variant.runner((1, 1, 1), [*data, *arrays])
-        values = [from_array(a) if results.fragments or not a.ndim else a for a in arrays]
-        if outs is not None:
-            values = [
-                new if given is None else given for given, new in zip(outs, values, strict=True)
-            ]
+        deliver = from_array if results.fragments else finish
+        if outs is None:
+            values = [*map(deliver, arrays)]
+        else:
+            pairs = zip(outs, arrays, strict=True)
+            values = [deliver(new) if given is None else given for given, new in pairs]
         return tuple(values) if results.several else values[0]
 
     def _outs(self, out: Any, count: int) -> Sequence[Any]:

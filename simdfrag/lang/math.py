@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
+from ..runtime.arrays import finish, is_device
 from . import single
 from .fragments import Fragment
 from .promotion import WEAK, element_type
@@ -30,8 +31,8 @@ def apply(op: str, operands: Sequence[Any], out: Any = None, attr: Any = None) -
     result = single.run(op, operands, attr, out)
     if out is not None:
         return out
-    if result.ndim:
-        return result
+    if result.ndim or is_device(result):
+        return finish(result)
     weak = attr is None and all(type(operand) in WEAK for operand in operands)
     return result.item() if weak else result[()]
 

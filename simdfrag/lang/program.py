@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from ..ir.dtypes import INT64, NDArray
-from ..runtime.arrays import check_writable
+from ..runtime.arrays import check_writable, is_device, place_of
 from ..runtime.launch import Grid, Launcher
 from . import trace as tracing
 from .caller import TraceError
+from .fragments import Fragment
 from .memory import array_param, fragment_param
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
@@ -51,6 +52,10 @@ class Program(TracedFunction[Launcher]):
         for place in variant.runner.written:
             what = f"argument {given[place] + 1} of {self.__name__}, which it stores to,"
             check_writable(bound[given[place]], what)
+        if any(map(is_device, data)):
+            # Scalars and fragments travel with the launch. Arrays must be there already.
+            triples = zip(given, data, variant.function.params, strict=True)
+            place_of([x for i, x, p in triples if p.op == "array" and not isinstance(bound[i], Fragment)])
         variant.scalars.check(data)
         variant.runner(grid, data)
 

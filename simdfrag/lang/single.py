@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray
 from ..ir.nodes import EACH
-from ..runtime.arrays import as_array
+from ..runtime.arrays import adopt, is_device
 from ..runtime.lanewise import Lanewise
 from .promotion import WEAK, narrow, operand_types, plain
 from .trace import Trace
@@ -17,11 +17,15 @@ from .value import Value, typed
 
 
 @functools.cache
-def kernel_for(op: str, types: tuple[DType, ...], attr: Any = None) -> Lanewise:
-    """The kernel of one op, so that arrays and eager fragments follow the tracer's typing."""
+def kernel_for(op: str, types: tuple[DType, ...], attr: Any = None, scalars: tuple[int, ...] = ()) -> Lanewise:
+    """The kernel of one op, so that arrays and eager fragments follow the tracer's typing.
+
+    `scalars` numbers the operands that are passed by value.
+    """
     trace = Trace(op, lanewise=True)
     with trace.recording():
-        operands = [Traced(trace, trace.param("param", dtype, (EACH,))) for dtype in types]
+        shapes = [() if i in scalars else (EACH,) for i in range(len(types))]
+        operands = [Traced(trace, trace.param("param", *p)) for p in zip(types, shapes, strict=True)]
         result = node_of(Traced._compute(op, operands, attr))
     return Lanewise(trace.finish([result]))
 
@@ -35,7 +39,13 @@ def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> 
         inputs = [
             narrow(x, t) if k.weak else x for x, k, t in zip(inputs, kinds, types, strict=True)
         ]
-    kernel = kernel_for(op, tuple([BY_NUMPY[x.dtype] for x in inputs]), attr)
+    types = tuple([BY_NUMPY[x.dtype] for x in inputs])
+    if any(map(is_device, inputs)):
+        # By value, a number needs no copy to the GPU, and leaves the arrays on the dense path.
+        scalars = tuple(i for i, x in enumerate(inputs) if not (x.ndim or is_device(x)))
+        kernel = kernel_for(op, types, attr, scalars)
+    else:
+        kernel = kernel_for(op, types, attr)
     return kernel(inputs, None if out is None else (out,))[0]
 
 
@@ -43,4 +53,4 @@ def operand(value: Any) -> Any:
     """A Value or a Python scalar as it is, and anything else as an array."""
     if isinstance(value, Value):
         return value
-    return plain(value) if type(plain(value)) in WEAK else as_array(value)
+    return plain(value) if type(plain(value)) in WEAK else adopt(value)

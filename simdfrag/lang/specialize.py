@@ -7,7 +7,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..ir.dump import dump, fingerprint
 from ..ir.lower import lower
 from ..ir.nodes import Function, Shape
 from ..runtime import loader
-from ..runtime.arrays import as_array
+from ..runtime.arrays import adopt, is_device
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import REFERENCE, current_target
 from .captures import Captures, frozen
@@ -137,20 +137,23 @@ class TracedFunction(Generic[Runner]):
                 data.append(unwrap(arg))
                 return Kind("fragment", arg._type, arg.shape)
             form = "scalar" if isinstance(arg, np.generic) else form
-            arg = as_array(arg)
+            arg = adopt(arg)
         data.append(arg)
-        if not (self._ranked or arg.ndim):
+        if not (self._ranked or arg.ndim or is_device(arg)):
             form = "scalar"
         return _kind(form, arg.dtype, arg.ndim if self._ranked else 0)
 
     def source(self, *args: Any, target: str | None = None, **kwargs: Any) -> str:
         """The code generated for these arguments, with the Python lines as comments.
 
-        `target` need not run on this machine. The default is the one in use.
+        `target` need not run on this machine, and may be a CUDA architecture such as "sm_60".
+        The default is the one that the call would use.
         """
+        variant, data = self._specialize(args, kwargs)
         if target is None:
-            target = "scalar" if current_target() == REFERENCE else current_target()
-        return loader.source_text(self._specialize(args, kwargs)[0].function, target)
+            cards = (f"sm_{x.place.device.arch}" for x in filter(is_device, cast(Any, data)))
+            target = next(cards, "scalar" if current_target() == REFERENCE else current_target())
+        return loader.source_text(variant.function, target)
 
     def ir(self, *args: Any, lowered: bool = False, **kwargs: Any) -> str:
         """The IR for these arguments: as traced, or `lowered` to primitives and simplified."""

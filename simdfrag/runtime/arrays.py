@@ -1,20 +1,26 @@
-"""Arrays as callers give them: conversion, checks of `out`, overlap and addresses."""
+"""Arrays as callers give them: conversion, checks of `out`, overlap and addresses.
+
+An array here is a NumPy array or a DeviceArray, whose module is imported once one is seen.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
 
+if TYPE_CHECKING:
+    from .cuda.array import Place
+
 _OVERLAP_EFFORT = 10_000
 
 
 def as_array(value: Any) -> NDArray:
-    """A plain array of a supported type in native byte order. It is a view where it can be."""
+    """A plain host array of a supported type in native byte order: a view where it can be."""
     if type(value) is not np.ndarray:
         if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; pass x.filled(value) instead")
@@ -23,14 +29,71 @@ def as_array(value: Any) -> NDArray:
     return array if array.dtype in BY_NUMPY else array.astype(as_dtype(array.dtype).numpy)
 
 
-def address(array: NDArray) -> int:
-    return int(array.ctypes.data)
+def adopt(value: Any) -> Any:
+    """A DeviceArray view of anything on a GPU, which keeps its kind and stream; else `as_array`."""
+    view = None if type(value) is np.ndarray else _device_view(value)
+    return as_array(value) if view is None else view
 
 
-def check_writable(array: Any, what: str) -> None:
-    """Raises unless every element of `array` can be written, each at a place of its own."""
+def _device_view(value: Any) -> Any | None:
+    name = "__cuda_array_interface__"
+    # The class comes first, as PyTorch's property raises for some tensors that serve here.
+    if not (hasattr(type(value), name) or hasattr(value, name)):
+        return None
+    from .cuda import foreign
+
+    return foreign.view(value)
+
+
+def is_device(array: Any) -> bool:
+    """Whether an array that `adopt` gave is on a GPU."""
+    return hasattr(array, "_for_caller")
+
+
+def to_host(array: Any) -> Any:
+    """A host copy of a device array, which waits for the GPU. Anything else is left as it is."""
+    view = _device_view(array)
+    return array if view is None else view.numpy()
+
+
+def finish(result: Any) -> Any:
+    """A result as the caller gets it: of the arguments' kind, or a NumPy scalar if without axes."""
+    if is_device(result):
+        return result._for_caller()
+    return result if result.ndim else result[()]
+
+
+def place_of(arrays: Sequence[Any]) -> Place | None:
+    """Where on a GPU a call on these arrays runs; None if they are all on the host."""
+    resident = [*filter(is_device, arrays)]
+    if not resident:
+        return None
+    if len(resident) < len(arrays):
+        raise TypeError(
+            "one call was given both host and device arrays; move the host arrays to the GPU "
+            "with sf.cuda.to_device, or bring the others back"
+        )
+    from .cuda.array import common_place
+
+    return common_place(resident)
+
+
+def address(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.address)
+
+
+def broadcast_strides(array: Any, rank: int) -> list[int]:
+    """The strides of `array` once it is broadcast to `rank` axes."""
+    own = (0 if n == 1 else stride for n, stride in zip(array.shape, array.strides, strict=True))
+    return [*[0] * (rank - array.ndim), *own]
+
+
+def check_writable(array: Any, what: str) -> Any:
+    """`array`, or its device view, if every element can be written, each at a place of its own."""
     if not isinstance(array, np.ndarray):
-        raise TypeError(f"{what} must be a NumPy array, not {type(array).__name__}")
+        name, array = type(array).__name__, _device_view(array)
+        if array is None:
+            raise TypeError(f"{what} must be a NumPy array or a device array, not {name}")
     if not array.dtype.isnative:
         raise TypeError(f"{what} has the byte order {array.dtype.str}; it must be native")
     flags = array.flags
@@ -38,6 +101,7 @@ def check_writable(array: Any, what: str) -> None:
         raise ValueError(f"{what} has elements that share memory (strides {array.strides})")
     if not flags.writeable:
         raise ValueError(f"{what} is read-only")
+    return array
 
 
 def _distinct_elements(array: NDArray) -> bool:
@@ -52,9 +116,9 @@ def _distinct_elements(array: NDArray) -> bool:
     return True
 
 
-def check_out(out: Any, dtype: DType, shape: Shape | None = None) -> NDArray:
+def check_out(out: Any, dtype: DType, shape: Shape | None = None) -> Any:
     """`out` as a plain array, if it can take a result of this type, and of this shape if given."""
-    check_writable(out, "out")
+    out = check_writable(out, "out")
     if out.dtype != dtype.numpy:
         raise TypeError(
             f"out holds {out.dtype} but the result is {dtype}; nothing is cast unless asked "
@@ -62,25 +126,29 @@ def check_out(out: Any, dtype: DType, shape: Shape | None = None) -> NDArray:
         )
     if shape is not None and out.shape != shape:
         raise ValueError(f"out has shape {out.shape} but the result has shape {shape}")
-    return as_array(out)
+    return adopt(out)
 
 
-def overlap(first: NDArray, second: NDArray) -> bool:
+def overlap(first: Any, second: Any) -> bool:
     """Whether two arrays share a byte. A case too hard to settle counts as yes."""
+    if is_device(first) != is_device(second):
+        return False
+    if is_device(first):  # all devices share one range of addresses
+        first, second = first._outline(), second._outline()
     try:
         return np.shares_memory(first, second, _OVERLAP_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
 
-def apart_from(array: NDArray, outs: Sequence[NDArray]) -> NDArray:
+def apart_from(array: Any, outs: Sequence[Any]) -> Any:
     """`array`, or a copy if writing `outs` lane by lane could change it before it is read."""
     for out in outs:
-        if array is not out and overlap(array, out) and not _same_elements(array, out):
-            return array.copy(order="K")
+        if array is not out and overlap(array, out) and not same_elements(array, out):
+            return array.copy() if is_device(array) else array.copy(order="K")
     return array
 
 
-def _same_elements(first: NDArray, second: NDArray) -> bool:
+def same_elements(first: Any, second: Any) -> bool:
     layouts = [(address(a), a.shape, a.strides, a.itemsize) for a in (first, second)]
     return layouts[0] == layouts[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -15,8 +15,11 @@ from ..ir.ops import OPS
 from ..ir.reference import evaluate_lanewise
 from . import arrays, loader, native
 from .reference import default_arithmetic
-from .targets import REFERENCE, current_target
+from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
+
+if TYPE_CHECKING:
+    from .cuda.array import Place
 
 MAX_OPERANDS = 64  # as in csrc/runtime/runtime.h
 REFERENCE_BLOCK = 1 << 14
@@ -48,6 +51,10 @@ class Lanewise:
         self._runners: dict[str, Runner] = {}
 
     def runner(self, target: str) -> Runner:
+        if target == CUDA and target not in self._runners:
+            from .cuda.runners import LanewiseRunner
+
+            self._runners[target] = LanewiseRunner(self.function)
         if target not in self._runners:
             loaded = None if target == REFERENCE else loader.load(self.function, target)
             self._runners[target] = (
@@ -61,7 +68,7 @@ class Lanewise:
         shape = operands[0].shape if operands else ()
         dense = True
         for operand in operands:
-            if operand.shape != shape or not operand.flags.c_contiguous:
+            if type(operand) is not np.ndarray or operand.shape != shape or not operand.flags.c_contiguous:
                 dense = False
                 shape = _broadcast([operand.shape for operand in operands])
                 break
@@ -72,10 +79,11 @@ class Lanewise:
             dense = dense and all(r.shape == shape and r.flags.c_contiguous for r in results)
             if outs is not None:
                 inputs = [arrays.apart_from(array, results) for array in inputs]
-        self.runner(current_target()).run(inputs, results, dense)
+        target = current_target() if type(results[0]) is np.ndarray else CUDA
+        self.runner(target).run(inputs, results, dense)
         return results
 
-    def _results(self, outs: Sequence[Any], shape: Shape, operands: list[NDArray]) -> list[NDArray]:
+    def _results(self, outs: Sequence[Any], shape: Shape, operands: list[NDArray]) -> list[Any]:
         pairs = list(zip(outs, self.function.results, strict=True))
         checked = [None if out is None else arrays.check_out(out, r.dtype) for out, r in pairs]
         given = [out for out in checked if out is not None]
@@ -85,14 +93,24 @@ class Lanewise:
             shape = out.shape
         if any(arrays.overlap(*pair) for pair in itertools.combinations(given, 2)):
             raise ValueError("two arrays in out share memory")
+        # A number on the host may join device arrays.
+        place = arrays.place_of([*(a for a in operands if a.ndim or arrays.is_device(a)), *given])
         # A new result takes the memory order of the inputs, so that all are walked in step.
         model = next((a for a in operands if a.shape == shape and 0 not in a.strides), None)
         return [
-            out
-            if out is not None
-            else (np.empty(shape, dtype) if model is None else np.empty_like(model, dtype))
+            _empty(shape, dtype, model, place) if out is None else out
             for out, dtype in zip(checked, self._types, strict=True)
         ]
+
+
+def _empty(shape: Shape, dtype: np.dtype[Any], model: NDArray | None, place: Place | None) -> Any:
+    if place is None:
+        return np.empty(shape, dtype) if model is None else np.empty_like(model, dtype)
+    order = list(range(len(shape)))
+    if model is not None:
+        order.sort(key=lambda axis: -abs(model.strides[axis]))
+    new = place.empty(tuple(shape[axis] for axis in order), dtype)
+    return new if order == sorted(order) else new.transpose(np.argsort(order))
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
@@ -106,12 +124,6 @@ def _broadcast(shapes: Sequence[Shape]) -> Shape:
 def _stretches(shape: Shape, wider: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(wider), strict=False)
     return len(shape) <= len(wider) and all(n in (1, m) for n, m in pairs)
-
-
-def broadcast_strides(array: NDArray, rank: int) -> list[int]:
-    """The strides of `array` once it is broadcast to `rank` axes."""
-    own = (0 if n == 1 else stride for n, stride in zip(array.shape, array.strides, strict=True))
-    return [*[0] * (rank - array.ndim), *own]
 
 
 class NativeRunner:
@@ -135,7 +147,7 @@ class NativeRunner:
         rank = outs[0].ndim
         layout = list(outs[0].shape)
         for array in inputs:
-            layout += broadcast_strides(array, rank)
+            layout += arrays.broadcast_strides(array, rank)
         layout += [0] * rank * len(self._tables)
         for array in outs:
             layout += array.strides

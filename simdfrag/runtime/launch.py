@@ -11,7 +11,7 @@ from ..ir.interpreter import bad_index, run_program
 from ..ir.nodes import Function
 from . import arrays, loader, native
 from .reference import default_arithmetic
-from .targets import REFERENCE, current_target
+from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
 Grid: TypeAlias = tuple[int, int, int]
@@ -37,6 +37,10 @@ class Launcher:
         self._runners: dict[str, Runner] = {}
 
     def runner(self, target: str) -> Runner:
+        if target == CUDA and target not in self._runners:
+            from .cuda.runners import ProgramRunner
+
+            self._runners[target] = ProgramRunner(self.function, self.written)
         if target not in self._runners:
             loaded = None if target == REFERENCE else loader.load(self.function, target)
             self._runners[target] = (
@@ -45,7 +49,8 @@ class Launcher:
         return self._runners[target]
 
     def __call__(self, grid: Grid, args: Sequence[NDArray]) -> None:
-        self.runner(current_target()).run(grid, args)
+        target = CUDA if any(map(arrays.is_device, args)) else current_target()
+        self.runner(target).run(grid, args)
 
 
 class NativeRunner:

@@ -14,7 +14,7 @@ from ..ir.dump import fingerprint
 from ..ir.nodes import Function
 from . import cache, compiler, native, sources
 from .reference import default_arithmetic
-from .targets import CPU_TARGETS, Target
+from .targets import CPU_TARGETS, CUDA, Target
 
 ENTRY = "sf_main"
 
@@ -35,9 +35,15 @@ def builtin_symbol(function: Function, target: Target) -> str:
 
 
 def source_text(function: Function, name: str) -> str:
-    """The C of a function for any CPU target, with the Python lines as comments."""
+    """The source for any CPU target or CUDA architecture, with the Python lines as comments."""
+    if name == CUDA or str(name).startswith("sm_"):
+        from .cuda import device, loader
+
+        arch = device.get().arch if name == CUDA else loader.parse_arch(name)
+        return loader.generate(function, arch, annotate=True).text
     if name not in CPU_TARGETS:
-        raise ValueError(f"no source for target {name!r}; use one of {', '.join(CPU_TARGETS)}")
+        known = ", ".join(CPU_TARGETS)
+        raise ValueError(f"no source for target {name!r}; use one of {known}, or sm_60 and later")
     dialect = CPU_TARGETS[name].dialect
     with default_arithmetic():
         return f"{dialect.prelude()}\n{c.generate(function, dialect, ENTRY, annotate=True).text}"

@@ -25,6 +25,12 @@ def header_stamp() -> str:
     return _digest(CSRC.glob("*.h"))
 
 
+@functools.cache
+def cuda_stamp() -> str:
+    """Covers what generated CUDA includes besides."""
+    return _digest(CSRC.glob("*.cu"))
+
+
 def runtime_stamp() -> str:
     """Covers the hand-written part of the extension."""
     return _digest([*CSRC.glob("runtime/*.[ch]"), CSRC / "abi.h", CSRC / "access.h"])

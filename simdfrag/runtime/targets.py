@@ -14,6 +14,7 @@ from ..codegen.c import Dialect
 from . import native
 
 REFERENCE = "reference"
+CUDA = "cuda"
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,18 @@ def targets() -> list[str]:
 
 def check(name: str, origin: str = "target") -> str:
     """Returns `name` if that target runs here."""
+    if name == CUDA:
+        from .cuda import device, nvrtc
+
+        nvrtc.check_arch(device.get().arch)
+        return name
     if name == REFERENCE or name in targets():
         return name
     usable = ", ".join(targets())
     if isinstance(name, str) and name in CPU_TARGETS:
         needs = CPU_TARGETS[name].needs
         raise ValueError(f"{origin} {name!r} needs {needs}, which this is not; use one of {usable}")
-    raise ValueError(f"{origin} {name!r} is unknown; use one of {usable}")
+    raise ValueError(f"{origin} {name!r} is unknown; use one of {usable}, or {CUDA}")
 
 
 @functools.cache
@@ -98,7 +104,10 @@ def current_target() -> str:
 
 
 def target(name: str) -> contextlib.AbstractContextManager[None]:
-    """Runs the calls in a `with` block on one target. The choice is local to the thread or task."""
+    """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
+
+    On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
+    """
     return _using(check(name))
 
 

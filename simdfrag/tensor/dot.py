@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..lang.arrays import as_array, empty
+from ..lang.arrays import as_array, empty, finish, to_host
 from ..lang.control import Carry, loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import mac, minimum
@@ -42,13 +42,13 @@ def dot(x: Any, y: Any, accum: Any = 0, lanes: int | None = None) -> Any:
     x, y = as_array(x), as_array(y)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"dot takes two vectors of one length, not shapes {x.shape} and {y.shape}")
-    accum = accumulator("dot", x, y, accum)
+    accum = accumulator("dot", x, y, to_host(accum))
     if x.dtype.kind in "iub":
         x, y = y, x  # only a float can be filled with -0
     if lanes is not None:
         out = empty((1,), accum.dtype, like=x)
         dot_lanes[1](x, y, accum, out, lanes=lanes)
-        return out[0]
+        return finish(out[0])
     partials = empty((-(-len(x) // BLOCK),), accum.dtype, like=x)
     dot_blocks[len(partials)](x, y, partials)
-    return combine(partials, accum)[0]
+    return finish(combine(partials, accum)[0])

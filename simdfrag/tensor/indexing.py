@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..lang.arrange import check_indices
-from ..lang.arrays import as_array, empty
+from ..lang.arrays import as_array, empty, finish, to_host
 from ..lang.control import loop, program_id
 from ..lang.math import minimum, where
 from ..lang.program import program
@@ -29,8 +29,8 @@ def gather(table: Any, indices: Any) -> Any:
     table, indices = as_array(table), as_array(indices)
     if table.ndim != 2:
         raise ValueError(f"gather takes a table with two axes, not one of shape {table.shape}")
-    check_indices(indices, len(table))
+    check_indices(to_host(indices), len(table))
     out = empty((indices.size, table.shape[1]), table.dtype, like=table)
     bits = f"u{table.itemsize}"  # one program serves every type of a size
     copy_rows[-(-indices.size // ROWS)](table.view(bits), indices.reshape(-1), out.view(bits))
-    return out.reshape(*indices.shape, table.shape[1])
+    return finish(out.reshape(*indices.shape, table.shape[1]))

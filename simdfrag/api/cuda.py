@@ -1,0 +1,70 @@
+"""`sf.cuda`: NVIDIA GPUs. Calls on device arrays run there with nothing more to set up."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from ..lang.specialize import TracedFunction
+from ..runtime import arrays
+from ..runtime.cuda import device as devices
+from ..runtime.cuda import driver, loader, nvrtc
+from ..runtime.cuda.array import DeviceArray, Place
+from ..runtime.cuda.driver import CudaError
+
+__all__ = ["CudaError", "DeviceArray", "compile", "describe", "is_available", "synchronize", "to_device"]
+
+
+def is_available() -> bool:
+    """Whether there is a driver, a GPU and an NVRTC that compiles for it. `describe` says why not."""
+    try:
+        nvrtc.check_arch(devices.get().arch)
+    except CudaError:
+        return False
+    return True
+
+
+def describe() -> str:
+    """The GPUs, the driver and NVRTC in one line; or what is missing, and its remedy."""
+    try:
+        nvrtc.check_arch(devices.get().arch)
+        cards = [devices.get(ordinal) for ordinal in range(devices.count())]
+        major, rest = divmod(driver.load().get("int", "cuDriverGetVersion"), 1000)
+    except CudaError as error:
+        return f"not available: {error}"
+    names = ", ".join(f"{card.name} (sm_{card.arch})" for card in cards)
+    return "{}; driver for CUDA {}.{}, NVRTC {}.{}".format(names, major, rest // 10, *nvrtc.version())
+
+
+def compile(function: Any, /, *args: Any, arch: str = "sm_60", **constants: Any) -> bytes:
+    """The cubin of a kernel or a program for these arguments. It takes NVRTC, but no GPU."""
+    if not isinstance(function, TracedFunction):
+        raise TypeError(f"compile takes an @sf.kernel or an @sf.program, not {function!r}")
+    number = loader.parse_arch(arch)
+    traced = function._specialize(args, constants)[0].function
+    return loader.cubin(loader.generate(traced, number).text, number)
+
+
+def to_device(x: Any, device: int | None = None) -> DeviceArray:
+    """`x` as a DeviceArray on the GPU with this number. It is copied unless it is there already.
+
+    The default is the GPU that `x` is on, or else the thread's current one.
+    """
+    array = arrays.adopt(x)
+    if isinstance(array, DeviceArray):
+        if device in (None, array.device):
+            if array.place.framework is None:
+                return array
+            fields = (array.dtype, array.place._replace(framework=None), array.owner)
+            return DeviceArray(array.address, array.shape, array.strides, *fields)
+        array = array.numpy()
+    return Place(_device(device)).upload(array)
+
+
+def synchronize(device: int | None = None) -> None:
+    """Waits for all work on a GPU, and raises CudaError if any of it failed."""
+    _device(device).call("cuCtxSynchronize")
+
+
+def _device(number: int | None) -> devices.Device:
+    return devices.get(None if number is None else operator.index(number))

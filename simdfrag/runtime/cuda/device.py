@@ -1,0 +1,194 @@
+"""One GPU: its primary context, memory, streams and loaded code."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ...ir.dtypes import NDArray
+from . import driver
+from .driver import CudaError, Driver, OutOfMemoryError
+
+DEFAULT_STREAM = 0
+IDLE_BLOCKS = 256  # the most that are kept for reuse
+IDLE_SHARE = 8  # and they take at most an eighth of the device's memory
+
+
+class Device:
+    """Calls run in the primary context, which CuPy and PyTorch use too, and restore the caller's."""
+
+    def __init__(self, library: Driver, ordinal: int) -> None:
+        self.driver, self.ordinal = library, ordinal
+        handle = library.get("CUdevice", "cuDeviceGet", ordinal)
+        major, minor, self.processors = (
+            library.get("int", "cuDeviceGetAttribute", attribute, handle)
+            for attribute in (
+                driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                driver.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                driver.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            )
+        )
+        self.arch = 10 * major + minor
+        name = library.ffi.new("char[256]")
+        library.call("cuDeviceGetName", name, len(name), handle)
+        self.name: str = library.ffi.string(name).decode(errors="replace")
+        self._handle = handle
+        self._modules: dict[bytes, int] = {}
+        self.pool = Pool(self)
+
+    @functools.cached_property
+    def _context(self) -> int:
+        return self.driver.get("CUcontext", "cuDevicePrimaryCtxRetain", self._handle)
+
+    def call(self, name: str, *args: Any) -> None:
+        self.driver.call("cuCtxPushCurrent_v2", self._context)
+        try:
+            self.driver.call(name, *args)
+        finally:
+            self.driver.get("CUcontext", "cuCtxPopCurrent_v2")
+
+    def get(self, kind: str, name: str, *args: Any) -> int:
+        value = self.driver.ffi.new(f"{kind} *")
+        self.call(name, value, *args)
+        return int(value[0])
+
+    def memory(self) -> tuple[int, int]:
+        """The free and the total bytes."""
+        sizes = self.driver.ffi.new("size_t[2]")
+        self.call("cuMemGetInfo_v2", sizes, sizes + 1)
+        return sizes[0], sizes[1]
+
+    def upload(self, to: int, host: int, size: int, stream: int) -> None:
+        """Waits for the copy, because the host memory may be pinned, and then is read late."""
+        if size:
+            self.call("cuMemcpyHtoDAsync_v2", to, self.driver.ffi.cast("void *", host), size, stream)
+            self.call("cuStreamSynchronize", stream)
+
+    def download(self, host: NDArray, source: int, stream: int) -> None:
+        """Fills a contiguous array."""
+        if host.size:
+            to = self.driver.ffi.cast("void *", host.ctypes.data)
+            self.call("cuMemcpyDtoHAsync_v2", to, source, host.nbytes, stream)
+            self.call("cuStreamSynchronize", stream)
+
+    def order(self, earlier: int, later: int) -> None:
+        """Makes one stream wait for the work now on another. The host does not wait."""
+        event = self.get("CUevent", "cuEventCreate", driver.CU_EVENT_DISABLE_TIMING)
+        try:
+            self.call("cuEventRecord", event, earlier)
+            self.call("cuStreamWaitEvent", later, event, 0)
+        finally:
+            self.call("cuEventDestroy_v2", event)
+
+    def function(self, cubin: bytes, name: str) -> int:
+        """An entry point of a cubin, which stays loaded."""
+        if cubin not in self._modules:
+            self._modules[cubin] = self.get("CUmodule", "cuModuleLoadData", cubin)
+        return self.get("CUfunction", "cuModuleGetFunction", self._modules[cubin], name.encode())
+
+    def launch(
+        self, entry: int, blocks: int, threads: int, shared: int, stream: int, words: Sequence[int]
+    ) -> None:
+        """Starts a kernel whose one parameter is a structure of 64-bit words."""
+        ffi = self.driver.ffi
+        packed = ffi.from_buffer(struct.pack(f"={len(words)}q", *words))
+        shape = (blocks, 1, 1, threads, 1, 1)
+        self.call("cuLaunchKernel", entry, *shape, shared, stream, [packed], ffi.NULL)
+
+
+class Block:
+    """Device memory that goes back to its pool when nothing refers to it."""
+
+    def __init__(self, pool: Pool, size: int) -> None:
+        self.address = pool.take(size) if size else 0
+        self._exported: list[bool] = []
+        if size:
+            weakref.finalize(self, pool.give, self.address, size, self._exported).atexit = False
+
+    def export(self) -> None:
+        """Notes that another library may use this memory, on streams of its own."""
+        self._exported[:] = [True]
+
+
+class Pool:
+    """Keeps freed memory, since the driver's allocator is slow and stalls the whole device.
+
+    All work on a block is ordered with the default stream, so its next user need not wait.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._idle: list[tuple[int, int]] = []  # size and address, oldest first
+        self._process = os.getpid()
+        self._lock = threading.RLock()  # a garbage collection may give while this thread takes
+
+    @functools.cached_property
+    def _limit(self) -> int:
+        return self._device.memory()[1] // IDLE_SHARE
+
+    def take(self, size: int) -> int:
+        with self._lock:
+            for entry in self._idle[::-1]:
+                if entry[0] == size and entry in self._idle:
+                    self._idle.remove(entry)
+                    return entry[1]
+        try:
+            return self._allocate(size)
+        except OutOfMemoryError:
+            self.trim(0)
+        return self._allocate(size)
+
+    def _allocate(self, size: int) -> int:
+        try:
+            return self._device.get("CUdeviceptr", "cuMemAlloc_v2", size)
+        except OutOfMemoryError as error:
+            free, total = self._device.memory()
+            error.args = (
+                f"device {self._device.ordinal} cannot allocate {size:,} bytes, with {free:,} of "
+                f"{total:,} free: {error}",
+            )
+            raise
+
+    def give(self, address: int, size: int, exported: Sequence[bool]) -> None:
+        if os.getpid() != self._process:  # a forked child cannot call CUDA
+            return
+        if exported:
+            self._device.call("cuCtxSynchronize")
+        with self._lock:
+            self._idle.append((size, address))
+        self.trim(self._limit)
+
+    def trim(self, limit: int) -> None:
+        """Frees the oldest idle blocks, until at most `limit` bytes are left."""
+        with self._lock:
+            while len(self._idle) > IDLE_BLOCKS or sum(size for size, _ in self._idle) > limit:
+                self._device.call("cuStreamSynchronize", DEFAULT_STREAM)
+                self._device.call("cuMemFree_v2", self._idle.pop(0)[1])
+
+
+_devices: dict[tuple[Driver, int], Device] = {}
+
+
+def count() -> int:
+    return driver.load().get("int", "cuDeviceGetCount")
+
+
+def get(ordinal: int | None = None) -> Device:
+    """A device by its number. The default is that of the thread's context, or else the first."""
+    library = driver.load()
+    if ordinal is None:
+        has_context = library.get("CUcontext", "cuCtxGetCurrent")
+        ordinal = library.get("CUdevice", "cuCtxGetDevice") if has_context else 0
+    if (library, ordinal) not in _devices:
+        if not 0 <= ordinal < count():
+            raise CudaError(
+                f"there is no CUDA device {ordinal}, as the driver sees {count()}; "
+                "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            )
+        _devices.setdefault((library, ordinal), Device(library, ordinal))
+    return _devices[library, ordinal]

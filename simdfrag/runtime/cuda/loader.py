@@ -1,0 +1,55 @@
+"""From a traced function to CUDA source, a cached cubin, and code on a device."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from ...codegen import cuda
+from ...ir import reference
+from ...ir.dtypes import DType
+from ...ir.nodes import Function
+from .. import cache, sources
+from ..reference import default_arithmetic
+from . import nvrtc
+from .array import DeviceArray, Place
+from .device import Device
+
+
+def parse_arch(name: str) -> int:
+    """The number in a name like "sm_60"."""
+    match = re.fullmatch(r"sm_([1-9]\d{1,2})", name) if isinstance(name, str) else None
+    if not match or int(match[1]) < nvrtc.OLDEST_ARCH:
+        raise ValueError(f"a CUDA architecture is 'sm_60' or a later one, not {name!r}")
+    return int(match[1])
+
+
+def generate(function: Function, arch: int, annotate: bool = False) -> cuda.CudaSource:
+    with default_arithmetic():  # lowering computes constants
+        return cuda.generate(function, arch, annotate)
+
+
+def cubin(text: str, arch: int) -> bytes:
+    """The compiled source, from the kernel cache if it is there."""
+    stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
+    key = cache.key(text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS)
+    path = cache.fetch(f"{key}.cubin", lambda to: to.write_bytes(nvrtc.compile_cubin(text, arch)))
+    return path.read_bytes()[: -cache.DIGEST_SIZE]
+
+
+@functools.cache
+def _table(device: Device, op: str, dtype: DType) -> DeviceArray:
+    with default_arithmetic():
+        content = reference.table(op, dtype)
+    return Place(device).upload(content)
+
+
+class Loaded:
+    """A function that is ready to launch on one device."""
+
+    def __init__(self, function: Function, device: Device) -> None:
+        self.source = generate(function, device.arch)
+        image = cubin(self.source.text, device.arch)
+        names = ("sf_dense", "sf_strided") if function.results else ("sf_grid",)
+        self.entries = {name: device.function(image, name) for name in names}
+        self.tables = [_table(device, *table).address for table in self.source.tables]

@@ -12,11 +12,19 @@ from ..runtime.cuda import driver, loader, nvrtc
 from ..runtime.cuda.array import DeviceArray, Place
 from ..runtime.cuda.driver import CudaError
 
-__all__ = ["CudaError", "DeviceArray", "compile", "describe", "is_available", "synchronize", "to_device"]
+__all__ = [
+    "CudaError",
+    "DeviceArray",
+    "compile",
+    "describe",
+    "is_available",
+    "synchronize",
+    "to_device",
+]
 
 
 def is_available() -> bool:
-    """Whether there is a driver, a GPU and an NVRTC that compiles for it. `describe` says why not."""
+    """Whether there is a driver, a GPU and an NVRTC that serves it. `describe` says why not."""
     try:
         nvrtc.check_arch(devices.get().arch)
     except CudaError:
@@ -33,7 +41,9 @@ def describe() -> str:
     except CudaError as error:
         return f"not available: {error}"
     names = ", ".join(f"{card.name} (sm_{card.arch})" for card in cards)
-    return "{}; driver for CUDA {}.{}, NVRTC {}.{}".format(names, major, rest // 10, *nvrtc.version())
+    return "{}; driver for CUDA {}.{}, NVRTC {}.{}".format(
+        names, major, rest // 10, *nvrtc.version()
+    )
 
 
 def compile(function: Any, /, *args: Any, arch: str = "sm_60", **constants: Any) -> bytes:

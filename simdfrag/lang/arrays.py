@@ -17,7 +17,16 @@ from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
 from ..runtime.targets import CUDA, current_target
 
-__all__ = ["as_array", "broadcast_to", "check_out", "empty", "finish", "on_device", "overlap", "to_host"]
+__all__ = [
+    "as_array",
+    "broadcast_to",
+    "check_out",
+    "empty",
+    "finish",
+    "on_device",
+    "overlap",
+    "to_host",
+]
 
 
 def empty(shape: Shape, dtype: Any, like: Any) -> Any:

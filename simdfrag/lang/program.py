@@ -55,7 +55,9 @@ class Program(TracedFunction[Launcher]):
         if any(map(is_device, data)):
             # Scalars and fragments travel with the launch. Arrays must be there already.
             triples = zip(given, data, variant.function.params, strict=True)
-            place_of([x for i, x, p in triples if p.op == "array" and not isinstance(bound[i], Fragment)])
+            place_of(
+                [x for i, x, p in triples if p.op == "array" and not isinstance(bound[i], Fragment)]
+            )
         variant.scalars.check(data)
         variant.runner(grid, data)
 

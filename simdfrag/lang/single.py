@@ -17,7 +17,9 @@ from .value import Value, typed
 
 
 @functools.cache
-def kernel_for(op: str, types: tuple[DType, ...], attr: Any = None, scalars: tuple[int, ...] = ()) -> Lanewise:
+def kernel_for(
+    op: str, types: tuple[DType, ...], attr: Any = None, scalars: tuple[int, ...] = ()
+) -> Lanewise:
     """The kernel of one op, so that arrays and eager fragments follow the tracer's typing.
 
     `scalars` numbers the operands that are passed by value.
@@ -25,7 +27,9 @@ def kernel_for(op: str, types: tuple[DType, ...], attr: Any = None, scalars: tup
     trace = Trace(op, lanewise=True)
     with trace.recording():
         shapes = [() if i in scalars else (EACH,) for i in range(len(types))]
-        operands = [Traced(trace, trace.param("param", *p)) for p in zip(types, shapes, strict=True)]
+        operands = [
+            Traced(trace, trace.param("param", *p)) for p in zip(types, shapes, strict=True)
+        ]
         result = node_of(Traced._compute(op, operands, attr))
     return Lanewise(trace.finish([result]))
 

@@ -68,7 +68,11 @@ class Lanewise:
         shape = operands[0].shape if operands else ()
         dense = True
         for operand in operands:
-            if type(operand) is not np.ndarray or operand.shape != shape or not operand.flags.c_contiguous:
+            if (
+                type(operand) is not np.ndarray
+                or operand.shape != shape
+                or not operand.flags.c_contiguous
+            ):
                 dense = False
                 shape = _broadcast([operand.shape for operand in operands])
                 break

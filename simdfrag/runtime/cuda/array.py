@@ -58,7 +58,16 @@ class DeviceArray:
     NumPy. For arithmetic, pass it to simdfrag's functions. `numpy()` copies it to the host.
     """
 
-    __slots__ = ("__weakref__", "address", "dtype", "owner", "place", "shape", "strides", "writable")
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "dtype",
+        "owner",
+        "place",
+        "shape",
+        "strides",
+        "writable",
+    )
 
     def __init__(
         self,
@@ -166,12 +175,16 @@ class DeviceArray:
             return np.empty(self.shape, self.dtype)
         content = np.empty(high - low, np.uint8)
         self.place.device.download(content, self.address + low, self.place.stream)
-        return np.asarray(np.ndarray(self.shape, self.dtype, content, -low, self.strides), order="C")
+        return np.asarray(
+            np.ndarray(self.shape, self.dtype, content, -low, self.strides), order="C"
+        )
 
     def item(self) -> Any:
         """The only element, as a Python scalar."""
         if self.size != 1:
-            raise ValueError(f"a device array of shape {self.shape} is not one number; use .numpy()")
+            raise ValueError(
+                f"a device array of shape {self.shape} is not one number; use .numpy()"
+            )
         return self.numpy().item()
 
     def __bool__(self) -> bool:
@@ -221,10 +234,10 @@ def _basic(part: Any) -> Any:
 
 
 def common_place(arrays: Sequence[DeviceArray]) -> Place:
-    """Where a call on these arrays runs: with the first that belongs to a library, or has a stream."""
+    """Where a call on these arrays runs: with the first that has a framework, or a stream."""
     places = [array.place for array in arrays]
-    if len({place.device for place in places}) > 1:
-        numbers = " and ".join(map(str, sorted({place.device.ordinal for place in places})))
+    if len(ordinals := {place.device.ordinal for place in places}) > 1:
+        numbers = " and ".join(map(str, sorted(ordinals)))
         raise ValueError(
             f"the arrays of one call are on CUDA devices {numbers}; move them to one, "
             "as with sf.cuda.to_device(x, device=0)"

@@ -20,7 +20,7 @@ IDLE_SHARE = 8  # and they take at most an eighth of the device's memory
 
 
 class Device:
-    """Calls run in the primary context, which CuPy and PyTorch use too, and restore the caller's."""
+    """Calls run in the primary context, as CuPy's and PyTorch's do, and restore the caller's."""
 
     def __init__(self, library: Driver, ordinal: int) -> None:
         self.driver, self.ordinal = library, ordinal
@@ -66,7 +66,9 @@ class Device:
     def upload(self, to: int, host: int, size: int, stream: int) -> None:
         """Waits for the copy, because the host memory may be pinned, and then is read late."""
         if size:
-            self.call("cuMemcpyHtoDAsync_v2", to, self.driver.ffi.cast("void *", host), size, stream)
+            self.call(
+                "cuMemcpyHtoDAsync_v2", to, self.driver.ffi.cast("void *", host), size, stream
+            )
             self.call("cuStreamSynchronize", stream)
 
     def download(self, host: NDArray, source: int, stream: int) -> None:
@@ -171,9 +173,6 @@ class Pool:
                 self._device.call("cuMemFree_v2", self._idle.pop(0)[1])
 
 
-_devices: dict[tuple[Driver, int], Device] = {}
-
-
 def count() -> int:
     return driver.load().get("int", "cuDeviceGetCount")
 
@@ -184,11 +183,14 @@ def get(ordinal: int | None = None) -> Device:
     if ordinal is None:
         has_context = library.get("CUcontext", "cuCtxGetCurrent")
         ordinal = library.get("CUdevice", "cuCtxGetDevice") if has_context else 0
-    if (library, ordinal) not in _devices:
-        if not 0 <= ordinal < count():
-            raise CudaError(
-                f"there is no CUDA device {ordinal}, as the driver sees {count()}; "
-                "check nvidia-smi and CUDA_VISIBLE_DEVICES"
-            )
-        _devices.setdefault((library, ordinal), Device(library, ordinal))
-    return _devices[library, ordinal]
+    return _open(library, ordinal)
+
+
+@functools.cache
+def _open(library: Driver, ordinal: int) -> Device:
+    if not 0 <= ordinal < count():
+        raise CudaError(
+            f"there is no CUDA device {ordinal}, as the driver sees {count()}; "
+            "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        )
+    return Device(library, ordinal)

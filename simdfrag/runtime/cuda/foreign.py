@@ -85,12 +85,16 @@ def view(value: Any) -> DeviceArray | None:
     """`value` as a DeviceArray, or None if it is not on a GPU."""
     if isinstance(value, DeviceArray):
         return value
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _is_a(value, "torch", "Tensor"):
         return TORCH.view(value) if value.is_cuda else None
-    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if _is_a(value, "cupy", "ndarray"):
         return CUPY.view(value)
     interface = getattr(value, "__cuda_array_interface__", None)
     return None if interface is None else _from_interface(interface, value)
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _from_interface(interface: dict[str, Any], owner: Any) -> DeviceArray:
@@ -99,9 +103,13 @@ def _from_interface(interface: dict[str, Any], owner: Any) -> DeviceArray:
     # A type string cannot name bfloat16 or float8.
     declared = getattr(owner, "dtype", None)
     typestr = interface["typestr"]
-    dtype = _native(declared if isinstance(declared, np.dtype) and declared.str == typestr else typestr)
+    dtype = _native(
+        declared if isinstance(declared, np.dtype) and declared.str == typestr else typestr
+    )
     address, read_only = interface["data"]
-    place = Place(device.get(_ordinal(address) if address else None), _stream(interface.get("stream")))
+    place = Place(
+        device.get(_ordinal(address) if address else None), _stream(interface.get("stream"))
+    )
     shape, strides = interface["shape"], interface.get("strides")
     return DeviceArray(address, shape, strides, dtype, place, owner, not read_only)
 

@@ -24,7 +24,9 @@ class Outline(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
-def outline(address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], writable: bool) -> NDArray:
+def outline(
+    address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], writable: bool
+) -> NDArray:
     interface = {
         "version": 3,
         "data": (address or dtype.itemsize, not writable),  # NumPy refuses a null pointer

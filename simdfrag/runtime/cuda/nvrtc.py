@@ -63,7 +63,7 @@ class Library:
 
         self.ffi: Any = cffi.FFI()
         self.ffi.cdef(DECLARATIONS)
-        self._library = self.ffi.dlopen(path)
+        self._library: Any = self.ffi.dlopen(path)
         numbers = self.ffi.new("int[2]")
         self.call("nvrtcVersion", numbers, numbers + 1)
         self.version: tuple[int, int] = (numbers[0], numbers[1])

@@ -1,4 +1,4 @@
-"""Launches lane-wise functions and programs. simdfrag/codegen/cuda.py defines the words they take."""
+"""Launches lane-wise functions and programs. codegen/cuda.py defines the words that they take."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ class Runner:
         self._is_array = [param.op == "array" or bool(param.shape) for param in function.params]
         self._loaded: dict[device.Device, Loaded] = {}
 
-    def _prepare(self, arrays: Sequence[Any], written: Collection[int]) -> tuple[Place, Loaded, Staging]:
+    def _prepare(
+        self, arrays: Sequence[Any], written: Collection[int]
+    ) -> tuple[Place, Loaded, Staging]:
         resident = [array for array in arrays if isinstance(array, DeviceArray)]
         place = common_place(resident) if resident else Place(device.get())
         if place.device not in self._loaded:
@@ -46,7 +48,11 @@ class Runner:
 
 
 def _launch(
-    place: Place, arrays: Sequence[DeviceArray], entry: int, shape: tuple[int, int, int], words: Sequence[int]
+    place: Place,
+    arrays: Sequence[DeviceArray],
+    entry: int,
+    shape: tuple[int, int, int],
+    words: Sequence[int],
 ) -> None:
     """Runs a kernel after the work on the streams of its arrays, and before their later work."""
     others = {array.place.stream for array in arrays} - {place.stream}

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ...codegen.cuda import VECTOR_BYTES
-from ...ir.dtypes import NDArray
 from ..arrays import address, overlap, same_elements
 from . import layout
 from .array import DeviceArray, Place
@@ -50,7 +49,7 @@ class Staging:
         bounds = [(*np.lib.array_utils.byte_bounds(self._hosts[i]), i) for i in members]
         regions: list[tuple[int, int, list[int]]] = []
         for start, stop, i in sorted(bounds):
-            inside = []
+            inside: list[int] = []
             if regions and start < regions[-1][1]:
                 start, end, inside = regions.pop()
                 stop = max(stop, end)

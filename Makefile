@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]')
+CUDA_TOOLS ?= $(VENV)/cuda-tools
+SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-cross test-slow lint build clean
+.PHONY: demo test test-cross test-sass test-slow gpu lint build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -15,8 +16,15 @@ test: $(VENV)/built $(VENV)/extra-test
 test-cross: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto -m cross $(ARGS)
 
+test-sass: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
+	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/pytest -n auto -m sass $(ARGS)
+
 test-slow: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -m slow $(ARGS)
+
+# This one installs nothing, so that it works offline.
+gpu:
+	$(PYTHON) benchmarks/gpu.py $(ARGS)
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
@@ -43,3 +51,10 @@ $(VENV)/built: $(SOURCES) | $(VENV)/installed
 $(VENV)/extra-%: $(VENV)/installed
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
 	@touch $@
+
+# Version 12 is the last that knows sm_60, and PyPI's nvdisasm cannot read that.
+$(CUDA_TOOLS)/bin/nvdisasm: | $(VENV)/installed
+	@command -v micromamba >/dev/null || { \
+	    echo "Install micromamba, or set CUDA_TOOLS to the folder of a CUDA 12 toolkit." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(abspath $(CUDA_TOOLS))" --channel conda-forge \
+	    'cuda-nvdisasm=12.*' 'cuda-nvcc-impl=12.*'

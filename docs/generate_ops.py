@@ -20,6 +20,7 @@ OTHER_SECTIONS = {
     "Kernels and programs": "kernel program program_id num_programs range when scratch",
     "Accuracy": "accuracy.check accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
+    "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile",
 }
 """The public functions outside the op table, by heading. Their docstrings describe them."""
 

@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    support.with_cuda = bool(config.getoption("emulate_cuda"))
+    support.with_cuda = bool(config.getoption("emulate_cuda")) or sf.cuda.is_available()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,24 +6,23 @@ bounds, alignment, barriers and launch limits. They say nothing about NVIDIA's c
 
 import contextlib
 import functools
-import sys
 from collections import namedtuple
 
 import cffi
 import pytest
 
-from simdfrag.runtime.cuda import driver, nvrtc
+from simdfrag.runtime.cuda import device, driver, nvrtc
 
 from . import build
 
 Call = namedtuple("Call", "name device stream size entry grid block")
 
 ffi = cffi.FFI()
+ffi.cdef((build.HERE / "control.h").read_text())
 
 
 @functools.cache
 def library():
-    ffi.cdef((build.HERE / "control.h").read_text())
     return ffi.dlopen(str(build.driver()))
 
 
@@ -67,27 +66,30 @@ def _text(pointer):
 
 def forget_devices():
     """Makes the product find its driver and devices again."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("simdfrag.runtime.cuda"):
-            for value in list(vars(module).values()):
-                if hasattr(value, "cache_clear") and value.__module__ == name:
-                    value.cache_clear()
+    driver._open.cache_clear()
 
 
 @contextlib.contextmanager
 def installed(arch=60, **settings):
-    """Puts emulated GPUs in place of any real ones. `arch` is one number, or one for each."""
-    before = ffi.new("Control *", library().control) if library.cache_info().currsize else None
-    gpu = Gpu(arch, **settings)
+    """Puts emulated GPUs in place of any others. `arch` is one number, or one for each."""
+    outer = ffi.new("Control *", library().control)
+    gpu, devices = Gpu(arch, **settings), []
+
+    def remember(*args, open_device=device._open.__wrapped__):
+        devices.append(open_device(*args))
+        return devices[-1]
+
     with pytest.MonkeyPatch.context() as patch:
         # These images have the keys of real cubins, so they are kept apart.
         patch.setenv("SIMDFRAG_CACHE_DIR", str(build.driver().with_suffix("")))
         patch.setattr(driver, "library_path", lambda: str(build.driver()))
+        patch.setattr(driver, "_open", functools.cache(driver.Driver))
+        patch.setattr(device, "_open", functools.cache(remember))
         patch.setattr(nvrtc, "compile_cubin", build.compile_cubin)
-        forget_devices()
         try:
             yield gpu
         finally:
-            forget_devices()
-            if before:
-                Gpu(before.arch, before.memory, before.devices, before.multiprocessors)
+            gpu.control.failing = b"\0"
+            for each in devices:
+                each.pool.trim(0)
+            Gpu(outer.arch, outer.memory, outer.devices, outer.multiprocessors, outer.version)

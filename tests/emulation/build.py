@@ -1,11 +1,11 @@
 """Compiles the stand-in driver, and CUDA source for it to run."""
 
 import functools
-import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from simdfrag.runtime import cache, compiler
@@ -47,8 +47,12 @@ def digest():
 
 
 def cuda_include():
-    files = importlib.metadata.files("nvidia-cuda-runtime-cu12")
-    return next(Path(path.locate()).parent for path in files if path.name == "cuda.h")
+    """The folder of cuda.h, in a wheel or a toolkit."""
+    roots = [Path(top, "nvidia", name) for name in ("cuda_runtime", "cu13") for top in sys.path]
+    for root in [*roots, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))]:
+        if (root / "include" / "cuda.h").exists():
+            return root / "include"
+    raise FileNotFoundError("cuda.h is missing; install simdfrag's `test` extra")
 
 
 @functools.cache

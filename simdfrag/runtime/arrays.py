@@ -93,7 +93,7 @@ def check_writable(array: Any, what: str) -> Any:
     if not isinstance(array, np.ndarray):
         name, array = type(array).__name__, _device_view(array)
         if array is None:
-            raise TypeError(f"{what} must be a NumPy array or a device array, not {name}")
+            raise TypeError(f"{what} must be a NumPy array, not {name}; a device array serves too")
     if not array.dtype.isnative:
         raise TypeError(f"{what} has the byte order {array.dtype.str}; it must be native")
     flags = array.flags

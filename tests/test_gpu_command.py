@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from support import ROOT
+from support import ROOT, run_python
 
 import simdfrag as sf
 
@@ -90,7 +90,16 @@ def test_the_sanitizer_decides_its_rows(command, tmp_path, monkeypatch, status, 
     program.write_text(f"#!/bin/sh\nexit {status}\n")
     program.chmod(0o700)
     assert [row.verdict for row in command.sanitizer()] == [verdict] * 2
-    assert all((ROOT / name).exists() for name in command.SANITIZED)
+
+
+def test_the_sanitized_tests_need_no_oracle(command):
+    script = """
+        import sys, pytest
+        sys.modules.update(gmpy2=None, softfloatpy=None, safetensors=None)
+        sys.exit(pytest.main(["--collect-only", "-q", "-k", "cuda", *sys.argv[1:]]))
+    """
+    done = run_python(script, *(ROOT / name for name in command.SANITIZED))
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_benchmark_prints_one_table(command, benchmark_module, emulated_gpu, capsys):

@@ -13,6 +13,8 @@ import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
 from simdfrag.codegen.cuda import SHARED_LIMIT
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT64, HALF, INT8
+from simdfrag.runtime.cuda import device
+from simdfrag.runtime.cuda.array import Place
 
 
 @pytest.fixture
@@ -244,6 +246,18 @@ def test_scratch(emulated_gpu, running, bins, shared):
     assert_conforms(running, launch)
     (call,) = emulated_gpu.launches()
     assert (4 * bins <= call.size <= SHARED_LIMIT) if shared else call.size == 0
+
+
+def test_offsets_have_64_bits(emulated_gpu):
+    emulated_gpu.control.memory = 1 << 34
+    width, x = 2**32 + 80, np.arange(80, dtype=np.uint8)
+    rows = Place(device.get()).empty((2, width), np.uint8)  # of which few pages are touched
+    sf.add(sf.cuda.to_device(np.stack([x, x + 1])), 1, out=rows[:, -80:])
+    move = sf.program(lambda x, row, i: x.store((row - 1, i), x.load((row, i), 70) * 2))
+    move[1](rows, 1, width - 80)
+    expected = np.stack([np.r_[2 * (x[:70] + 2), x[70:] + 1], x + 2])
+    assert_same_bits(rows[:, -80:].copy().numpy(), expected)
+    assert not rows[:, :200].copy().numpy().any()  # where a 32-bit offset would land
 
 
 def test_each_instance_of_a_grid_runs_once(running):

@@ -269,7 +269,10 @@ def test_a_split_loop_meets_both_edges_at_every_length(target):
             assert out.tolist() == expected + [-7] * 9
 
 
-def test_indices_and_offsets_have_64_bits(target, tmp_path):
+def test_indices_and_offsets_have_64_bits(target, tmp_path, pytestconfig):
+    if target == "cuda" and pytestconfig.getoption("emulate_cuda"):
+        pytest.skip("needs a real GPU, to copy 8 GiB to")
+
     @sf.program
     def move(x, row, column):
         for i in sf.range(column, column + 12, 8):

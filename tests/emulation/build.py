@@ -85,7 +85,7 @@ def prelude(arch):
 
 
 def compile_cubin(text, arch):
-    """Stands in for NVRTC. The image is the path of a library that runs on the CPU."""
+    """Stands in for NVRTC. The image is a shared library that runs on the CPU."""
     exports = "".join(f"EXPORT({name})\n" for name in ENTRY.findall(text))
     source = f'{text}\n{exports}extern "C" const int module_arch = {arch};\n'
 
@@ -93,4 +93,4 @@ def compile_cubin(text, arch):
         inputs = ("-include", prelude(arch), "-x", "c++", "-", "-x", "none", driver())
         run("g++", *kernel_flags(arch), *inputs, *LINK_FLAGS, "-o", path, source=source)
 
-    return bytes(cache.fetch(f"{cache.key(str(driver()), source)}.so", build)) + b"\0"
+    return cache.fetch(f"{cache.key(str(driver()), source)}.so", build).read_bytes()

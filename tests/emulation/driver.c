@@ -1,16 +1,20 @@
 /* A stand-in for the CUDA driver library, with two devices. Work is done at once, whatever its
- * stream, so tests of ordering read the log of calls. An image is the path of a shared library. */
+ * stream, so tests of ordering read the log of calls. An image is a shared library. */
 #include <cuda.h>
 #include <dlfcn.h>
+#include <elf.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "control.h"
 #include "runner.h"
 
 enum { DEVICES = 2, MAX_DEPTH = 16, MAX_BLOCK = 1024, ALIGNMENT = 256, GARBAGE = 0xc9 };
+enum { SPARSE = 1 << 30 }; /* from this size, an allocation takes only the pages that are touched */
 
 struct CUctx_st { int device, retained; };
 struct CUmod_st { int device; void *library; };
@@ -209,9 +213,16 @@ static size_t free_bytes(void) {
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     BEGIN(cuMemAlloc, CONTEXT, 0);
     REQUIRE(size, INVALID_VALUE);
+    REQUIRE(size <= free_bytes(), OUT_OF_MEMORY);
     void *memory;
-    REQUIRE(size <= free_bytes() && !posix_memalign(&memory, ALIGNMENT, size), OUT_OF_MEMORY);
-    memset(memory, GARBAGE, size);
+    if (size >= SPARSE) {
+        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+        REQUIRE(memory != MAP_FAILED, OUT_OF_MEMORY);
+    } else {
+        REQUIRE(!posix_memalign(&memory, ALIGNMENT, size), OUT_OF_MEMORY);
+        memset(memory, GARBAGE, size);
+    }
     allocations = realloc(allocations, (allocation_count + 1) * sizeof *allocations);
     allocations[allocation_count++] = (Allocation){(size_t)memory, size, current()};
     control.used[current()] += this_call()->size = size;
@@ -224,7 +235,10 @@ CUresult cuMemFree(CUdeviceptr address) {
     Allocation *a = find(address, 1);
     REQUIRE(a && a->start == address, INVALID_VALUE);
     control.used[a->device] -= this_call()->size = a->size;
-    free((void *)a->start);
+    if (a->size >= SPARSE)
+        munmap((void *)a->start, a->size);
+    else
+        free((void *)a->start);
     *a = allocations[--allocation_count];
     return CUDA_SUCCESS;
 }
@@ -282,9 +296,22 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
 
 /* ---- Kernels ---- */
 
+/* dlopen needs a file. The section headers come last in an image, and so give its size. */
+static void *open_image(const Elf64_Ehdr *image) {
+    if (strncmp((const char *)image, ELFMAG, SELFMAG)) return NULL;
+    const ssize_t size = (ssize_t)image->e_shoff + image->e_shnum * image->e_shentsize;
+    char path[] = P_tmpdir "/emulated-module-XXXXXX";
+    const int file = mkstemp(path);
+    if (file < 0) return NULL;
+    void *library = write(file, image, (size_t)size) == size ? dlopen(path, RTLD_NOW) : NULL;
+    close(file);
+    unlink(path);
+    return library;
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     BEGIN(cuModuleLoadData, CONTEXT, 0);
-    void *library = *(const char *)image == '/' ? dlopen(image, RTLD_NOW) : NULL;
+    void *library = open_image(image);
     const int *arch = library ? dlsym(library, "module_arch") : NULL;
     REQUIRE(arch, INVALID_IMAGE);
     const int own = control.arch[current()];

@@ -33,8 +33,7 @@ Unit = tuple[str, list[str]]  # source text and flags
 
 def builtin_units() -> tuple[list[Unit], list[str]]:
     """The C of the built-in functions, and their symbols."""
-    with targets.target(targets.REFERENCE):
-        functions = list(builtins.functions())
+    functions = builtins.functions()
     units: list[Unit] = []
     symbols: list[str] = []
     for target in targets.built_for(platform.machine()):

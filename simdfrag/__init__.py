@@ -102,6 +102,9 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+from .tensor.cumsum import cumsum
+from .tensor.reductions import argmax, argmin, mean, norm, std, var
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -117,6 +120,8 @@ __all__ = [
     "add",
     "all",
     "any",
+    "argmax",
+    "argmin",
     "astype",
     "bfloat16",
     "bitcast",
@@ -129,6 +134,7 @@ __all__ = [
     "concat",
     "cos",
     "cuda",
+    "cumsum",
     "current_target",
     "divide",
     "dot",
@@ -173,11 +179,13 @@ __all__ = [
     "mask_where",
     "max",
     "maximum",
+    "mean",
     "min",
     "minimum",
     "mma",
     "multiply",
     "negative",
+    "norm",
     "not_equal",
     "num_programs",
     "pow",
@@ -197,6 +205,7 @@ __all__ = [
     "silu",
     "sin",
     "sqrt",
+    "std",
     "subtract",
     "sum",
     "switch",
@@ -209,6 +218,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "var",
     "when",
     "where",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from ..lang import arrange, products
 from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..tensor import dot as tensor_dot
-from ..tensor import indexing
+from ..tensor import indexing, reductions
 
 
 def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
@@ -42,18 +43,26 @@ def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0
     return indexing.gather(table, indices)
 
 
-def _reduction(name: str) -> Callable[..., Any]:
-    method = getattr(Value, name)
+def _reduction(on_arrays: Callable[..., Any]) -> Callable[..., Any]:
+    name = on_arrays.__name__
 
-    def reduce(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    @functools.wraps(on_arrays)
+    def reduce(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         if not isinstance(x, Value):
-            raise TypeError(f"{name} takes a fragment or a tile, not {type(x).__name__}")
-        return method(x, axis, keepdims)
+            return on_arrays(x, axis, *args, **options)
+        if args or options.keys() - {"keepdims"}:
+            raise TypeError(
+                f"the {name} of a fragment or a tile takes only axis and keepdims. It stays in the "
+                "lanes' type, so use astype first for another"
+            )
+        return getattr(x, name)(axis, **options)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = method.__doc__
+    reduce.__doc__ = (
+        f"{on_arrays.__doc__}\n\nA fragment or a tile folds by halves, in its own type."
+    )
     return reduce
 
 
-sum, prod, min, max = map(_reduction, ("sum", "prod", "min", "max"))
-any, all = map(_reduction, ("any", "all"))
+sum, prod = _reduction(reductions.sum), _reduction(reductions.prod)
+min, max = _reduction(reductions.min), _reduction(reductions.max)
+any, all = _reduction(reductions.any), _reduction(reductions.all)

@@ -10,21 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import as_dtype
+from ..ir.dtypes import E4M3, as_dtype, promote
 from ..ir.nodes import Shape
 from ..runtime import arrays
 from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
 from ..runtime.targets import CUDA, current_target
+from .promotion import element_type
 
 __all__ = [
     "as_array",
     "broadcast_to",
     "check_out",
+    "element_dtype",
     "empty",
     "finish",
+    "limits",
     "on_device",
     "overlap",
+    "promote_types",
     "to_host",
 ]
 
@@ -47,3 +51,24 @@ def broadcast_to(x: Any, shape: Shape) -> Any:
 def check_out(out: Any, dtype: Any, shape: Shape) -> Any:
     """`out` as `as_array` gives it, if it can take a result of this type and shape."""
     return arrays.check_out(out, as_dtype(dtype), shape)
+
+
+def element_dtype(spec: Any) -> np.dtype[Any]:
+    """The type that a `dtype` argument names, if it is supported."""
+    return element_type(spec).numpy
+
+
+def promote_types(first: Any, second: Any) -> np.dtype[Any]:
+    """The type that an op on these two computes in."""
+    return promote(as_dtype(first), as_dtype(second)).numpy
+
+
+def limits(dtype: Any) -> tuple[Any, Any]:
+    """The least and the greatest value of a type: its infinities, if it has them."""
+    record = as_dtype(dtype)
+    ends = (
+        (-np.inf, np.inf)
+        if record.is_float and record is not E4M3
+        else (record.lowest, record.highest)
+    )
+    return record.numpy.type(ends[0]), record.numpy.type(ends[1])

@@ -14,7 +14,7 @@ from ..ir.nodes import Function, Shape
 from ..ir.ops import OPS
 from ..ir.reference import evaluate_lanewise
 from . import arrays, loader, native
-from .reference import default_arithmetic
+from .reference import running
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
@@ -173,7 +173,7 @@ class ReferenceRunner:
     def run(self, inputs: Sequence[NDArray], outs: Sequence[NDArray], dense: bool) -> None:
         shape = outs[0].shape
         whole = [np.broadcast_to(array, shape) if array.ndim else array for array in inputs]
-        with default_arithmetic():
+        with running(self._function):
             for block in blocks(shape, REFERENCE_BLOCK):
                 args = [array[block] if array.ndim else array for array in whole]
                 # A result may be an argument itself, which an earlier result overwrites.

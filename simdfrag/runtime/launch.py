@@ -10,7 +10,7 @@ from ..ir.dtypes import NDArray
 from ..ir.interpreter import bad_index, run_program
 from ..ir.nodes import Function
 from . import arrays, loader, native
-from .reference import default_arithmetic
+from .reference import running
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
@@ -92,5 +92,5 @@ class ReferenceRunner:
         self._function = function
 
     def run(self, grid: Grid, args: Sequence[NDArray]) -> None:
-        with default_arithmetic():
+        with running(self._function):
             run_program(self._function, grid, args)

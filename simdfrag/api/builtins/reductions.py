@@ -1,0 +1,32 @@
+"""Reductions and running sums along both kinds of axis, and the dot products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...tensor import reductions as r
+from ...tensor.cumsum import cumsum
+from ...tensor.dot import dot
+from ...tensor.order import BLOCK
+from ...tensor.reducing import FEW
+
+
+def exercise(dtype: np.dtype[Any]) -> None:
+    wide, long = np.ones((2, FEW), dtype), np.ones(BLOCK + 1, dtype)
+    for function in (r.sum, r.prod, r.std, r.norm, r.argmax, r.argmin, r.any, r.all):
+        for x in (wide, long):
+            function(x, axis=0)
+    for x in (wide, long[:1]):
+        r.max(x, axis=0)
+        cumsum(x, axis=0)
+        for function in (r.sum, r.any, r.all):
+            function(x > 0, axis=0)
+    r.sum(long[:0])
+    accumulators = [np.float32, np.float16] if dtype == np.float16 else [np.float32]
+    for accumulator in accumulators:
+        for x in (wide, long):
+            r.sum(x, axis=0, accumulate=accumulator)
+        for lanes in (None, 1, 2):
+            dot(long[:1], long[:1], accumulator(0), lanes)

@@ -1,0 +1,79 @@
+"""Cutting arrays of any rank into the few axes that a program takes. Nothing here copies."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+
+def joined(arrays: Sequence[Any], start: int, stop: int) -> list[int]:
+    """The lengths of axes `start` to `stop`, with neighbours joined where all arrays allow."""
+    lengths: list[int] = []
+    previous = start
+    for axis in range(start, stop):
+        length = arrays[0].shape[axis]
+        if length == 0:
+            return [0]
+        if length > 1:
+            if lengths and all(a.strides[previous] == a.strides[axis] * length for a in arrays):
+                lengths[-1] *= length
+            else:
+                lengths.append(length)
+            previous = axis
+    return lengths
+
+
+def batches(arrays: Sequence[Any], rank: int) -> Iterator[list[Any]]:
+    """Views of arrays whose first `rank` axes match, with exactly two axes in place of those.
+
+    The second of the two is the one that the first array crosses in the shortest steps. Axes that
+    cannot be joined into two are looped over here.
+    """
+    if rank > 1:
+        strides = arrays[0].strides
+        order = sorted(range(rank), key=lambda axis: -abs(strides[axis]) or -math.inf)
+        arrays = [a.transpose(*order, *range(rank, a.ndim)) for a in arrays]
+    lengths = joined(arrays, 0, rank)
+    if lengths == [0]:
+        return
+    lengths = [1] * (2 - len(lengths)) + lengths
+    arrays = [a.reshape(*lengths, *a.shape[rank:]) for a in arrays]
+    if len(lengths) == 2:
+        yield arrays
+        return
+    longest = max(range(len(lengths) - 1), key=lengths.__getitem__)
+    choices = [[slice(None)] if i == longest else range(n) for i, n in enumerate(lengths[:-1])]
+    for index in itertools.product(*choices):
+        yield [a[index] for a in arrays]
+
+
+def slabs(arrays: Sequence[Any], limit: int) -> Iterator[Sequence[Any]]:
+    """Cuts the first two axes of the arrays into pieces of at most `limit` positions."""
+    outer, inner = arrays[0].shape[:2]
+    if outer * inner <= limit:
+        yield arrays
+        return
+    across, down = min(inner, limit), max(1, limit // inner)
+    for i, j in itertools.product(range(0, outer, down), range(0, inner, across)):
+        yield [a[i : i + down, j : j + across] for a in arrays]
+
+
+def boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+    """Indices that cover the elements `start` to `stop` of an array, in C order."""
+    row = math.prod(shape[1:])
+    while start < stop:
+        first, offset = divmod(start, row)
+        if offset or stop - start < row:
+            end = min(stop - first * row, row)
+            yield from ((first, *inner) for inner in boxes(shape[1:], offset, end))
+            start = first * row + end
+        else:
+            yield (slice(first, stop // row),)
+            start = stop // row * row
+
+
+def pieces(length: int, size: int) -> int:
+    """How many pieces of `size` cover `length`."""
+    return -(-length // size)

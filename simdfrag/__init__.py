@@ -103,6 +103,7 @@ else:
 
 
 from .tensor.cumsum import cumsum
+from .tensor.matmul import linear, matmul
 from .tensor.reductions import argmax, argmin, mean, norm, std, var
 
 __version__ = "0.1.0"
@@ -171,12 +172,14 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "linear",
     "log",
     "log1p",
     "log2",
     "mac",
     "mask_fill",
     "mask_where",
+    "matmul",
     "max",
     "maximum",
     "mean",

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..lang import arrange, products
+from ..lang.arrays import as_array
 from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..tensor import dot as tensor_dot
 from ..tensor import indexing, reductions
+from ..tensor.matmul import matrix_dot
 
 
 def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
@@ -20,10 +22,16 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     float32, or the operands' type if that is wider.
 
     Fragments make one chain of `mac`s, i ascending. Arrays are summed in blocks of 64 chains, on
-    all threads; `lanes=L` replays a hand-written loop of L chains instead.
+    all threads; `lanes=L` replays a hand-written loop of L chains instead. If either array
+    is a matrix, the sums are `matmul`'s, and `accum` is added last.
     """
     if not family((a, b)):
-        return tensor_dot.dot(a, b, accum, lanes)
+        a, b = as_array(a), as_array(b)
+        if a.ndim < 2 and b.ndim < 2:
+            return tensor_dot.dot(a, b, accum, lanes)
+        if lanes is not None:
+            raise TypeError("lanes= is for vectors; each output of a matrix product is one chain")
+        return matrix_dot(a, b, accum)
     if lanes not in (None, 1):
         raise TypeError("lanes= is for arrays; the dot of two fragments is always one chain")
     return products.dot(a, b, accum)

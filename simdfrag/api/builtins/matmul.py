@@ -1,0 +1,18 @@
+"""Products of two matrices, and of a vector and a matrix. One program serves every layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...tensor.matmul import matmul
+
+
+def exercise(dtype: np.dtype[Any]) -> None:
+    matrix = np.ones((2, 2), dtype)
+    for a in (matrix, matrix[0]):
+        matmul(a, matrix)
+        matmul(a, matrix, dtype=np.float32)
+        if dtype == np.float16:
+            matmul(a, matrix, accumulate=dtype)

@@ -1,0 +1,153 @@
+"""The schedules of a matrix product. Each gives an output one chain of macs, k ascending.
+
+Arrays have two batch axes and then a matrix. `bias` has the accumulator's type, and is empty when
+there is nothing to add. A `flipped` operand is passed as its transpose, so that loads follow its
+memory; that is a run-time flag, so one compiled program serves all layouts.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..lang.control import Carry, loop, program_id, when
+from ..lang.fragments import Array, Tile
+from ..lang.math import add, mac, minimum
+from ..lang.memory import scratch
+from ..lang.program import program
+from .accumulators import is_float
+from .order import identity
+from .views import pieces
+
+ROWS, LANES = 6, 16  # the tile of sums fills twelve of AVX2's sixteen registers
+HEIGHT, WIDTH, DEPTH = 288, 256, 256  # the largest block of one instance, sized for the caches
+STRIP = 48  # rows of `a` packed at a time: whole tiles, and whole squares to transpose
+SPAN = 2048  # the most outputs that one instance of a vector product keeps
+STREAMS = 8  # rows of the matrix read together, for each trip of those outputs through memory
+LINE = 32  # halves in a cache line, which may be evicted before a second visit
+WARP = 64  # the lanes that a warp holds at a time
+
+
+def _step(a: Any, b: Any, total: Any) -> Any:
+    return total | (a & b) if total.dtype.kind == "b" else mac(a, b, total)
+
+
+def _load(x: Any, row: Any, column: Any, lanes: Any, dtype: Any, fill: Any = 0) -> Any:
+    """From this instance's matrix of the batch."""
+    return x.load((program_id(2), program_id(1), row, column), lanes, fill=fill).astype(dtype)
+
+
+def _store(out: Any, row: Any, column: Any, sums: Any, bias: Any) -> None:
+    total = Carry(sums)
+    with when(bias.shape[0] > 0):
+        total.value = sums + bias.load(column, sums.shape[-1])
+    out.store((program_id(2), program_id(1), row, column), total.value.astype(out.dtype))
+
+
+def _corner(out: Any, height: Any, width: Any) -> tuple[Any, Any]:
+    """The first row and column of this instance's block."""
+    across = pieces(out.shape[3], width)
+    return program_id(0) // across * height, program_id(0) % across * width
+
+
+@program
+def matmul_blocks(
+    a: Any, b: Any, bias: Any, out: Any, a_flipped: Any, b_flipped: Any, count: Any, h: Any, w: Any
+) -> None:
+    """A block of `h` by `w` outputs. Operands are converted once, into the order they are read."""
+    dtype, square = bias.dtype, (LANES, LANES)
+    top, left = _corner(out, h, w)
+    height = minimum(h, out.shape[2] - top)
+    panels = pieces(minimum(w, out.shape[3] - left), LANES)
+    sums = scratch(dtype, (HEIGHT, WIDTH), zeroed=False)
+    packed_a = scratch(dtype, (STRIP, DEPTH + LANES), zeroed=False)  # rows miss each other's sets
+    packed_b = scratch(dtype, (WIDTH // LANES, DEPTH + 1, LANES), zeroed=False)
+
+    for i in loop(pieces(height, ROWS) * ROWS):
+        for p in loop(panels):
+            sums.store((i, p * LANES), Array[dtype, LANES].zeros())
+
+    for start in loop(0, count, DEPTH):
+        depth = minimum(DEPTH, count - start)
+        with when(b_flipped):
+            for p in loop(panels):
+                for k in loop(0, depth, LANES):
+                    piece = _load(b, left + p * LANES, start + k, square, dtype)
+                    packed_b.store((p, k, 0), piece.T)
+        with when(~b_flipped):
+            for k in loop(depth):
+                for p in loop(panels):
+                    packed_b.store((p, k, 0), _load(b, start + k, left + p * LANES, LANES, dtype))
+
+        for first in loop(0, height, STRIP):
+            rows = pieces(minimum(STRIP, height - first), ROWS) * ROWS
+            with when(a_flipped):
+                for k in loop(0, depth, LANES):
+                    for i in loop(0, rows, LANES):
+                        piece = _load(a, start + k, top + first + i, square, dtype)
+                        packed_a.store((i, k), piece.T)
+            with when(~a_flipped):
+                for i in loop(0, rows, ROWS):
+                    for k in loop(0, depth, LANES):
+                        piece = _load(a, top + first + i, start + k, (ROWS, LANES), dtype)
+                        packed_a.store((i, k), piece)
+
+            for p in loop(panels):
+                for i in loop(0, rows, ROWS):
+                    tile = Carry(sums.load((first + i, p * LANES), (ROWS, LANES)))
+                    for k in loop(depth):
+                        column = packed_a.load((i, k), (ROWS, 1), bounds_check=False)
+                        row = packed_b.load((p, k, 0), LANES, bounds_check=False)
+                        tile.value = _step(column, row, tile.value)
+                    sums.store((first + i, p * LANES), tile.value)
+
+    for i in loop(height):
+        for j in loop(0, panels * LANES, LANES):
+            _store(out, top + i, left + j, sums.load((i, j), LANES), bias)
+
+
+@program
+def matmul_vector(x: Any, b: Any, bias: Any, out: Any, flipped: Any, w: Any) -> None:
+    """`w` outputs of one row times a matrix, which is read once and so is not worth packing."""
+    dtype, count, left = bias.dtype, x.shape[3], program_id(0) * w
+    width = minimum(w, out.shape[3] - left)
+    sums = scratch(dtype, SPAN, zeroed=False)
+    # Past the last k, -0 times +0 changes no sum. Sums of integers are never -0.
+    x_fill, b_fill = identity(add, x.dtype), 0 if is_float(x.dtype) else identity(add, b.dtype)
+
+    with when(flipped):
+        for j in loop(0, width, LANES):
+            total = Carry(Array[dtype, LANES].zeros())
+            factors, columns = scratch(dtype, LINE), scratch(dtype, (LINE, LANES), zeroed=False)
+            for start in loop(0, count, LINE):
+                factors.store(0, _load(x, 0, start, LINE, dtype))
+                columns.store((0, 0), _load(b, left + j, start, (LANES, LINE), dtype).T)
+                for k in loop(minimum(LINE, count - start)):
+                    total.value = _step(factors[k], columns.load((k, 0), LANES), total.value)
+            sums.store(j, total.value)
+
+    with when(~flipped):
+        for j in loop(0, width, LANES):
+            sums.store(j, Array[dtype, LANES].zeros())
+        for start in loop(0, count, STREAMS):
+            scales = [_load(x, 0, start + k, (), dtype, x_fill) for k in range(STREAMS)]
+            for j in loop(0, width, LANES):
+                rows = _load(b, start, left + j, (STREAMS, LANES), dtype, b_fill)
+                partial = sums.load(j, LANES)
+                for k, scale in enumerate(scales):
+                    partial = _step(scale, rows[k], partial)
+                sums.store(j, partial)
+
+    for j in loop(0, width, LANES):
+        _store(out, 0, left + j, sums.load(j, LANES), bias)
+
+
+@program
+def matmul_warps(a: Any, b: Any, bias: Any, out: Any, *, rows: int) -> None:
+    """For a GPU: a warp keeps `rows` by WARP sums in its registers for the whole of k."""
+    dtype = bias.dtype
+    top, left = _corner(out, rows, WARP)
+    tile = Carry(Tile[dtype, rows, WARP].zeros())
+    for k in loop(a.shape[3]):
+        column, row = _load(a, top, k, (rows, 1), dtype), _load(b, k, left, WARP, dtype)
+        tile.value = _step(column, row, tile.value)
+    _store(out, top, left, tile.value, bias)

@@ -146,7 +146,7 @@ def _launch(a: Any, b: Any, bias: Any, out: Any) -> None:
     wanted = pieces(INSTANCES, outer * inner)
     if m == 1:
         # Short pieces of long rows defeat the prefetcher, but short runs of whole rows do not.
-        narrowest = LANES if b_flipped else SPAN // 4
+        narrowest = LANES if b_flipped else SPAN // 2
         width = _side(n, min(SPAN, max(narrowest, _side(n, pieces(n, wanted), LANES))), LANES)
         matmul_vector[pieces(n, width), inner, outer](a, b, bias, out, b_flipped, width)
         return

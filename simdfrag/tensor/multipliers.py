@@ -22,8 +22,7 @@ ROWS, LANES = 6, 16  # the tile of sums fills twelve of AVX2's sixteen registers
 HEIGHT, WIDTH, DEPTH = 288, 256, 256  # the largest block of one instance, sized for the caches
 STRIP = 48  # rows of `a` packed at a time: whole tiles, and whole squares to transpose
 SPAN = 2048  # the most outputs that one instance of a vector product keeps
-STREAMS = 8  # rows of the matrix read together, for each trip of those outputs through memory
-LINE = 32  # halves in a cache line, which may be evicted before a second visit
+STREAMS = 8  # rows of its matrix that are read together; more would evict each other
 WARP = 64  # the lanes that a warp holds at a time
 
 
@@ -114,20 +113,21 @@ def matmul_vector(x: Any, b: Any, bias: Any, out: Any, flipped: Any, w: Any) -> 
     # Past the last k, -0 times +0 changes no sum. Sums of integers are never -0.
     x_fill, b_fill = identity(add, x.dtype), 0 if is_float(x.dtype) else identity(add, b.dtype)
 
+    for j in loop(0, width, LANES):
+        sums.store(j, Array[dtype, LANES].zeros())
+
     with when(flipped):
-        for j in loop(0, width, LANES):
-            total = Carry(Array[dtype, LANES].zeros())
-            factors, columns = scratch(dtype, LINE), scratch(dtype, (LINE, LANES), zeroed=False)
-            for start in loop(0, count, LINE):
-                factors.store(0, _load(x, 0, start, LINE, dtype))
-                columns.store((0, 0), _load(b, left + j, start, (LANES, LINE), dtype).T)
-                for k in loop(minimum(LINE, count - start)):
-                    total.value = _step(factors[k], columns.load((k, 0), LANES), total.value)
+        factors = scratch(dtype, STREAMS, zeroed=False)  # a lane broadcasts faster from memory
+        for j in loop(0, width, STREAMS):
+            total = Carry(sums.load(j, STREAMS))
+            for start in loop(0, count, STREAMS):
+                factors.store(0, _load(x, 0, start, STREAMS, dtype, x_fill))
+                columns = _load(b, left + j, start, (STREAMS, STREAMS), dtype, b_fill).T
+                for k in range(STREAMS):
+                    total.value = _step(factors[k], columns[k], total.value)
             sums.store(j, total.value)
 
     with when(~flipped):
-        for j in loop(0, width, LANES):
-            sums.store(j, Array[dtype, LANES].zeros())
         for start in loop(0, count, STREAMS):
             scales = [_load(x, 0, start + k, (), dtype, x_fill) for k in range(STREAMS)]
             for j in loop(0, width, LANES):

@@ -1,0 +1,24 @@
+"""The softmax family along both kinds of axis, and the norms with their usual parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...tensor.logsumexp import log_softmax, logsumexp
+from ...tensor.normalize import layer_norm, rms_norm
+from ...tensor.reducing import FEW
+from ...tensor.softmax import softmax
+
+
+def exercise(dtype: np.dtype[Any]) -> None:
+    row, columns = np.ones(2, dtype), np.ones((2, FEW), dtype)
+    for x in (row, columns):
+        for function in (softmax, log_softmax, logsumexp):
+            function(x, 0)
+        softmax(x, 0, mask=True)
+    layer_norm(row)
+    layer_norm(row, row, row)
+    rms_norm(row)
+    rms_norm(row, row)

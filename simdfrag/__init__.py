@@ -103,8 +103,11 @@ else:
 
 
 from .tensor.cumsum import cumsum
+from .tensor.logsumexp import log_softmax, logsumexp
 from .tensor.matmul import linear, matmul
+from .tensor.normalize import layer_norm, rms_norm
 from .tensor.reductions import argmax, argmin, mean, norm, std, var
+from .tensor.softmax import softmax
 
 __version__ = "0.1.0"
 
@@ -169,6 +172,7 @@ __all__ = [
     "isinf",
     "isnan",
     "kernel",
+    "layer_norm",
     "left_shift",
     "less",
     "less_equal",
@@ -176,6 +180,8 @@ __all__ = [
     "log",
     "log1p",
     "log2",
+    "log_softmax",
+    "logsumexp",
     "mac",
     "mask_fill",
     "mask_where",
@@ -201,12 +207,14 @@ __all__ = [
     "remainder",
     "right_shift",
     "rint",
+    "rms_norm",
     "rsqrt",
     "scratch",
     "set_num_threads",
     "sigmoid",
     "silu",
     "sin",
+    "softmax",
     "sqrt",
     "std",
     "subtract",

@@ -20,6 +20,7 @@ from numpy import (
 from numpy import float16 as half
 
 from . import accuracy
+from .api.casts import astype
 from .api.forms import all, any, dot, gather, max, min, prod, sum
 from .lang.arrange import concat, interleave
 from .lang.caller import TraceError
@@ -31,7 +32,6 @@ from .lang.kernel import Kernel, kernel
 from .lang.math import (
     abs,
     add,
-    astype,
     bitcast,
     bitwise_and,
     bitwise_or,
@@ -106,6 +106,7 @@ from .tensor.cumsum import cumsum
 from .tensor.logsumexp import log_softmax, logsumexp
 from .tensor.matmul import linear, matmul
 from .tensor.normalize import layer_norm, rms_norm
+from .tensor.random import dropout, normal, uniform
 from .tensor.reductions import argmax, argmin, mean, norm, std, var
 from .tensor.softmax import softmax
 
@@ -142,6 +143,7 @@ __all__ = [
     "current_target",
     "divide",
     "dot",
+    "dropout",
     "equal",
     "erf",
     "exp",
@@ -195,6 +197,7 @@ __all__ = [
     "multiply",
     "negative",
     "norm",
+    "normal",
     "not_equal",
     "num_programs",
     "pow",
@@ -229,6 +232,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "uniform",
     "var",
     "when",
     "where",

@@ -1,0 +1,59 @@
+"""The random bits: 64 for each element, from its seed, its stream and its index in C order.
+
+docs/random.md defines them. Stored seeds depend on every constant here.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..lang.fragments import Array
+
+Words: TypeAlias = tuple[Any, Any]
+"""64 bits as two uint32 values, the low word first."""
+
+ROUNDS = 20
+ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+PARITY = 0x1BD11BDA
+
+
+class Stream(enum.IntEnum):
+    """Each op has its own, so that two ops given one seed are independent."""
+
+    UNIFORM = 0
+    NORMAL = 1
+    DROPOUT = 2
+    ROUNDING = 3
+
+
+def threefry(key: Words, counter: Words) -> Words:
+    """Threefry-2x32-20. Its adds, rotations and xors are cheap in the lanes of every target."""
+    keys = (*key, key[0] ^ key[1] ^ PARITY)
+    a, b = counter[0] + keys[0], counter[1] + keys[1]
+    for done in range(1, ROUNDS + 1):
+        turn = ROTATIONS[(done - 1) % len(ROTATIONS)]
+        a = a + b
+        b = ((b << turn) | (b >> (32 - turn))) ^ a
+        if done % 4 == 0:
+            n = done // 4
+            a, b = a + keys[n % 3], b + (keys[(n + 1) % 3] + n)
+    return a, b
+
+
+def split(value: Any) -> Words:
+    """The words of a 64-bit integer."""
+    return value.astype(np.uint32), (value >> 32).astype(np.uint32)
+
+
+def stream_key(seed: Any, stream: Stream) -> Words:
+    return threefry(split(seed), (int(stream), 0))
+
+
+def draw(key: Words, first: Any, lanes: int) -> Words:
+    """The bits of `lanes` elements, from index `first` on."""
+    low, high = split(first)
+    lows = Array[np.uint32, lanes].iota() + low
+    return threefry(key, (lows, (lows < low).astype(np.uint32) + high))

@@ -22,7 +22,8 @@ from numpy import float16 as half
 from . import accuracy
 from .api.casts import astype
 from .api.forms import all, any, dot, gather, max, min, prod, sum
-from .lang.arrange import concat, interleave
+from .api.shapes import broadcast_to, concat, reshape, transpose
+from .lang.arrange import interleave
 from .lang.caller import TraceError
 from .lang.composites import equal, mask_fill, mask_where, not_equal, switch
 from .lang.control import Carry, num_programs, program_id, when
@@ -103,11 +104,14 @@ else:
 
 
 from .tensor.cumsum import cumsum
+from .tensor.indexing import repeat, take
+from .tensor.initialisers import arange, full, zeros
 from .tensor.logsumexp import log_softmax, logsumexp
 from .tensor.matmul import linear, matmul
 from .tensor.normalize import layer_norm, rms_norm
 from .tensor.random import dropout, normal, uniform
 from .tensor.reductions import argmax, argmin, mean, norm, std, var
+from .tensor.shapes import copy, tile
 from .tensor.softmax import softmax
 
 __version__ = "0.1.0"
@@ -125,6 +129,7 @@ __all__ = [
     "add",
     "all",
     "any",
+    "arange",
     "argmax",
     "argmin",
     "astype",
@@ -134,9 +139,11 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "bool_",
+    "broadcast_to",
     "ceil",
     "clip",
     "concat",
+    "copy",
     "cos",
     "cuda",
     "cumsum",
@@ -158,6 +165,7 @@ __all__ = [
     "fma",
     "fmax",
     "fmin",
+    "full",
     "gather",
     "gelu",
     "get_num_threads",
@@ -208,6 +216,8 @@ __all__ = [
     "reciprocal",
     "relu",
     "remainder",
+    "repeat",
+    "reshape",
     "right_shift",
     "rint",
     "rms_norm",
@@ -223,10 +233,13 @@ __all__ = [
     "subtract",
     "sum",
     "switch",
+    "take",
     "tan",
     "tanh",
     "target",
     "targets",
+    "tile",
+    "transpose",
     "trunc",
     "uint8",
     "uint16",
@@ -236,4 +249,5 @@ __all__ = [
     "var",
     "when",
     "where",
+    "zeros",
 ]

@@ -1,4 +1,4 @@
-"""Ops that pick and move elements."""
+"""Ops that pick and move elements, and the plain initialisers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor.indexing import gather
+from ...tensor.indexing import NARROW, take
+from ...tensor.initialisers import arange, zeros
+from ...tensor.order import LANES
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
+    x = zeros((1, LANES), dtype)  # by the kernel that every copy uses
+    zeros(1, np.bool_)
     for index in (np.int32, np.int64):
-        gather(np.ones((1, 1), dtype), np.zeros(1, index))
+        for width in (1, NARROW, LANES):
+            take(x[:, :width], arange(1, dtype=index), 0)
+    for stop in (1, 1.0):
+        arange(stop, dtype=dtype)

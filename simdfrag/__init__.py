@@ -103,7 +103,9 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+from .tensor.attention import attention
 from .tensor.cumsum import cumsum
+from .tensor.files import load, save
 from .tensor.indexing import repeat, take
 from .tensor.initialisers import arange, full, zeros
 from .tensor.logsumexp import log_softmax, logsumexp
@@ -113,6 +115,7 @@ from .tensor.random import dropout, normal, uniform
 from .tensor.reductions import argmax, argmin, mean, norm, std, var
 from .tensor.shapes import copy, tile
 from .tensor.softmax import softmax
+from .tensor.text import format
 
 __version__ = "0.1.0"
 
@@ -133,6 +136,7 @@ __all__ = [
     "argmax",
     "argmin",
     "astype",
+    "attention",
     "bfloat16",
     "bitcast",
     "bitwise_and",
@@ -165,6 +169,7 @@ __all__ = [
     "fma",
     "fmax",
     "fmin",
+    "format",
     "full",
     "gather",
     "gelu",
@@ -187,6 +192,7 @@ __all__ = [
     "less",
     "less_equal",
     "linear",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -222,6 +228,7 @@ __all__ = [
     "rint",
     "rms_norm",
     "rsqrt",
+    "save",
     "scratch",
     "set_num_threads",
     "sigmoid",

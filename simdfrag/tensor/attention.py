@@ -21,13 +21,15 @@ from .views import batches, pieces
 KEYS = 64
 """The keys in a block. This is part of the result; nothing in a `Schedule` is."""
 
+TURN = 8  # features of k that are transposed at a time
+
 
 class Schedule(NamedTuple):
     rows: int  # of the tile of sums that stays in registers
     lanes: int  # of that tile; divides KEYS and width
     height: int  # queries for each instance; a multiple of rows
     width: int  # features of v for each instance; a wider v has its scores computed again
-    depth: int  # features of q and k packed at a time; a multiple of lanes
+    depth: int  # features of q and k packed at a time; a multiple of lanes and TURN
 
 
 CPU = Schedule(rows=6, lanes=16, height=96, width=256, depth=128)  # 12 of AVX2's 16 registers
@@ -60,7 +62,7 @@ class _Queries:
                 memory.store((i, j), Tile[self.wide, rows, lanes].zeros())
 
     def score(self, q: Any, k: Any, first: Any, count: Any) -> None:
-        """Each score is one chain over the features. `k` has its keys on the last axis."""
+        """Each score is one chain over the features."""
         rows, lanes, _, _, most = self.plan
         packed_q = scratch(self.wide, (rows, most), zeroed=False)
         packed_k = scratch(self.wide, (KEYS // lanes, most, lanes), zeroed=False)
@@ -69,9 +71,9 @@ class _Queries:
         for start in loop(0, q.shape[3], most):
             depth = minimum(most, q.shape[3] - start)
             for p in loop(panels):
-                for e in loop(depth):
-                    piece = k.load((*self.batch, start + e, first + p * lanes), lanes)
-                    packed_k.store((p, e, 0), piece.astype(self.wide))
+                for e in loop(0, depth, TURN):
+                    piece = k.load((*self.batch, first + p * lanes, start + e), (lanes, TURN))
+                    packed_k.store((p, e, 0), piece.astype(self.wide).T)
             for i in loop(0, self.height, rows):
                 for e in loop(0, depth, lanes):
                     piece = q.load((*self.batch, self.top + i, start + e), (rows, lanes))
@@ -225,5 +227,5 @@ def attention(
     for result, q, k, v, *masks in batches([output.array, *spread], len(batch)):
         mask = masks[0] if masks else empty((0, 0, 0, 0), np.bool_, like=q)
         launch = attend[blocks, result.shape[1], result.shape[0]]
-        launch(q, k.transpose(0, 1, 3, 2), v, mask, reach, scale, result, plan=plan)
+        launch(q, k, v, mask, reach, scale, result, plan=plan)
     return output.done()

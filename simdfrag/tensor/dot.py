@@ -51,7 +51,7 @@ def dot(x: Any, y: Any, accum: Any = 0, lanes: int | None = None) -> Any:
     if type(accum) is int and common.kind in "iub":  # NumPy's result: sums wrap, or are logical
         total = dot(x, y, (np.uint64 if common.kind == "u" else np.int64)(accum), lanes)
         return astype(total, common)
-    accum = accumulator("dot", x, y, to_host(accum))
+    accum = accumulator("dot", x, y, to_host(accum))[()]
     if x.dtype.kind in "iub":
         x, y = y, x  # only a float can be filled with -0
     if lanes is not None:

@@ -20,13 +20,16 @@ from .promotion import element_type
 
 __all__ = [
     "as_array",
+    "beside",
     "broadcast_to",
     "check_out",
+    "check_together",
     "element_dtype",
     "empty",
     "finish",
     "limits",
     "on_device",
+    "on_host",
     "overlap",
     "promote_types",
     "to_host",
@@ -72,3 +75,21 @@ def limits(dtype: Any) -> tuple[Any, Any]:
         else (record.lowest, record.highest)
     )
     return record.numpy.type(ends[0]), record.numpy.type(ends[1])
+
+
+def on_host(x: Any) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+def beside(x: Any, like: Any) -> Any:
+    """`x`, copied to the GPU if `like` is there and it is not."""
+    return like.place.upload(x) if on_host(x) and not on_host(like) else x
+
+
+def check_together(name: str, *operands: Any) -> None:
+    """Raises unless the arrays are all on the host or all on a GPU."""
+    if len({on_host(x) for x in operands}) > 1:
+        raise TypeError(
+            f"{name} was given both host and device arrays; move the host arrays to the GPU "
+            "with sf.cuda.to_device, or bring the others back"
+        )

@@ -9,13 +9,21 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..lang import arrange
-from ..lang.arrays import as_array, empty, finish, on_device, to_host
+from ..lang.arrays import (
+    as_array,
+    beside,
+    check_together,
+    empty,
+    finish,
+    on_device,
+    to_host,
+)
 from ..lang.control import loop, program_id
 from ..lang.math import maximum, minimum, where
 from ..lang.program import program
 from .order import LANES
 from .output import Output
-from .shapes import as_lengths, beside, bits, check_together, move, stretch
+from .shapes import as_lengths, bits, move, stretch
 from .views import batches, joined, pieces
 
 SHARE = 4096  # about this many elements go to one instance

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..lang.arrays import as_array, broadcast_to, element_dtype, empty, finish
+from ..lang.arrays import (
+    as_array,
+    beside,
+    broadcast_to,
+    check_together,
+    element_dtype,
+    empty,
+    finish,
+    on_host,
+)
 from ..lang.control import loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import astype, mac, minimum, where
@@ -16,7 +25,7 @@ from ..lang.program import program
 from ..lang.promotion import WEAK, element_type, narrow, plain
 from .accumulators import is_float
 from .order import LANES
-from .shapes import as_lengths, beside, check_together, finish_array, move, on_host
+from .shapes import as_lengths, finish_array, move
 from .views import pieces
 
 SHARE = 4096  # elements for each instance

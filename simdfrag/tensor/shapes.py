@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..lang import arrays
-from ..lang.arrays import as_array, element_dtype, empty, finish, on_device
+from ..lang.arrays import (
+    as_array,
+    check_together,
+    element_dtype,
+    empty,
+    finish,
+    on_device,
+)
 from ..lang.promotion import common_type
 from ..lang.value import typed
 from .output import Output, copy_into
@@ -43,24 +50,6 @@ def move(target: Any, source: Any) -> None:
 def finish_array(x: Any) -> Any:
     """As `finish`, but an array without axes stays an array, which can be written to."""
     return x if isinstance(x, np.ndarray) and not x.ndim else finish(x)
-
-
-def on_host(x: Any) -> bool:
-    return isinstance(x, np.ndarray)
-
-
-def beside(x: Any, like: Any) -> Any:
-    """`x`, copied to the GPU if `like` is there and it is not."""
-    return like.place.upload(x) if on_host(x) and not on_host(like) else x
-
-
-def check_together(name: str, *operands: Any) -> None:
-    """Raises unless the arrays are all on the host or all on a GPU."""
-    if len({on_host(x) for x in operands}) > 1:
-        raise TypeError(
-            f"{name} was given both host and device arrays; move the host arrays to the GPU "
-            "with sf.cuda.to_device, or bring the others back"
-        )
 
 
 def as_lengths(lengths: Any, what: str) -> tuple[int, ...]:

@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import tracemalloc
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from timing import machine, race
+from timing import machine, peak_bytes, race
 
 import simdfrag as sf
 from simdfrag.demo import blend
-
-
-def peak_bytes(call: Callable[[], Any]) -> int:
-    tracemalloc.start()
-    call()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
 
 
 def main() -> None:

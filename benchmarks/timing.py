@@ -1,10 +1,11 @@
-"""Timing that favours no contender."""
+"""Timing that favours no contender, and memory."""
 
 from __future__ import annotations
 
 import platform
 import re
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,15 @@ def _time(call: Callable[[], Any], repeats: int) -> float:
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    """The most memory that Python and NumPy hold at once during a call."""
+    tracemalloc.start()
+    call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
 
 
 def machine() -> str:

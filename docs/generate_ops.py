@@ -15,8 +15,13 @@ PAGE = Path(__file__).with_name("ops.md")
 OTHER_SECTIONS = {
     "Conversions": "astype bitcast",
     "Masks": "mask_where mask_fill switch",
-    "Moving lanes": "concat interleave gather",
-    "Reductions and products": "sum prod min max any all dot mma",
+    "Shapes and indices": "reshape transpose broadcast_to concat interleave gather take repeat "
+    "tile copy",
+    "Reductions": "sum prod min max any all mean var std norm argmax argmin cumsum",
+    "Products": "dot mma matmul linear",
+    "Rows": "softmax log_softmax logsumexp layer_norm rms_norm attention",
+    "New arrays": "zeros full arange uniform normal dropout",
+    "Files and text": "save load format",
     "Kernels and programs": "kernel program program_id num_programs range when scratch",
     "Accuracy": "accuracy.check accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",

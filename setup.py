@@ -1,4 +1,4 @@
-"""Builds the cffi extension: the runtime in csrc/runtime, and the built-in ops for every target.
+"""Builds the cffi extension: the runtime in csrc/runtime, and the built-in ops for each target.
 
 The built-in ops are traced and turned into C by the package itself, which is why NumPy, cffi and
 ml_dtypes are build requirements.
@@ -36,7 +36,8 @@ def builtin_units() -> tuple[list[Unit], list[str]]:
     functions = builtins.functions()
     units: list[Unit] = []
     symbols: list[str] = []
-    for target in targets.built_for(platform.machine()):
+    # One that is never chosen automatically would add half again to every install.
+    for target in (t for t in targets.built_for(platform.machine()) if t.proven):
         named = {loader.builtin_symbol(function, target): function for function in functions}
         symbols += named
         texts = [""]

@@ -1,7 +1,7 @@
 """Time and memory of each tensor op, at one size and at ten times that size, on one thread.
 
 `extra` is the peak memory beyond the result, as a share of the largest half input: a float32 copy
-would show as 2. `arena` is the scratch of the programs that the op launches, which does not grow.
+would show as 2. An arena is the scratch of a program, which is fixed when it is compiled.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import simdfrag as sf
+from simdfrag.runtime.targets import CPU_TARGETS
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,6 +23,11 @@ def all_targets():
     """The targets under test. The reference is last."""
     *compiled, reference = sf.targets()
     return [*compiled, *(["cuda"] if with_cuda else []), reference]
+
+
+def built_in_targets():
+    """The targets here that the extension has ops for, best first."""
+    return [name for name in sf.targets()[:-1] if CPU_TARGETS[name].proven]
 
 
 def is_float(dtype):

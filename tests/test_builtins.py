@@ -1,7 +1,7 @@
 """The half, bfloat16 and float32 forms of the ops are in the extension."""
 
 import pytest
-from support import run_python
+from support import built_in_targets, run_python
 
 SCRIPT = """
     import sys, warnings
@@ -11,7 +11,7 @@ SCRIPT = """
     dtype = getattr(sf, sys.argv[1])
     x = sf.normal((3, 70, 130), seed=0, dtype=dtype)
     keep = sf.greater(x, 0)
-    for name in sf.targets()[:-1]:
+    for name in {"scalar", sys.argv[2]}:
         with sf.target(name):
             for op in "sum prod max min mean var std norm argmax argmin any all cumsum".split():
                 for axis in (None, 0, 2):
@@ -38,5 +38,7 @@ SCRIPT = """
 
 @pytest.mark.parametrize("dtype", ["half", "bfloat16", "float32"])
 def test_tensor_ops_need_no_compiler(dtype):
-    done = run_python(SCRIPT, dtype, CC="no-such-compiler", SIMDFRAG_TARGET="scalar")
+    done = run_python(
+        SCRIPT, dtype, built_in_targets()[0], CC="no-such-compiler", SIMDFRAG_TARGET="scalar"
+    )
     assert done.stdout == "done\n", done.stderr

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from support import assert_same_bits, normal, on_every_target
+from support import assert_same_bits, built_in_targets, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import Array, float32, half
@@ -158,7 +158,7 @@ def test_only_a_new_signature_compiles(compiles):
 
 
 def test_the_six_ops_need_no_compiler(compiles):
-    for name in sf.targets():
+    for name in built_in_targets():
         for dtype in (half, float32):
             x = np.ones(5, dtype)
             for a in (x, Array[dtype, 5](x)):

@@ -63,7 +63,7 @@ chosen: ContextVar[str | None] = ContextVar("simdfrag_target", default=None)
 
 
 def built_for(machine: str) -> list[Target]:
-    """The targets that the extension holds on this kind of machine."""
+    """The targets that this kind of machine may have."""
     return [t for t in CPU_TARGETS.values() if not t.machines or machine in t.machines]
 
 

@@ -100,13 +100,13 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "cc"), [("avx512", ("clang",)), ("neon", ARM_GCC)], ids=["avx512", "neon"]
+    ("name", "cc"),
+    [("avx512", ("gcc",)), ("avx512", ("clang",)), ("neon", ARM_GCC)],
+    ids=["avx512-gcc", "avx512-clang", "neon"],
 )
 def test_builtins_compile_without_warnings(name, cc):
-    """The build itself covers "avx512" with the default compiler."""
     target = CPU_TARGETS[name]
-    with sf.target("reference"):
-        functions = list(builtins.functions())
+    functions = builtins.functions()
     texts = [c.generate(f, target.dialect, f"f{i}").text for i, f in enumerate(functions)]
     text = target.dialect.prelude() + "".join(texts)
     built = Machine(target, cc).build(text, *compiler.flags(target), "-c")

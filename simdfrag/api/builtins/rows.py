@@ -1,7 +1,4 @@
-"""The softmax family along a fast axis, and the norms with their usual parameters.
-
-These programs are among the slowest to compile, so their other forms wait for first use.
-"""
+"""The softmax family along both kinds of axis, and the norms with their usual parameters."""
 
 from __future__ import annotations
 
@@ -11,13 +8,17 @@ import numpy as np
 
 from ...tensor.logsumexp import log_softmax, logsumexp
 from ...tensor.normalize import layer_norm, rms_norm
+from ...tensor.reducing import FEW
 from ...tensor.softmax import softmax
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
-    row = np.ones(2, dtype)
-    for function in (softmax, log_softmax, logsumexp):
-        function(row)
-    softmax(row, mask=True)
+    row, columns = np.ones(2, dtype), np.ones((2, FEW), dtype)
+    for x in (row, columns):
+        for function in (softmax, log_softmax, logsumexp):
+            function(x, 0)
+        softmax(x, 0, mask=True)
+    layer_norm(row)
     layer_norm(row, row, row)
+    rms_norm(row)
     rms_norm(row, row)

@@ -247,3 +247,11 @@ X = np.ones((2, 3), half)
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["sum", "std", "norm", "argmax", "cumsum"])
+def test_on_device_arrays(emulated_gpu, name):
+    x, function = normal(0, (70, 19)), getattr(sf, name)
+    for axis in (0, None):  # down columns, and over a view that is not one run of memory
+        result = function(sf.cuda.to_device(x).T.T[:, 1:], axis=axis)
+        assert_same_bits(result.numpy(), function(x[:, 1:], axis=axis))

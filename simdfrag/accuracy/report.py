@@ -4,42 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Element:
-    """One element of a result."""
-
-    output: int
-    """Which of the function's results it is in."""
-    index: tuple[int, ...]
-    actual: float
-    reference: float
-    ulp: float
-    inputs: tuple[float | None, ...]
-    """Each argument at this index; None for one that does not line up with the result."""
-
-    def __str__(self) -> str:
-        text = f"{self.actual!r} for {self.reference!r}"
-        if self.index:
-            text = f"at {list(self.index)}, {text}"
-        if self.output:
-            text = f"in result {self.output}, {text}"
-        if any(value is not None for value in self.inputs):
-            text += f", from ({', '.join('...' if x is None else repr(x) for x in self.inputs)})"
-        return text
+from .results import Errors, Finding
 
 
 @dataclass(frozen=True)
-class Report:
-    """The error of a function against float64, over all elements of all its results."""
+class Report(Errors):
+    """A function's error against float64 on the same inputs, and the lines that cause it."""
 
     name: str
     target: str
-    count: int
-    max_ulp: float
-    mean_ulp: float
-    worst: Element | None
-    """None only if there are no elements."""
+    dtypes: tuple[str, ...]
+    """The type of each result."""
+    findings: tuple[Finding, ...]
+    """Worst first. Sound code has none."""
+    roundings: tuple[Finding, ...]
+    """Ordinary roundings that add up or are magnified to more than 1 ulp, worst first."""
+    narrowing: Errors | None
+    """If float64 inputs were narrowed, what that alone does to exact results, in the same ulps."""
+    sites: tuple[tuple[str, int], ...]
+    """The file and line of each of the user's ops that ran, in order."""
 
     def __str__(self) -> str:
         lines = [

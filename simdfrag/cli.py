@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, demo
+from . import __version__, check_command, demo
+from .accuracy.wording import printable
 from .api import cuda
 from .runtime import cache, compiler
 from .runtime.targets import current_target, targets
@@ -75,6 +76,13 @@ def parser() -> argparse.ArgumentParser:
         "--weights", type=Path, metavar="FILE.safetensors", help="use these instead of seeded data"
     )
     shown.set_defaults(run=run_demo)
+    checked = commands.add_parser(
+        "check",
+        help="measure a function against float64, and name the lines that lose bits",
+        epilog="Exits with 0 within the bound, 1 outside it, and 2 for bad usage or input.",
+    )
+    check_command.add_arguments(checked)
+    checked.set_defaults(run=check_command.run)
     return top
 
 
@@ -83,5 +91,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except (OSError, ValueError, ImportError, compiler.CompileError, cuda.CudaError) as error:
-        print(f"simdfrag: {error}", file=sys.stderr)
+        lines = map(printable, f"simdfrag: {error}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
         return USAGE_ERROR

@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from ..tensor.replacing import replacing
+from . import page, text
 from .results import Errors, Finding
+
+JSON_VERSION = 1
+"""Goes up when a key is removed or changes its meaning."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +37,41 @@ class Report(Errors):
     """The file and line of each of the user's ops that ran, in order."""
 
     def __str__(self) -> str:
-        lines = [
-            f"{self.name} on {self.target}, {self.count:,} elements against float64",
-            f"  max   {self.max_ulp:.4g} ulp",
-            f"  mean  {self.mean_ulp:.4g} ulp",
-        ]
-        return "\n".join([*lines, f"  worst {self.worst}"] if self.worst else lines)
+        return text.render(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Every field as strict JSON, which is also written to `path` if there is one.
+
+        A number that is not finite is the string "Infinity", "-Infinity" or "NaN".
+        """
+        fields = {"format": "simdfrag.accuracy", "version": JSON_VERSION, **_plain(asdict(self))}
+        return _written(json.dumps(fields, allow_nan=False) + "\n", path)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained page, which is also written to `path` if there is one."""
+        return _written(page.document(self), path)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, dict):
+        return {k if isinstance(k, str) else f"{k:g}": _plain(v) for k, v in value.items()}
+    if isinstance(value, tuple | list):
+        return [*map(_plain, value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return value
+
+
+def _written(content: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        with replacing(Path(path)) as file:
+            file.write(content.encode())
+    return content

@@ -1,0 +1,40 @@
+"""A report as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from . import wording
+
+if TYPE_CHECKING:
+    from .report import Report
+
+
+def render(report: Report) -> str:
+    return "\n".join(map(wording.printable, _lines(report)))
+
+
+def _table(rows: Sequence[tuple[str, str]], indent: int) -> list[str]:
+    width = max(len(label) for label, _ in rows)
+    return [f"{'':{indent}}{label:<{width}}  {value}" for label, value in rows]
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield f"{report.name} {wording.subject(report)}"
+    if not report.count:
+        return
+    yield from _table([*wording.statistics(report), ("worst", str(report.worst))], 2)
+    if report.narrowing:
+        yield from ("", f"{wording.NARROWING}: {wording.narrowing(report.narrowing)}")
+    if not report.findings:
+        yield from ("", wording.no_findings(report))
+    for finding in report.findings:
+        yield ""
+        yield f"{wording.place(finding)}: {finding.kind} in {finding.op}, {wording.extent(finding)}"
+        if finding.source:
+            yield f"  > {finding.source.strip().expandtabs(4)}"
+        yield from _table(wording.details(finding), 2)
+    if report.roundings:
+        yield from ("", f"{wording.ROUNDINGS}:")
+        yield from (f"  {line}" for line in wording.roundings(report))

@@ -1,0 +1,113 @@
+"""What a report says, whether in a terminal or on a page."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from .results import Errors, Finding
+
+if TYPE_CHECKING:
+    from .report import Report
+
+
+class Explanation(NamedTuple):
+    cause: str
+    hint: str
+
+
+EXPLANATIONS = {
+    "overflow": Explanation(
+        "The value is too large for its type.",
+        "Scale the operands down first, or compute this in float32.",
+    ),
+    "underflow": Explanation(
+        "The value is so small that its type keeps few of its bits, or none.",
+        "Scale the operands up first, or compute this in float32.",
+    ),
+    "absorption": Explanation(
+        "A small addend is rounded away beside a much larger value.",
+        "Add or accumulate in float32, or combine the small terms first.",
+    ),
+    "cancellation": Explanation(
+        "Nearly equal values cancel, and what is left is mostly earlier rounding error.",
+        "Avoid the difference (expm1, log1p, mac, centring first), or widen its operands.",
+    ),
+    "invalid": Explanation(
+        "The op has no value for these operands, although it has one in float64.",
+        "Clamp the operands to the op's domain, or compute them in float32.",
+    ),
+}
+NARROWING = "Narrowing the inputs, apart from the above"
+ROUNDINGS = "Ordinary roundings that add up to more than 1 ulp"
+BRIEF = 5
+"""How many roundings are listed."""
+
+
+def printable(text: str) -> str:
+    """`text` with control and other invisible characters written as Python escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ulps(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= value < 1e9 else f"{value:.4g}"
+
+
+def subject(report: Report) -> str:
+    """What follows the function's name."""
+    types = ", ".join(report.dtypes)
+    return f"on {report.target}, {counted(report.count, 'element')} of {types} against float64"
+
+
+def statistics(errors: Errors) -> list[tuple[str, str]]:
+    # Rounded down, so that 100% means every element. The first rounding undoes that of the share.
+    share = math.floor(round(errors.correctly_rounded * 1e4, 9)) / 100
+    percentiles = (f"{p:g}%: {ulps(value)}" for p, value in errors.percentiles.items())
+    return [
+        ("max", f"{ulps(errors.max_ulp)} ulp"),
+        ("mean", f"{ulps(errors.mean_ulp)} ulp"),
+        ("correctly rounded", f"{share:g}%"),
+        ("percentiles", ", ".join(percentiles)),
+        ("max absolute", f"{errors.max_abs:.4g}"),
+        ("normwise", f"{errors.normwise:.4g}"),
+        ("new NaNs", f"{errors.new_nans:,}"),
+        ("new infinities", f"{errors.new_infs:,}"),
+    ]
+
+
+def narrowing(errors: Errors) -> str:
+    parts = [f"max {ulps(errors.max_ulp)} ulp", f"mean {ulps(errors.mean_ulp)} ulp"]
+    if errors.new_nans or errors.new_infs:
+        parts.append(f"new NaNs {errors.new_nans:,}, new infinities {errors.new_infs:,}")
+    return ", ".join(parts)
+
+
+def no_findings(report: Report) -> str:
+    if report.max_ulp <= 1:
+        return "No findings."
+    return (
+        "No findings: no overflow, underflow, absorption, cancellation or invalid op is to blame."
+    )
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}"
+
+
+def extent(finding: Finding) -> str:
+    return f"{counted(finding.count, 'element')}, up to {ulps(finding.example.ulp)} ulp"
+
+
+def details(finding: Finding) -> list[tuple[str, str]]:
+    cause, hint = EXPLANATIONS[finding.kind]
+    return [("cause", cause), ("example", str(finding.example)), ("hint", hint)]
+
+
+def roundings(report: Report) -> list[str]:
+    lines = [f"{place(r)}: {r.op}, {extent(r)}" for r in report.roundings[:BRIEF]]
+    more = len(report.roundings) - BRIEF
+    return [*lines, f"and {more} more"] if more > 0 else lines

@@ -1,76 +1,242 @@
-"""Runs a function as written and in float64, and compares the two."""
+"""Runs a function on the real target and with a float64 shadow, and compares the two."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.dtypes import NDArray, as_dtype
+from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
-from ..lang.fragments import Fragment, from_array
-from ..lang.promotion import widened
-from ..runtime.arrays import as_array
-from ..runtime.targets import REFERENCE, current_target, target
-from .report import Element, Report
+from ..ir.rounding import cast, spacing
+from ..lang.kernel import Kernel
+from ..lang.math import astype
+from ..runtime.arrays import as_array, to_host
+from ..runtime.lanewise import blocks
+from ..runtime.reference import default_arithmetic
+from ..runtime.targets import current_target
+from .blame import KIND_COUNT, KIND_NAMES, Shadow, gap
+from .report import Report
+from .results import Element, Errors, Finding
+from .shadow import Session, Site, private, results_of
+from .tally import Describe, Tally
 from .ulps import ulp_error
 
+BLOCK = 1 << 15
+"""A kernel over arrays is checked this many elements at a time, so memory does not grow."""
 
-def check(function: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Report:
-    """Measures `function(*inputs)` against the same function evaluated in float64.
 
-    The second run gets the same values as float64, and every float type that it names through
-    simdfrag, in `astype` or as an accumulator, means float64 too.
+def check(
+    function: Callable[..., Any],
+    /,
+    *inputs: Any,
+    reference: Any = None,
+    dtype: Any = np.float16,
+    progress: Callable[[int, int], object] | None = None,
+    **keywords: Any,
+) -> Report:
+    """Measures `function(*inputs)` against float64, and names the lines that lose accuracy.
+
+    `function` is a kernel, `program[grid]`, or a plain function of simdfrag ops and operators.
+    float64 arrays are first narrowed to `dtype`, and that loss is reported apart. `reference`
+    replaces the float64 shadow as the truth: a function of the inputs as float64, or its results.
+    `progress(done, total)` is called along the way. The inputs are not changed.
     """
     if "out" in keywords:
         raise TypeError("check compares the values that a function returns, so it takes no out=")
-    # Copies, in case the function writes to its arguments.
-    actual = _results(function(*map(_copy, inputs), **keywords))
-    token = widened.set(True)
-    try:
-        with target(REFERENCE):
-            wide = {name: _widen(value) for name, value in keywords.items()}
-            reference = _results(function(*map(_widen, inputs), **wide))
-    finally:
-        widened.reset(token)
-
-    count, total, worst = 0, 0.0, None
-    for output, (got, wanted) in enumerate(zip(actual, reference, strict=True)):
-        errors = np.asarray(ulp_error(got, wanted))
-        count, total = count + errors.size, total + float(errors.sum())
-        if errors.size and (worst is None or errors.max() > worst.ulp):
-            index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-            values = got[index].item(), wanted[index].item(), float(errors[index])
-            worst = Element(output, index, *values, _inputs_at(inputs, got.shape, index))
-    name = getattr(function, "__name__", type(function).__name__)
-    largest = worst.ulp if worst else 0.0
-    return Report(name, current_target(), count, largest, total / max(count, 1), worst)
+    if not callable(function):
+        raise TypeError(f"check takes a function to run, not {type(function).__name__}")
+    narrow = as_dtype(dtype)
+    if not narrow.is_float:
+        raise TypeError(f"the dtype to narrow inputs to must be a float type, not {narrow}")
+    hosted = [as_array(x) if isinstance(x, list | np.ndarray) else x for x in map(to_host, inputs)]
+    arrays = [x for x in hosted if isinstance(x, np.ndarray)]
+    expected, shape = max((x.size for x in arrays), default=1), None
+    if isinstance(function, Kernel) and arrays and (reference is None or callable(reference)):
+        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        expected = math.prod(shape)
+    comparison, done = _Comparison(function, keywords, reference, narrow, expected), 0
+    for piece in _pieces(hosted, shape):
+        comparison.add(piece)
+        done += expected if shape is None else math.prod(piece.shape)
+        if progress:
+            progress(done, expected)
+    return comparison.report()
 
 
-def _copy(value: Any) -> Any:
-    return value.copy(order="K") if isinstance(value, np.ndarray) else value
+class _Piece(NamedTuple):
+    inputs: list[Any]
+    origin: Shape  # the index of its first element in the whole
+    shape: Shape
 
 
-def _widen(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic | Fragment):
+def _pieces(inputs: list[Any], shape: Shape | None) -> Iterator[_Piece]:
+    if shape is None or math.prod(shape) <= BLOCK:
+        yield _Piece(inputs, (), shape or ())
+        return
+    whole = [
+        np.broadcast_to(x, shape) if isinstance(x, np.ndarray) and x.ndim else x for x in inputs
+    ]
+    for block in blocks(shape, BLOCK):
+        window = tuple(part if isinstance(part, slice) else slice(part, part + 1) for part in block)
+        parts = [x[window] if isinstance(x, np.ndarray) and x.ndim else x for x in whole]
+        size = np.broadcast_to(0, shape)[window].shape
+        yield _Piece(parts, tuple(part.start for part in window), size)
+
+
+class _Comparison:
+    """What the pieces of one check add up to."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        keywords: dict[str, Any],
+        reference: Any,
+        narrow: DType,
+        expected: int,
+    ) -> None:
+        self._function, self._keywords = function, keywords
+        self._reference, self._narrow, self._expected = reference, narrow, expected
+        self._session = Session()
+        self._errors = Tally(expected)
+        self._narrowing: Tally | None = None
+        self._blamed: dict[tuple[int, str], tuple[int, Element]] = {}
+        self._dtypes: tuple[str, ...] = ()
+
+    def add(self, piece: _Piece) -> None:
+        originals = [x if self._is_narrowed(x) else None for x in piece.inputs]
+        inputs = [astype(x, self._narrow) if self._is_narrowed(x) else x for x in piece.inputs]
+        args = [private(x) for x in inputs]
+        with np.errstate(all="ignore"):  # the report says it better
+            returned = self._function(*args, **self._keywords)
+        shadows, written = self._session.run(self._function, inputs, self._keywords)
+        actual = results_of(returned, args, written)
+        truth = self._truth(inputs, shadows)
+        self._dtypes = tuple(as_dtype(result.dtype).name for result in actual)
+        shown = [None if i in written else x for i, x in enumerate(inputs)]
+        with default_arithmetic():
+            for output, (got, exact, shadow) in enumerate(zip(actual, truth, shadows, strict=True)):
+                ulps = np.asarray(ulp_error(got, exact))
+                describe = _describer(output, got, exact, ulps, shown, piece.origin)
+                self._errors.add(got.ravel(), exact.astype(float).ravel(), ulps.ravel(), describe)
+                self._blame(np.broadcast_to(shadow.tag, got.shape).ravel(), ulps.ravel(), describe)
+        if any(original is not None for original in originals):
+            if callable(self._reference):
+                ideal = self._truth(piece.inputs, shadows)
+            else:
+                ideal = [
+                    s.wide
+                    for s in Session().run(self._function, inputs, self._keywords, originals)[0]
+                ]
+                truth = [s.wide for s in shadows]
+            self._add_narrowing(piece, actual, truth, ideal)
+
+    def _is_narrowed(self, x: Any) -> bool:
+        is_wide = isinstance(x, np.ndarray) and x.ndim > 0 and x.dtype == np.float64
+        return is_wide and self._narrow is not FLOAT64
+
+    def _truth(self, inputs: Sequence[Any], shadows: Sequence[Shadow]) -> list[NDArray]:
+        if self._reference is None:
+            return [_as_truth(shadow) for shadow in shadows]
+        given = self._reference
+        if callable(given):
+            given = given(*map(_widened, inputs))
+        truth = [as_array(x) for x in (given if isinstance(given, tuple) else (given,))]
+        shapes, wanted = [x.shape for x in truth], [shadow.value.shape for shadow in shadows]
+        if shapes != wanted:
+            raise ValueError(
+                f"the reference has the shapes {shapes}, but the results have {wanted}"
+            )
+        return truth
+
+    def _add_narrowing(
+        self, piece: _Piece, actual: list[NDArray], after: list[NDArray], before: list[NDArray]
+    ) -> None:
+        self._narrowing = self._narrowing or Tally(self._expected)
+        with default_arithmetic():
+            for output, (got, moved, exact) in enumerate(zip(actual, after, before, strict=True)):
+                dtype, moved, exact = as_dtype(got.dtype), moved.astype(float), exact.astype(float)
+                in_range = np.clip(np.nan_to_num(exact), dtype.lowest, dtype.highest)
+                ulps = np.asarray(
+                    gap(moved, exact) / (spacing(in_range, dtype) if dtype.is_float else 1)
+                )
+                describe = _describer(output, moved, exact, ulps, piece.inputs, piece.origin)
+                nearest = cast(moved, dtype).ravel()
+                self._narrowing.add(
+                    nearest,
+                    exact.ravel(),
+                    ulps.ravel(),
+                    describe,
+                    distance=gap(moved, exact).ravel(),
+                )
+
+    def _blame(self, tags: NDArray, ulps: NDArray, describe: Describe) -> None:
+        spoiled = np.flatnonzero((ulps > 1) & (tags >= KIND_COUNT))
+        for tag in np.unique(tags[spoiled]).tolist():
+            places = spoiled[tags[spoiled] == tag]
+            site, kind = divmod(tag, KIND_COUNT)
+            worst = describe(places[ulps[places].argmax()])
+            count, example = self._blamed.get((site, KIND_NAMES[kind]), (0, worst))
+            example = worst if worst.ulp > example.ulp else example
+            self._blamed[site, KIND_NAMES[kind]] = count + len(places), example
+
+    def report(self) -> Report:
+        sites: list[Site] = list(self._session.sites)
+        found = [
+            Finding(kind, op, loc.file, loc.line, loc.text, count, example)
+            for (site, kind), (count, example) in self._blamed.items()
+            for loc, op in [sites[site - 1]]
+        ]
+        found.sort(key=lambda finding: (-finding.example.ulp, -finding.count))
+        launched = getattr(getattr(self._function, "func", None), "__self__", self._function)
+        return Report(
+            **self._errors.fields(),
+            name=getattr(launched, "__name__", type(launched).__name__),
+            target=current_target(),
+            dtypes=self._dtypes,
+            findings=tuple(finding for finding in found if finding.kind != "rounding"),
+            roundings=tuple(finding for finding in found if finding.kind == "rounding"),
+            narrowing=self._narrowing and Errors(**self._narrowing.fields()),
+            sites=tuple(dict.fromkeys((loc.file, loc.line) for loc, _ in sites)),
+        )
+
+
+def _as_truth(shadow: Shadow) -> NDArray:
+    """The shadow's result. An integer that agrees with it is kept, as float64 may not hold it."""
+    dtype, exact = as_dtype(shadow.value.dtype), np.broadcast_to(shadow.wide, shadow.value.shape)
+    if dtype.is_float:
+        return exact
+    with default_arithmetic():
+        return np.where(exact == shadow.value.astype(float), shadow.value, cast(exact, dtype))
+
+
+def _widened(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
         return value
     array = as_array(value)
-    array = array.astype(float if as_dtype(array.dtype).is_float else array.dtype)
-    return array if isinstance(value, np.ndarray) else from_array(array)
+    return array.astype(float if as_dtype(array.dtype).is_float else array.dtype)
 
 
-def _results(returned: Any) -> list[NDArray]:
-    if returned is None:
-        raise TypeError("the function returned nothing to check")
-    return [as_array(x) for x in (returned if isinstance(returned, tuple) else (returned,))]
-
-
-def _inputs_at(inputs: Sequence[Any], shape: Shape, index: Shape) -> tuple[float | None, ...]:
-    def element(value: Any) -> Any:
+def _describer(
+    output: int, got: NDArray, exact: NDArray, ulps: NDArray, inputs: Sequence[Any], origin: Shape
+) -> Describe:
+    def lined_up(value: Any) -> NDArray | None:
         try:
-            return np.broadcast_to(as_array(value), shape)[index].item()
+            return np.broadcast_to(as_array(value), got.shape)
         except (TypeError, ValueError):
             return None
 
-    return tuple(map(element, inputs))
+    arguments = [*map(lined_up, inputs)]
+    offsets = (*origin, *[0] * got.ndim)
+
+    def describe(place: int) -> Element:
+        index = np.unravel_index(place, got.shape)
+        values = tuple(None if x is None else x[index].item() for x in arguments)
+        whole = tuple(int(i) + offset for i, offset in zip(index, offsets, strict=False))
+        return Element(
+            output, whole, got[index].item(), exact[index].item(), float(ulps[index]), values
+        )
+
+    return describe

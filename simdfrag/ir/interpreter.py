@@ -7,7 +7,7 @@ a mask keeps the finished ones from writing.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,13 +24,18 @@ def bad_index(index: int, rows: int, loc: Location) -> IndexError:
 
 def run_program(function: Function, grid: tuple[int, int, int], args: Sequence[NDArray]) -> None:
     """Runs every instance of the grid. Scalar arguments come as arrays without axes."""
+    for instances in batches(function, grid):
+        machine = Interpreter(grid, instances, dict(zip(function.params, args, strict=True)))
+        machine.run(function.body, np.ones(instances.shape, bool))
+
+
+def batches(function: Function, grid: tuple[int, int, int]) -> Iterator[NDArray]:
+    """The numbers of the instances, as many at a time as keep memory small."""
     lanes = [math.prod(n.attr[0] if n.op == "scratch" else n.shape) for n in function.nodes()]
     batch = max(1, LANES_AT_ONCE // max(lanes, default=1))
     count = math.prod(grid)
     for first in range(0, count, batch):
-        instances = np.arange(first, min(first + batch, count)).reshape(-1, 1, 1)
-        machine = Interpreter(grid, instances, dict(zip(function.params, args, strict=True)))
-        machine.run(function.body, np.ones(instances.shape, bool))
+        yield np.arange(first, min(first + batch, count)).reshape(-1, 1, 1)
 
 
 class Interpreter:
@@ -45,22 +50,24 @@ class Interpreter:
         self.values = values
 
     def run(self, block: Sequence[Node], active: NDArray) -> None:
-        values = self.values
         for node in block:
-            args = [values[arg] for arg in node.args]
-            match node.op:
-                case "loop":
-                    counter, stop = args
-                    while (running := active & (counter < stop)).any():
-                        values[node] = counter
-                        self.run(node.body, running)
-                        counter = np.asarray(counter + 1)
-                case "set":
-                    values[node.args[0]] = np.where(active, args[1], args[0])
-                case "store":
-                    _write(args[0], *self._places(node, args, active), value=args[1])
-                case _:
-                    values[node] = self._value(node, args, active)
+            args = [self.values[arg] for arg in node.args]
+            if node.op != "loop":
+                self.step(node, args, active)
+                continue
+            counter, stop = args
+            while (running := active & (counter < stop)).any():
+                self.values[node] = counter
+                self.run(node.body, running)
+                counter = np.asarray(counter + 1)
+
+    def step(self, node: Node, args: list[NDArray], active: NDArray) -> None:
+        if node.op == "set":
+            self.values[node.args[0]] = np.where(active, args[1], args[0])
+        elif node.op == "store":
+            write(args[0], *self._places(node, args, active), value=args[1])
+        else:
+            self.values[node] = self._value(node, args, active)
 
     def _value(self, node: Node, args: list[NDArray], active: NDArray) -> NDArray:
         match node.op:
@@ -77,7 +84,7 @@ class Interpreter:
             case "scratch":
                 return np.zeros((len(self.slots), *node.attr[0]), node.dtype.numpy)
             case "load":
-                return _read(args[0], *self._places(node, args, active), fill=args[1])
+                return read(args[0], *self._places(node, args, active), fill=args[1])
             case "gather":
                 return self._gather(node, args, active)
         return reference.evaluate(node, args)
@@ -112,16 +119,16 @@ class Interpreter:
         columns = start + np.arange(lanes)
         inside = active & (columns >= 0) & (columns < width)
         zero = np.zeros((), memory.dtype)
-        return _read(memory, [*self._owner(node), rows, columns], inside, fill=zero)
+        return read(memory, [*self._owner(node), rows, columns], inside, fill=zero)
 
 
-def _read(memory: NDArray, index: list[NDArray], inside: NDArray, fill: NDArray) -> NDArray:
+def read(memory: NDArray, index: list[NDArray], inside: NDArray, fill: NDArray) -> NDArray:
     if memory.size == 0:
         return np.where(inside, fill, fill)
     return np.where(inside, memory[tuple(np.where(inside, axis, 0) for axis in index)], fill)
 
 
-def _write(memory: NDArray, index: list[NDArray], inside: NDArray, value: NDArray) -> None:
+def write(memory: NDArray, index: list[NDArray], inside: NDArray, value: NDArray) -> None:
     if not index:
         memory, index = memory[None], [np.array(0)]
     value, inside, *index = np.broadcast_arrays(value, inside, *index)

@@ -101,6 +101,8 @@ class Function:
     params: list[Node]
     body: list[Node]
     results: list[Node]
+    literals: dict[Node, float] = field(default_factory=dict)
+    """For a `const` that is a rounded Python number, the number. The accuracy check reads it."""
 
     def nodes(self) -> Iterator[Node]:
         return walk(self.body)

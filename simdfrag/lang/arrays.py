@@ -16,10 +16,10 @@ from ..runtime import arrays
 from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
 from ..runtime.targets import CUDA, current_target
-from .promotion import element_type
 
 __all__ = [
     "as_array",
+    "as_dtype",
     "beside",
     "broadcast_to",
     "check_out",
@@ -58,7 +58,7 @@ def check_out(out: Any, dtype: Any, shape: Shape) -> Any:
 
 def element_dtype(spec: Any) -> np.dtype[Any]:
     """The type that a `dtype` argument names, if it is supported."""
-    return element_type(spec).numpy
+    return as_dtype(spec).numpy
 
 
 def promote_types(first: Any, second: Any) -> np.dtype[Any]:

@@ -27,6 +27,16 @@ def location() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def is_ours(loc: Location) -> bool:
+    return loc.file.startswith(_PACKAGE)
+
+
+def user_location() -> Location:
+    """The nearest line outside simdfrag."""
+    frame, _ = _outside((_PACKAGE, contextlib.__file__))
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
 def warn(message: str) -> None:
     """A RuntimeWarning at the nearest line outside simdfrag."""
     warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])

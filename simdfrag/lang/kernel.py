@@ -12,6 +12,7 @@ from ..ir.nodes import EACH, Node, Shape
 from ..runtime.arrays import finish
 from ..runtime.lanewise import Lanewise
 from ..runtime.launch import Launcher
+from ..runtime.observer import observing
 from . import trace as tracing
 from .caller import TraceError
 from .fragments import from_array
@@ -61,7 +62,7 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             arrays = [np.empty(shape, dtype.numpy) for dtype, shape in results.types]
             variant.scalars.check([*data, *arrays])
             variant.runner((1, 1, 1), [*data, *arrays])
-        deliver = from_array if results.fragments else finish
+        deliver = from_array if results.fragments and not observing.get() else finish
         if outs is None:
             values = [*map(deliver, arrays)]
         else:

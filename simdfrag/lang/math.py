@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
-from ..runtime.arrays import finish, is_device
+from ..runtime.arrays import finish
 from . import single
 from .fragments import Fragment
-from .promotion import WEAK, element_type
+from .promotion import WEAK
 from .value import compute, family, typed
 
 
@@ -31,10 +31,9 @@ def apply(op: str, operands: Sequence[Any], out: Any = None, attr: Any = None) -
     result = single.run(op, operands, attr, out)
     if out is not None:
         return out
-    if result.ndim or is_device(result):
-        return finish(result)
-    weak = attr is None and all(type(operand) in WEAK for operand in operands)
-    return result.item() if weak else result[()]
+    if not result.ndim and attr is None and all(type(operand) in WEAK for operand in operands):
+        return result.item()
+    return finish(result)
 
 
 def _describe(function: Any, op: str) -> Any:
@@ -151,7 +150,7 @@ def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) ->
     floats overflow to infinity (float8_e4m3fn, to NaN), unless `saturate` clamps them to the
     largest finite value.
     """
-    return apply("cast", (x,), out, (element_type(dtype), bool(saturate)))
+    return apply("cast", (x,), out, (as_dtype(dtype), bool(saturate)))
 
 
 def bitcast(x: Any, dtype: Any, /, *, out: Any = None) -> Any:

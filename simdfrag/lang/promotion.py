@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +19,6 @@ from ..ir.dtypes import (
     INT64,
     DType,
     NDArray,
-    as_dtype,
     promote,
 )
 from ..ir.ops import OPS
@@ -35,21 +33,12 @@ WEAK = {bool: BOOL, int: INT64, float: FLOAT64}
 
 _BOOL_AS_INT8 = ("floor_divide", "remainder", "pow", "left_shift", "right_shift")  # as in NumPy
 
-widened: ContextVar[bool] = ContextVar("simdfrag_widened", default=False)
-"""While set, every float type that code names means float64. The accuracy check uses it."""
-
 
 class Typed(NamedTuple):
     """An operand's type. A weak operand is a Python scalar, or was computed from only those."""
 
     dtype: DType
     weak: bool = False
-
-
-def element_type(spec: Any) -> DType:
-    """The type that a `dtype` argument names."""
-    dtype = as_dtype(spec)
-    return FLOAT64 if dtype.is_float and widened.get() else dtype
 
 
 def plain(value: Any) -> Any:
@@ -97,7 +86,7 @@ def accumulator_type(name: str, factors: DType, accum: Typed) -> DType:
     """The type that `dot` or `mma` sums in. A Python number means float32 or int32, or wider."""
     if accum.weak:
         return promote(factors, FLOAT32 if factors.is_float or accum.dtype.is_float else INT32)
-    dtype = element_type(accum.dtype)
+    dtype = accum.dtype
     if dtype is BOOL or promote(factors, dtype) is not dtype:
         raise TypeError(
             f"{name} cannot accumulate products of {factors} in {dtype}; "

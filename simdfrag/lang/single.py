@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray
-from ..ir.nodes import EACH
+from ..ir.nodes import EACH, Location
 from ..runtime.arrays import adopt, is_device
 from ..runtime.lanewise import Lanewise
+from ..runtime.observer import observing
 from .promotion import WEAK, narrow, operand_types, plain
 from .trace import Trace
 from .traced import Traced, node_of
@@ -31,7 +32,10 @@ def kernel_for(
             Traced(trace, trace.param("param", *p)) for p in zip(types, shapes, strict=True)
         ]
         result = node_of(Traced._compute(op, operands, attr))
-    return Lanewise(trace.finish([result]))
+    function = trace.finish([result])
+    for node in (*function.params, *function.body):  # it serves every line, not the first to ask
+        node.loc = Location(__file__, 0)
+    return Lanewise(function)
 
 
 def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> NDArray:
@@ -41,7 +45,7 @@ def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> 
         kinds = tuple(map(typed, inputs))
         types = operand_types(op, kinds) if attr is None else (kinds[0].dtype,)
         inputs = [
-            narrow(x, t) if k.weak else x for x, k, t in zip(inputs, kinds, types, strict=True)
+            _narrow(x, t) if k.weak else x for x, k, t in zip(inputs, kinds, types, strict=True)
         ]
     types = tuple([BY_NUMPY[x.dtype] for x in inputs])
     if any(map(is_device, inputs)):
@@ -51,6 +55,13 @@ def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> 
     else:
         kernel = kernel_for(op, types, attr)
     return kernel(inputs, None if out is None else (out,))[0]
+
+
+def _narrow(number: float, dtype: DType) -> NDArray:
+    array = narrow(number, dtype)
+    if observer := observing.get():
+        observer.narrowed(array, number)
+    return array
 
 
 def operand(value: Any) -> Any:

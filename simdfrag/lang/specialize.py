@@ -21,7 +21,7 @@ from ..runtime.reference import default_arithmetic
 from ..runtime.targets import REFERENCE, current_target
 from .captures import Captures, frozen
 from .fragments import Fragment, unwrap
-from .promotion import WEAK, narrow, plain, widened
+from .promotion import WEAK, narrow, plain
 from .scalars import ScalarChecks
 from .trace import Trace
 from .traced import Traced
@@ -116,7 +116,7 @@ class TracedFunction(Generic[Runner]):
         if self._captures.mutable or None in fixed:
             fresh = self._trace(kinds, data, constants)
             fixed = [fingerprint(fresh.function), repr(fresh.results)]
-        variants = self._traces.setdefault((*kinds, *constants, *fixed, widened.get()), [])
+        variants = self._traces.setdefault((*kinds, *constants, *fixed), [])
         for variant in variants:
             if all(data[i].shape[axis] == n for (i, axis), n in variant.guards.items()):
                 return variant, data
@@ -136,7 +136,7 @@ class TracedFunction(Generic[Runner]):
             if isinstance(arg, Fragment):
                 data.append(unwrap(arg))
                 return Kind("fragment", arg._type, arg.shape)
-            form = "scalar" if isinstance(arg, np.generic) else form
+            form = "scalar" if isinstance(arg, np.generic) or _stands_for_scalar(arg) else form
             arg = adopt(arg)
         data.append(arg)
         if not (self._ranked or arg.ndim or is_device(arg)):
@@ -160,6 +160,11 @@ class TracedFunction(Generic[Runner]):
         function = self._specialize(args, kwargs)[0].function
         with default_arithmetic():
             return dump(lower(function) if lowered else function)
+
+
+def _stands_for_scalar(arg: Any) -> bool:
+    """While a function is checked, a scalar result is an array without axes, to keep its shadow."""
+    return hasattr(arg, "_is_shadowed") and not arg.ndim
 
 
 @functools.cache

@@ -48,6 +48,7 @@ class Trace(Builder):
         self.examples: dict[Node, NDArray] = {}  # the array arguments of the call being traced
         self.guards: dict[tuple[int, int], int] = {}  # (argument, axis): a length built in
         self.narrowings: list[Narrowing] = []
+        self.literals: dict[Node, float] = {}
         self.known_at_launch: set[Node] = set()
         self.scratch_bytes = 0
         self.failure: Exception | None = None
@@ -93,7 +94,7 @@ class Trace(Builder):
             raise self.failure
         if len(self.blocks) > 1:
             raise unfinished_loop(self.blocks[-2][-1].loc)
-        return Function(self.name, self.params, self.blocks[0], list(results))
+        return Function(self.name, self.params, self.blocks[0], list(results), self.literals)
 
 
 def unfinished_loop(loc: Location) -> TraceError:

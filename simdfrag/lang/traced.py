@@ -136,7 +136,10 @@ def node_of(operand: Any, dtype: DType | None = None) -> Node:
     dtype = dtype or source.dtype
     if not isinstance(operand, Traced):
         constant = narrow(operand, dtype) if source.weak else np.asarray(operand)
-        return trace.cast(trace.constant(constant.astype(typed(constant).dtype.numpy)), dtype)
+        node = trace.constant(constant.astype(typed(constant).dtype.numpy))
+        if source.weak and dtype.is_float:
+            trace.literals[node] = operand
+        return trace.cast(node, dtype)
     node = operand._node
     if source.weak and dtype is not FLOAT64 and not dtype.holds(source.dtype):
         if source.dtype.is_float and not dtype.is_float:

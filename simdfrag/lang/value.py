@@ -11,7 +11,7 @@ import numpy as np
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
-from .promotion import WEAK, Typed, element_type, plain
+from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -158,7 +158,7 @@ class Value:
 
     def astype(self, dtype: Any, *, saturate: bool = False) -> Any:
         """Converts each lane, rounding once. `saturate` clamps to the type's finite range."""
-        return compute("cast", (self,), (element_type(dtype), bool(saturate)))
+        return compute("cast", (self,), (as_dtype(dtype), bool(saturate)))
 
     def bitcast(self, dtype: Any) -> Any:
         """Reads each lane's bits as another type of the same size."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
+from .observer import observing
 
 if TYPE_CHECKING:
     from .cuda.array import Place
@@ -60,6 +61,8 @@ def finish(result: Any) -> Any:
     """A result as the caller gets it: of the arguments' kind, or a NumPy scalar if without axes."""
     if is_device(result):
         return result._for_caller()
+    if observer := observing.get():
+        return observer.present(result)
     return result if result.ndim else result[()]
 
 

@@ -14,6 +14,7 @@ from ..ir.nodes import Function, Shape
 from ..ir.ops import OPS
 from ..ir.reference import evaluate_lanewise
 from . import arrays, loader, native
+from .observer import observing
 from .reference import running
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
@@ -81,8 +82,11 @@ class Lanewise:
         else:
             results = self._results(outs or [None] * len(self._types), shape, operands)
             dense = dense and all(r.shape == shape and r.flags.c_contiguous for r in results)
-            if outs is not None:
+            if outs is not None and not observing.get():
                 inputs = [arrays.apart_from(array, results) for array in inputs]
+        if observer := observing.get():
+            observer.lanewise(self.function, inputs, results)
+            return results
         target = current_target() if type(results[0]) is np.ndarray else CUDA
         self.runner(target).run(inputs, results, dense)
         return results

@@ -10,6 +10,7 @@ from ..ir.dtypes import NDArray
 from ..ir.interpreter import bad_index, run_program
 from ..ir.nodes import Function
 from . import arrays, loader, native
+from .observer import observing
 from .reference import running
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
@@ -49,6 +50,9 @@ class Launcher:
         return self._runners[target]
 
     def __call__(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        if observer := observing.get():
+            observer.launch(self.function, grid, args)
+            return
         target = CUDA if any(map(arrays.is_device, args)) else current_target()
         self.runner(target).run(grid, args)
 

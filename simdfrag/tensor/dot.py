@@ -57,7 +57,7 @@ def dot(x: Any, y: Any, accum: Any = 0, lanes: int | None = None) -> Any:
     if lanes is not None:
         out = empty((1,), accum.dtype, like=x)
         dot_lanes[1](x, y, accum, out, lanes=lanes)
-        return finish(out[0])
+        return finish(out[0, ...])
     partials = empty((pieces(len(x), BLOCK),), accum.dtype, like=x)
     dot_blocks[len(partials)](x, y, partials)
-    return finish(combine(partials.reshape(1, 1, len(partials)), add, accum)[0, 0])
+    return finish(combine(partials.reshape(1, 1, len(partials)), add, accum)[0, 0, ...])

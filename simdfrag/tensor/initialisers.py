@@ -10,6 +10,7 @@ import numpy as np
 
 from ..lang.arrays import (
     as_array,
+    as_dtype,
     beside,
     broadcast_to,
     check_together,
@@ -22,7 +23,7 @@ from ..lang.control import loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import astype, mac, minimum, where
 from ..lang.program import program
-from ..lang.promotion import WEAK, element_type, narrow, plain
+from ..lang.promotion import WEAK, narrow, plain
 from .accumulators import is_float
 from .order import LANES
 from .shapes import as_lengths, finish_array, move
@@ -49,7 +50,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, like: Any = None) ->
     if dtype is None:
         dtype = as_array(fill_value).dtype if hasattr(fill_value, "dtype") else np.float16
     if type(plain(fill_value)) in WEAK:
-        fill_value = narrow(plain(fill_value), element_type(dtype))
+        fill_value = narrow(plain(fill_value), as_dtype(dtype))
     value = as_array(fill_value)
     out = _new(shape, dtype, value if like is None else like)
     broadcast_to(value, out.shape)  # for its error
@@ -135,7 +136,7 @@ def arange(
     length = max(length, int(start < stop if step > 0 else start > stop))  # it may have underflowed
     ends = (start, start + (length - 1) * step) if length else (0,)
     for end in [max(ends, key=abs)] if floating else ends:
-        narrow(end, element_type(dtype))  # warns or raises if the type cannot hold it
+        narrow(end, as_dtype(dtype))  # warns or raises if the type cannot hold it
     out, grid = _new(length, dtype, like), pieces(length, SHARE)
     if whole and not (floating and any(not -(2**63) <= end < 2**63 for end in ends)):
         count_integers[grid](_wrapped(start), _wrapped(step), out)

@@ -60,7 +60,10 @@ def _input_scale(values: Sequence[float]) -> Scale:
 
 
 def _from_zero(high: float) -> Scale:
-    return _logarithmic(0, high, 1) if high > 20 else _linear(0, max(high, 1))
+    if high <= 20:
+        return _linear(0, max(high, 1))
+    # Up to a power of ten, so that the largest value has a tick above it.
+    return _logarithmic(0, max(high, 10.0 ** min(math.ceil(math.log10(high)), 308)), 1)
 
 
 def _label(value: float, digits: int = 6) -> str:
@@ -137,7 +140,7 @@ def histogram(bins: Sequence[tuple[float, int]]) -> str:
     height, width = BOTTOM - TOP, (RIGHT - LEFT) / max(len(bars), 1)
     parts = [_rule(BOTTOM - up.share(t) * height, _label(t)) for t in up.ticks if t == int(t)]
     for i, (edge, count) in enumerate(bars):
-        left, tall, label = LEFT + i * width, up.share(count) * height, _label(edge, 2)
+        left, tall, label = LEFT + i * width, up.share(count) * height, _label(edge, 3)
         parts.append(
             f'<rect class="{_tone(edge)}" x="{left + 1:.1f}" y="{BOTTOM - tall:.1f}" '
             f'width="{width - 2:.1f}" height="{tall:.1f}">'

@@ -104,6 +104,8 @@ def extent(finding: Finding) -> str:
 
 def details(finding: Finding) -> list[tuple[str, str]]:
     cause, hint = EXPLANATIONS[finding.kind]
+    if finding.op == "constant":
+        hint = "Choose a constant that the type can hold, or widen the operand beside it."
     return [("cause", cause), ("example", str(finding.example)), ("hint", hint)]
 
 

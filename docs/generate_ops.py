@@ -23,7 +23,8 @@ OTHER_SECTIONS = {
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",
     "Kernels and programs": "kernel program program_id num_programs range when scratch",
-    "Accuracy": "accuracy.check accuracy.ulp_error accuracy.assert_ulp",
+    "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
+    "accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
     "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile",
 }

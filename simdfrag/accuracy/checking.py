@@ -198,7 +198,7 @@ class _Comparison:
             dtypes=self._dtypes,
             findings=tuple(finding for finding in found if finding.kind != "rounding"),
             roundings=tuple(finding for finding in found if finding.kind == "rounding"),
-            narrowing=self._narrowing and Errors(**self._narrowing.fields()),
+            narrowing=Errors(**self._narrowing.fields()) if self._narrowing else None,
             sites=tuple(dict.fromkeys((loc.file, loc.line) for loc, _ in sites)),
         )
 

@@ -71,7 +71,9 @@ class Tally:
         floor = self._worst[-1].ulp if len(self._worst) == WORST else -1
         rivals = np.flatnonzero(ulps > floor)
         rivals = rivals[np.argsort(-ulps[rivals], kind="stable")[:WORST]]
-        self._worst = sorted([*self._worst, *map(describe, rivals)], key=lambda e: -e.ulp)[:WORST]
+        self._worst = sorted([*self._worst, *map(describe, rivals.tolist())], key=lambda e: -e.ulp)[
+            :WORST
+        ]
         places = range(-self._count % self._stride, len(ulps), self._stride)
         self._samples += (_point(describe(place)) for place in places)
         self._count += len(ulps)

@@ -72,13 +72,18 @@ def rounded(value: NDArray, number: float, site: int) -> Shadow:
 
 
 def follow(node: Node, args: Sequence[Shadow], site: int, in_chain: bool) -> Shadow:
-    """A lane-wise node. `in_chain` says that it is a step of a loop or of a reduction."""
+    """A lane-wise node. `in_chain` says that it is a step of a loop or of a reduction.
+
+    Site 0 asks for the two values alone, which is several times quicker.
+    """
     value = reference.evaluate(node, [arg.value for arg in args])
     tainted = [i for i, arg in enumerate(args) if arg.exact is not None]
     if node.op == "bitcast" or not (tainted or node.dtype.is_float):
         return Shadow(value)
+    ideal = [*map(_ideal, args)]
+    if not site:
+        return Shadow(value, _in_float64(node, ideal))
     given = [arg.value.astype(float) if _is_float(arg) else arg.value for arg in args]
-    ideal = [_ideal(arg, lanes) for arg, lanes in zip(args, given, strict=True)]
     got, local = value.astype(float), _in_float64(node, given)
     exact = _in_float64(node, ideal) if tainted else local
 
@@ -131,14 +136,14 @@ def _is_float(arg: Shadow) -> bool:
     return as_dtype(arg.value.dtype).is_float
 
 
-def _ideal(arg: Shadow, given: NDArray) -> NDArray:
+def _ideal(arg: Shadow) -> NDArray:
     """An operand as the float64 run has it. Integers and bools keep their type."""
-    if arg.exact is None:
-        return given
     if _is_float(arg):
-        return arg.exact
-    differs = (arg.tag != 0) & (arg.exact != given.astype(float))
-    return np.where(differs, cast(arg.exact, as_dtype(given.dtype)), given)
+        return arg.wide
+    if arg.exact is None:
+        return arg.value
+    differs = arg.exact != arg.value.astype(float)
+    return np.where(differs, cast(arg.exact, as_dtype(arg.value.dtype)), arg.value)
 
 
 def _in_float64(node: Node, args: Sequence[NDArray]) -> NDArray:

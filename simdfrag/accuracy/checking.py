@@ -111,7 +111,10 @@ class _Comparison:
         args = [private(x) for x in inputs]
         with np.errstate(all="ignore"):  # the report says it better
             returned = self._function(*args, **self._keywords)
-        shadows, written = self._session.run(self._function, inputs, self._keywords)
+        # After a kernel's first block has named its lines, only spoiled elements are searched.
+        sparing = isinstance(self._function, Kernel) and bool(self._session.sites)
+        session = Session(blaming=False) if sparing else self._session
+        shadows, written = session.run(self._function, inputs, self._keywords)
         actual = results_of(returned, args, written)
         truth = self._truth(inputs, shadows)
         self._dtypes = tuple(as_dtype(result.dtype).name for result in actual)
@@ -121,14 +124,21 @@ class _Comparison:
                 ulps = np.asarray(ulp_error(got, exact))
                 describe = _describer(output, got, exact, ulps, shown, piece.origin)
                 self._errors.add(got.ravel(), exact.astype(float).ravel(), ulps.ravel(), describe)
-                self._blame(np.broadcast_to(shadow.tag, got.shape).ravel(), ulps.ravel(), describe)
+                spoiled = ulps > 1
+                if sparing:
+                    tags = self._tags_of(inputs, spoiled, output)
+                else:
+                    tags = np.broadcast_to(shadow.tag, got.shape)[spoiled]
+                self._blame(np.flatnonzero(spoiled), tags, ulps.ravel(), describe)
         if any(original is not None for original in originals):
             if callable(self._reference):
                 ideal = self._truth(piece.inputs, shadows)
             else:
                 ideal = [
                     s.wide
-                    for s in Session().run(self._function, inputs, self._keywords, originals)[0]
+                    for s in Session(blaming=False).run(
+                        self._function, inputs, self._keywords, originals
+                    )[0]
                 ]
                 truth = [s.wide for s in shadows]
             self._add_narrowing(piece, actual, truth, ideal)
@@ -172,10 +182,14 @@ class _Comparison:
                     distance=gap(moved, exact).ravel(),
                 )
 
-    def _blame(self, tags: NDArray, ulps: NDArray, describe: Describe) -> None:
-        spoiled = np.flatnonzero((ulps > 1) & (tags >= KIND_COUNT))
-        for tag in np.unique(tags[spoiled]).tolist():
-            places = spoiled[tags[spoiled] == tag]
+    def _tags_of(self, inputs: Sequence[Any], spoiled: NDArray, output: int) -> NDArray:
+        picked = [x[spoiled] if isinstance(x, np.ndarray) and x.ndim else x for x in inputs]
+        shadow = self._session.run(self._function, picked, self._keywords)[0][output]
+        return np.broadcast_to(shadow.tag, shadow.value.shape)
+
+    def _blame(self, spoiled: NDArray, tags: NDArray, ulps: NDArray, describe: Describe) -> None:
+        for tag in np.unique(tags[tags >= KIND_COUNT]).tolist():
+            places = spoiled[tags == tag]
             site, kind = divmod(tag, KIND_COUNT)
             worst = describe(places[ulps[places].argmax()])
             count, example = self._blamed.get((site, KIND_NAMES[kind]), (0, worst))

@@ -37,7 +37,8 @@ _steps: weakref.WeakKeyDictionary[Function, Steps] = weakref.WeakKeyDictionary()
 class Session:
     """The observer of one check. Its sites are numbered from 1, in the order they first ran."""
 
-    def __init__(self) -> None:
+    def __init__(self, blaming: bool = True) -> None:
+        self._blaming = blaming
         self.sites: dict[Site, int] = {}
         self.memory = ShadowMemory()
         self.stored: list[NDArray] = []
@@ -81,7 +82,7 @@ class Session:
 
         def site_of(loc: Location, op: str) -> int:
             site = Site(line if caller.is_ours(loc) else loc, op)
-            return self.sites.setdefault(site, len(self.sites) + 1)
+            return self.sites.setdefault(site, len(self.sites) + 1) * self._blaming
 
         return site_of
 
@@ -154,5 +155,5 @@ def results_of(returned: Any, args: Sequence[Any], written: Sequence[int]) -> li
 
 def exact_results(function: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> list[NDArray]:
     """The results as float64 has them."""
-    shadows, _ = Session().run(function, inputs, keywords)
+    shadows, _ = Session(blaming=False).run(function, inputs, keywords)
     return [shadow.wide for shadow in shadows]

@@ -56,7 +56,7 @@ def midpoint():
     return sf.kernel(faulty), sf.kernel(lambda a, b: a / 2 + b / 2)
 
 
-@fault("overflow", "astype", between(200, 400, (6, 600)))
+@fault("overflow", "sum", between(200, 400, (6, 600)))
 def sum_narrowed_before_the_mean():
     def faulty(x):
         total = sf.sum(x, axis=1)  # fault
@@ -129,7 +129,7 @@ def stalled_sum_in_a_program():
     return summing(half), summing(float32)
 
 
-@fault("absorption", "mac", np.r_[half(40), between(0.3, 0.6, 150)])
+@fault("absorption", "dot", np.r_[half(40), between(0.3, 0.6, 150)])
 def stalled_dot():
     def faulty(x):
         return sf.dot(x, x, half(0), lanes=1)  # fault

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
-from ..ir.nodes import Shape
+from ..ir.nodes import Location, Shape
 from ..ir.rounding import cast, spacing
 from ..lang.kernel import Kernel
 from ..lang.math import astype
@@ -20,7 +20,7 @@ from ..runtime.targets import current_target
 from .blame import KIND_COUNT, KIND_NAMES, Shadow, gap
 from .report import Report
 from .results import Element, Errors, Finding
-from .shadow import Session, Site, private, results_of
+from .shadow import Session, private, results_of
 from .tally import Describe, Tally
 from .ulps import ulp_error
 
@@ -102,7 +102,7 @@ class _Comparison:
         self._session = Session()
         self._errors = Tally(expected)
         self._narrowing: Tally | None = None
-        self._blamed: dict[tuple[int, str], tuple[int, Element]] = {}
+        self._blamed: dict[tuple[Location, str, str], tuple[int, Element]] = {}
         self._dtypes: tuple[str, ...] = ()
 
     def add(self, piece: _Piece) -> None:
@@ -188,20 +188,20 @@ class _Comparison:
         return np.broadcast_to(shadow.tag, shadow.value.shape)
 
     def _blame(self, spoiled: NDArray, tags: NDArray, ulps: NDArray, describe: Describe) -> None:
+        sites = list(self._session.sites)
         for tag in np.unique(tags[tags >= KIND_COUNT]).tolist():
             places = spoiled[tags == tag]
             site, kind = divmod(tag, KIND_COUNT)
             worst = describe(places[ulps[places].argmax()])
-            count, example = self._blamed.get((site, KIND_NAMES[kind]), (0, worst))
+            cause = sites[site - 1].loc, sites[site - 1].op, KIND_NAMES[kind]
+            count, example = self._blamed.get(cause, (0, worst))
             example = worst if worst.ulp > example.ulp else example
-            self._blamed[site, KIND_NAMES[kind]] = count + len(places), example
+            self._blamed[cause] = count + len(places), example
 
     def report(self) -> Report:
-        sites: list[Site] = list(self._session.sites)
         found = [
             Finding(kind, op, loc.file, loc.line, loc.text, count, example)
-            for (site, kind), (count, example) in self._blamed.items()
-            for loc, op in [sites[site - 1]]
+            for (loc, op, kind), (count, example) in self._blamed.items()
         ]
         found.sort(key=lambda finding: (-finding.example.ulp, -finding.count))
         launched = getattr(getattr(self._function, "func", None), "__self__", self._function)
@@ -213,7 +213,7 @@ class _Comparison:
             findings=tuple(finding for finding in found if finding.kind != "rounding"),
             roundings=tuple(finding for finding in found if finding.kind == "rounding"),
             narrowing=Errors(**self._narrowing.fields()) if self._narrowing else None,
-            sites=tuple(dict.fromkeys((loc.file, loc.line) for loc, _ in sites)),
+            sites=tuple(dict.fromkeys((loc.file, loc.line) for loc, *_ in self._session.sites)),
         )
 
 

@@ -28,7 +28,8 @@ class Site(NamedTuple):
     """An op on a line of the user's. What a tensor op does inside counts for the calling line."""
 
     loc: Location
-    op: str
+    op: str  # as the user wrote it
+    step: str  # the lane-wise op, which differs inside a tensor op
 
 
 _steps: weakref.WeakKeyDictionary[Function, Steps] = weakref.WeakKeyDictionary()
@@ -78,10 +79,10 @@ class Session:
             return [*map(self.memory.read, results_of(returned, args, written))], written
 
     def _site_of(self) -> SiteOf:
-        line = caller.user_location()
+        line, outer = caller.user_location(), caller.tensor_op()
 
         def site_of(loc: Location, op: str) -> int:
-            site = Site(line if caller.is_ours(loc) else loc, op)
+            site = Site(line, outer or op, op) if caller.is_ours(loc) else Site(loc, op, op)
             return self.sites.setdefault(site, len(self.sites) + 1) * self._blaming
 
         return site_of

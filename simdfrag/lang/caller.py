@@ -37,6 +37,17 @@ def user_location() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def tensor_op() -> str | None:
+    """The name of the outermost tensor op between here and the user's line."""
+    frame: FrameType | None = sys._getframe(1)
+    name = None
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        if frame.f_code.co_filename.startswith(_PACKAGE + "tensor" + os.sep):
+            name = frame.f_code.co_name
+        frame = frame.f_back
+    return name
+
+
 def warn(message: str) -> None:
     """A RuntimeWarning at the nearest line outside simdfrag."""
     warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])

@@ -16,6 +16,7 @@ from simdfrag.codegen import c
 from simdfrag.ir import reference
 from simdfrag.ir.interpreter import bad_index
 from simdfrag.runtime import cache, compiler, lanewise, launch, loader, sources
+from simdfrag.runtime.arrays import broadcast_strides
 from simdfrag.runtime.targets import Target
 
 HERE = Path(__file__).resolve().parent
@@ -125,7 +126,7 @@ class KernelRunner(Runner):
         sizes += [0] * len(self.tables) + [out.itemsize for out in outs]
         words = [len(operands), len(outs), len(shape), *sizes, *operands, *shape]
         for array, size in zip(operands, sizes, strict=True):
-            words += lanewise.broadcast_strides(array, len(shape)) if size else [0] * len(shape)
+            words += broadcast_strides(array, len(shape)) if size else [0] * len(shape)
         self.machine.call("map", self.library, words, outs)
 
 

@@ -1,21 +1,27 @@
 """How far a result is from float64, which line is to blame, and what would mend it."""
 
 from .checking import check
+from .comparing import Comparison, compare
 from .report import Report
 from .results import Element, Errors, Finding
+from .sweeping import Sweep, sweep
 from .tuned import TunedKernel, TuneError
 from .tuning import tune
 from .ulps import assert_ulp, ulp_error
 
 __all__ = [
+    "Comparison",
     "Element",
     "Errors",
     "Finding",
     "Report",
+    "Sweep",
     "TuneError",
     "TunedKernel",
     "assert_ulp",
     "check",
+    "compare",
+    "sweep",
     "tune",
     "ulp_error",
 ]

@@ -295,3 +295,8 @@ def test_narrowing_float64_inputs_is_shown_apart():
     assert report.narrowing.worst.inputs == (1 + 2**-12,)
     assert check(difference, x, dtype=float32).narrowing.max_ulp == 0
     assert check(difference, x, dtype=float).narrowing is None
+
+
+def test_a_right_overflow_does_not_hide_the_normwise_error():
+    x = np.array([1, 100], half)
+    assert check(sf.exp, x).normwise == check(sf.exp, x[:1]).normwise > 1e-4

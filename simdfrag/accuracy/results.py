@@ -61,7 +61,7 @@ class Errors:
     """The share of elements, from 0 to 1, that are the reference rounded once."""
     max_abs: float
     normwise: float
-    """The Euclidean norm of the error over that of the reference, where the reference is finite."""
+    """The Euclidean norm of the error over that of the reference, where the type can hold it."""
     new_nans: int
     new_infs: int
     """Like `new_nans`, those that the rounded reference does not have."""

@@ -59,7 +59,7 @@ class Tally:
         self._infs += int(np.count_nonzero(wrong & np.isinf(got)))
         if distance is None:
             distance = np.where(ulps == 0, 0, gap(got, exact))
-        finite = np.isfinite(exact)
+        finite = np.isfinite(nearest)  # a value past the range would swamp the rest
         self._max_abs = max(self._max_abs, float(distance.max()))
         self._error_norm = math.hypot(self._error_norm, _norm(distance[finite]))
         self._norm = math.hypot(self._norm, _norm(exact[finite]))

@@ -16,7 +16,7 @@ from support import assert_same_bits, normal
 import simdfrag as sf
 from simdfrag.cli import main
 from simdfrag.lang import arrays
-from simdfrag.runtime.cuda import device, runners
+from simdfrag.runtime.cuda import device, driver, runners
 
 to_device = sf.cuda.to_device
 COPIES = ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync")
@@ -429,3 +429,18 @@ def test_every_return_code_is_checked(gpu):
     with pytest.raises(sf.cuda.CudaError, match="ILLEGAL_ADDRESS") as caught:
         sf.cuda.synchronize()
     assert caught.value.code == 700
+
+
+def test_freeing_memory_takes_none_of_cffis_locks(emulated_gpu):
+    """It runs inside garbage collection, so a lock could be held already, by the same thread."""
+    driver._ffi.cache_clear()
+    library = driver.Driver(driver.library_path())
+    driver._ffi.cache_clear()
+    pool = device.Device(library, 0).pool
+    address = pool.take(256)
+    library.ffi._lock = None  # any use of it now raises
+    pool.give(address, 256, [True])
+    assert pool._idle == [(256, address)]
+    pool.trim(0)
+    assert pool._idle == []
+    assert "cuMemFree" in str(library._error("cuMemFree", 1))

@@ -105,6 +105,12 @@ class Driver:
                 f"the NVIDIA driver ({path}) did not load; install it, or in a container "
                 "pass the GPU through, and check with nvidia-smi"
             ) from error
+        # The garbage collector frees device memory, and may do so while this thread holds one of
+        # cffi's locks. A first lookup of a function or a type takes those, so none is left for it.
+        for name in dir(self._library):
+            getattr(self._library, name, None)
+        for ctype in ("CUcontext *", "size_t[2]", "const char **"):
+            self.ffi.typeof(ctype)
         self.call("cuInit", 0)
 
     def call(self, name: str, *args: Any) -> None:

@@ -124,8 +124,8 @@ def test_library_and_example_programs_compile(arch):
     matrix = np.zeros((2, 2), np.float16)
     compiled(arch, gemm_blocks, matrix, matrix, matrix)
     compiled(arch, softmax_rows, matrix, matrix)
-    compiled(arch, indexing.copy_rows, matrix, np.zeros(2, np.int32), matrix)
-    compiled(arch, order.add_pairs, HALVES, HALVES[0], HALVES)
+    compiled(arch, indexing.take_lanes, matrix, np.zeros(2, np.int32), matrix)
+    compiled(arch, order.combine_pairs, matrix[None], HALVES[0], matrix[None], op=sf.add)
     compiled(arch, dot.dot_lanes, HALVES, HALVES, HALVES[0], HALVES, lanes=2)
 
 

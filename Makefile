@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-cross test-sass test-slow gpu lint build clean
+.PHONY: demo test test-cross test-sass test-slow bench gpu lint build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -21,6 +21,9 @@ test-sass: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
 
 test-slow: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -m slow $(ARGS)
+
+bench: $(VENV)/built $(VENV)/extra-bench
+	$(BIN)/python benchmarks/peers.py $(ARGS)
 
 # This one installs nothing, so that it works offline.
 gpu:

@@ -1,4 +1,4 @@
-"""Builds the cffi extension: the runtime in csrc/runtime, and the built-in ops for each target.
+"""Builds the cffi extension: csrc/runtime, csrc/python and the built-in ops for each target.
 
 The built-in ops are traced and turned into C by the package itself, which is why NumPy, cffi and
 ml_dtypes are build requirements.
@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import platform
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cffi
+import numpy as np
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -73,6 +75,14 @@ const char *sf_generator_stamp(void) {{ return "{sources.generator_stamp()}"; }}
 """
 
 
+def calls_unit(options: list[str]) -> Unit:
+    """The second module in the extension's file, which uses the C APIs of Python and NumPy."""
+    folders = [*map(sysconfig.get_path, ("include", "platinclude")), np.get_include()]
+    versions = f"{sources.runtime_stamp()} {platform.python_version()} {np.__version__}"
+    text = f'#include "python/calls.c" /* {versions} */\n'
+    return text, [*options, "-fno-strict-aliasing", *(f"-isystem{path}" for path in folders)]
+
+
 def compile_unit(command: list[str], unit: Unit) -> Path:
     text, options = unit[0], [*unit[1], *WARNINGS, "-fvisibility=hidden", "-c"]
     key = cache.key(text, sources.header_stamp(), compiler.identity(command), *options)
@@ -96,6 +106,7 @@ class BuildExtension(build_ext):
             units.append(
                 (f'#include "runtime/{path.name}" /* {sources.runtime_stamp()} */\n', plain)
             )
+        units.append(calls_unit(plain))
         OBJECTS.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(command, unit), units))
@@ -122,7 +133,6 @@ setup(
             libraries=["m", *["dl"] * (sys.platform == "linux")],
             extra_compile_args=WARNINGS,
             extra_link_args=["-pthread"],
-            py_limited_api=True,
         )
     ],
     cmdclass={"build_ext": BuildExtension},

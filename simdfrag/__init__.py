@@ -20,9 +20,41 @@ from numpy import (
 from numpy import float16 as half
 
 from . import accuracy
-from .api.casts import astype
-from .api.forms import all, any, dot, gather, max, min, prod, sum
-from .api.shapes import broadcast_to, concat, reshape, transpose
+from .api.forms import gather
+from .api.replayed import (
+    all,
+    any,
+    argmax,
+    argmin,
+    astype,
+    attention,
+    concat,
+    copy,
+    cumsum,
+    dot,
+    dropout,
+    full,
+    layer_norm,
+    linear,
+    log_softmax,
+    logsumexp,
+    matmul,
+    max,
+    mean,
+    min,
+    norm,
+    normal,
+    prod,
+    rms_norm,
+    softmax,
+    std,
+    sum,
+    tile,
+    uniform,
+    var,
+    zeros,
+)
+from .api.shapes import broadcast_to, reshape, transpose
 from .lang.arrange import interleave
 from .lang.caller import TraceError
 from .lang.composites import equal, mask_fill, mask_where, not_equal, switch
@@ -103,18 +135,9 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-from .tensor.attention import attention
-from .tensor.cumsum import cumsum
 from .tensor.files import load, save
 from .tensor.indexing import repeat, take
-from .tensor.initialisers import arange, full, zeros
-from .tensor.logsumexp import log_softmax, logsumexp
-from .tensor.matmul import linear, matmul
-from .tensor.normalize import layer_norm, rms_norm
-from .tensor.random import dropout, normal, uniform
-from .tensor.reductions import argmax, argmin, mean, norm, std, var
-from .tensor.shapes import copy, tile
-from .tensor.softmax import softmax
+from .tensor.initialisers import arange
 from .tensor.text import format
 
 __version__ = "0.1.0"

@@ -178,17 +178,37 @@ void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layou
     else sf_map_dense(plan, operands, 1, 1);
 }
 
+/* Whole vectors are computed where they lie, and only the rest is copied. */
+static void run_dense(const sf_plan *plan, char **operands, int64_t n) {
+    _Alignas(64) char buffers[MAX_OPERANDS][SF_KERNEL_STEP * 8];
+    char *pointers[MAX_OPERANDS];
+    const int inputs = plan->operands - plan->results;
+    const int64_t rest = n % SF_KERNEL_STEP, whole = n - rest;
+    const uint64_t mode = sf_enter_mode();
+    if (whole) ((sf_kernel *)plan->kernel)(whole, operands);
+    if (rest) {
+        for (int k = 0; k < plan->operands; k++) {
+            const int size = plan->sizes[k];
+            pointers[k] = size ? buffers[k] : operands[k];
+            if (!size || k >= inputs) continue;
+            memset(buffers[k], 0, SF_KERNEL_STEP * size);
+            memcpy(buffers[k], operands[k] + whole * size, rest * size);
+        }
+        ((sf_kernel *)plan->kernel)(SF_KERNEL_STEP, pointers);
+        for (int k = inputs; k < plan->operands; k++)
+            memcpy(operands[k] + whole * plan->sizes[k], buffers[k], rest * plan->sizes[k]);
+    }
+    sf_leave_mode(mode);
+}
+
 void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads) {
+    if (threads < 2) {
+        run_dense(plan, operands, n);
+        return;
+    }
     int64_t strides[1][MAX_OPERANDS];
     job j;
     j.plan = plan, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
     for (int k = 0; k < plan->operands; k++) strides[0][k] = plan->sizes[k];
     run(&j, threads);
-}
-
-void sf_map_fragments(const sf_plan *plan, int64_t n, const void *a, const void *b, const void *c,
-                      void *result) {
-    char *operands[4] = {(char *)a, (char *)b, (char *)c, NULL};
-    operands[plan->operands - 1] = result;
-    sf_map_dense(plan, operands, n, 1);
 }

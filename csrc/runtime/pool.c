@@ -8,6 +8,8 @@
 
 /* Waking a sleeping thread costs about this much, so a worker stays awake as long between jobs. */
 #define SPIN_NANOSECONDS 100000
+/* The shortest job that gains from a worker that is awake. */
+#define HANDOVER_NANOSECONDS 6000
 #define STACK_SIZE (4 << 20)
 
 static struct {
@@ -28,6 +30,17 @@ int64_t sf_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* A job too short to pay for waking a worker is shared only in a run of such jobs, close enough
+ * together to keep the worker awake. */
+int sf_worth_sharing(int64_t nanoseconds, int64_t now) {
+    static _Thread_local int64_t run, end;
+    if (nanoseconds < HANDOVER_NANOSECONDS) return 0;
+    if (now - end > SPIN_NANOSECONDS / 2) run = 0;
+    end = now + nanoseconds;
+    run += nanoseconds;
+    return run >= SPIN_NANOSECONDS;
 }
 
 /* One turn of a wait. It yields now and then, in case the awaited thread needs this core. */

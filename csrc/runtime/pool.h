@@ -9,6 +9,9 @@
  * part, down to the caller alone, so `work` must claim tasks from the job until none is left. */
 void sf_parallel(void (*work)(void *job, int k), void *job, int threads);
 
+/* Whether threads would pay for a job that takes this long on one, and starts at the time `now`. */
+int sf_worth_sharing(int64_t nanoseconds, int64_t now);
+
 /* A monotonic clock. */
 int64_t sf_nanoseconds(void);
 

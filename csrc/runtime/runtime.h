@@ -16,10 +16,6 @@ void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layou
 /* The same for n contiguous elements. */
 void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads);
 
-/* The same for up to three fragments and one result, with no list for cffi to convert. */
-void sf_map_fragments(const sf_plan *plan, int64_t n, const void *a, const void *b, const void *c,
-                      void *result);
-
 /* Runs every instance of a program. Returns 0, -1 if memory ran out, or 1 after writing the site,
  * index and table height of the first failed gather to `fault`. With `large`, threads start at
  * once; otherwise only if the first instances turn out to be slow. */

@@ -15,6 +15,7 @@ from ..ir.nodes import Shape
 from ..runtime import arrays
 from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
+from ..runtime.tape import fresh
 from ..runtime.targets import CUDA, current_target
 
 __all__ = [
@@ -38,7 +39,9 @@ __all__ = [
 
 def empty(shape: Shape, dtype: Any, like: Any) -> Any:
     """A new array, in the same kind of memory as `like`."""
-    return like.place.empty(shape, dtype) if arrays.is_device(like) else np.empty(shape, dtype)
+    if arrays.is_device(like):
+        return like.place.empty(shape, dtype)
+    return fresh(np.empty(shape, dtype))
 
 
 def on_device(x: Any) -> bool:

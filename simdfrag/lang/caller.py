@@ -9,6 +9,7 @@ import warnings
 from types import FrameType
 
 from ..ir.nodes import Location
+from ..runtime import tape
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in ("ir", "lang", "api")), contextlib.__file__)
@@ -50,6 +51,7 @@ def tensor_op() -> str | None:
 
 def warn(message: str) -> None:
     """A RuntimeWarning at the nearest line outside simdfrag."""
+    tape.refuse()  # the next such call must warn too
     warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])
 
 

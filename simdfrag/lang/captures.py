@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .fragments import Fragment
+from .replay import new_number
 
 _MISSING = object()
 _ATOMS = (bool, int, str, bytes, type(None), range, np.dtype, enum.Enum, type(...))
@@ -51,6 +52,7 @@ class Captures:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.mutable = False
+        self.number = new_number()  # of the plans that hold while nothing changes
         self._names: list[tuple[dict[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._seen: set[int] = set()
@@ -60,7 +62,10 @@ class Captures:
         for namespace, name, value in self._names:
             if namespace.get(name, _MISSING) is not value:
                 return True
-        return bool(self._cells) and any(_contents(c) is not value for c, value in self._cells)
+        for cell, value in self._cells:  # noqa: SIM110 (a generator would double the cost of a call)
+            if _contents(cell) is not value:
+                return True
+        return False
 
     def _function(self, function: Any) -> None:
         if id(function) in self._seen:

@@ -15,6 +15,7 @@ from .kernel import Kernel
 from .math import add, apply, astype, greater, less, less_equal, maximum, minimum, subtract, where
 from .products import converted
 from .promotion import common_type
+from .replay import replayed
 from .traced import Traced
 from .value import family, shape_of, typed
 
@@ -52,6 +53,7 @@ def _near(a: Any, b: Any, epsilon: Any, *, negate: bool) -> Any:
     return ~near if negate else near
 
 
+@replayed
 def equal(a: Any, b: Any, /, *, epsilon: Any = None, out: Any = None) -> Any:
     """`a == b`. With `epsilon`, lanes that are apart by at most that much are equal too."""
     if epsilon is None:
@@ -59,6 +61,7 @@ def equal(a: Any, b: Any, /, *, epsilon: Any = None, out: Any = None) -> Any:
     return _near(a, b, epsilon, negate=False, out=out)
 
 
+@replayed
 def not_equal(a: Any, b: Any, /, *, epsilon: Any = None, out: Any = None) -> Any:
     """The opposite of `equal`."""
     if epsilon is None:
@@ -71,6 +74,7 @@ def _converting_where(x: Any, mask: Any, value: Any) -> Any:
     return where(mask, astype(value, typed(x).dtype), x)
 
 
+@replayed
 def mask_where(x: Any, mask: Any, value: Any, /, *, out: Any = None) -> Any:
     """`value` where `mask` is true and `x` elsewhere, in the type of `x`. All three broadcast."""
     x, value = single.operand(x), single.operand(value)
@@ -82,6 +86,7 @@ def mask_where(x: Any, mask: Any, value: Any, /, *, out: Any = None) -> Any:
     return _converting_where(x, mask, value, out=out)
 
 
+@replayed
 def mask_fill(x: Any, mask: Any, value: Any, /, *, out: Any = None) -> Any:
     """The scalar `value` where `mask` is true and `x` elsewhere, in the type of `x`."""
     value = single.operand(value)

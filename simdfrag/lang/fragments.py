@@ -14,6 +14,7 @@ from ..ir.nodes import Shape, common_shape
 from ..runtime import native
 from ..runtime.arrays import as_array
 from ..runtime.lanewise import NativeRunner
+from ..runtime.observer import observing
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import chosen, current_target
 from . import single
@@ -41,7 +42,7 @@ def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Fragment
     def method(self: Fragment, other: Any) -> Any:
         if type(other) is type(self):
             call = self._calls.get((op, chosen.get())) or type(self)._prepare(op, 2)
-            return call(self, other, other)
+            return call(self, other)
         return general(self, other)
 
     return method
@@ -55,7 +56,7 @@ class Fragment(Value, metaclass=_Sized):
     _rank: ClassVar[int]
     _shape: ClassVar[Shape]
     _calls: ClassVar[dict[tuple[str, str | None], Callable[..., Any]]]
-    _data: Any  # the lanes in C order: bytes, or a cffi array that native code filled
+    _data: bytes  # the lanes in C order
 
     def __new__(cls, values: Any) -> Any:
         cls._require_size()
@@ -115,12 +116,8 @@ class Fragment(Value, metaclass=_Sized):
     def shape(self) -> Shape:
         return self._shape
 
-    def _bytes(self) -> bytes:
-        data = self._data
-        return data if type(data) is bytes else bytes(native.extension().ffi.buffer(data))
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        view = np.frombuffer(self._bytes(), self._type.numpy).reshape(self._shape)
+        view = np.frombuffer(self._data, self._type.numpy).reshape(self._shape)
         array = view if copy is False else view.copy()
         return array if dtype is None else array.astype(dtype, copy=False)
 
@@ -132,7 +129,7 @@ class Fragment(Value, metaclass=_Sized):
         return f"{type(self).__name__}({_literal(self.tolist())})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._type.name, self._shape, self._bytes())
+        return _restore, (self._type.name, self._shape, self._data)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -146,25 +143,16 @@ class Fragment(Value, metaclass=_Sized):
         kernel = single.kernel_for(op, (cls._type,) * arity, None)
         runner = kernel.runner(current_target())
         result_class = fragment_class(kernel.function.results[0].dtype, cls._shape)
+        call: Callable[..., Any]
         if isinstance(runner, NativeRunner):
-            ffi, run = native.extension().ffi, native.extension().lib.sf_map_fragments
-            plan, lanes, allocate, create = (
-                runner.plan,
-                math.prod(cls._shape),
-                ffi.new,
-                object.__new__,
+            lanes, field = math.prod(cls._shape), vars(Fragment)["_data"]
+            call = native.calls().fragment_op(
+                runner.address, lanes, result_class, field, runner.table_addresses, runner
             )
-            ctype = ffi.typeof(f"char[{lanes * result_class._type.size}]")
-
-            def call(a: Fragment, b: Fragment, c: Fragment) -> Any:
-                result = create(result_class)
-                result._data = data = allocate(ctype)
-                run(plan, lanes, a._data, b._data, c._data, data)
-                return result
         else:
 
-            def call(a: Fragment, b: Fragment, c: Fragment) -> Any:
-                return from_array(single.run(op, [np.asarray(x) for x in (a, b, c)[:arity]]))
+            def call(*operands: Fragment) -> Any:
+                return from_array(single.run(op, [*map(np.asarray, operands)]))
 
         cls._calls[op, chosen.get()] = call
         return call
@@ -179,6 +167,9 @@ class Fragment(Value, metaclass=_Sized):
 
     @classmethod
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
+        if attr is None and {*map(type, operands)} == {cls} and not observing.get():
+            call = cls._calls.get((op, chosen.get())) or cls._prepare(op, len(operands))
+            return call(*operands)
         check_shape(common_shape(x.shape for x in operands if isinstance(x, Fragment)))
         return from_array(single.run(op, [unwrap(x) for x in operands], attr))
 

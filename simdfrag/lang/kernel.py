@@ -13,6 +13,8 @@ from ..runtime.arrays import finish
 from ..runtime.lanewise import Lanewise
 from ..runtime.launch import Launcher
 from ..runtime.observer import observing
+from ..runtime.tape import fresh
+from . import replay
 from . import trace as tracing
 from .caller import TraceError
 from .fragments import from_array
@@ -45,7 +47,13 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             raise TypeError(f"{self.__name__} cannot name a parameter {reserved.pop()!r}: a kernel "
                             "returns its results, and the caller may pass out=")  # fmt: skip
 
-    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        captures = self._captures
+        if captures is None or captures.mutable or captures.changed():
+            return self._call(*args, **kwargs)
+        return replay.call(captures.number, True, self._call, args, kwargs)
+
+    def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
             if out is not None:
                 raise TraceError("out= is for arrays; in traced code, use the value returned")
@@ -59,7 +67,7 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             variant.scalars.check(data)
             arrays = variant.runner(data, outs)
         else:
-            arrays = [np.empty(shape, dtype.numpy) for dtype, shape in results.types]
+            arrays = [fresh(np.empty(shape, dtype.numpy)) for dtype, shape in results.types]
             variant.scalars.check([*data, *arrays])
             variant.runner((1, 1, 1), [*data, *arrays])
         deliver = from_array if results.fragments and not observing.get() else finish

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
 from ..runtime.arrays import finish
-from . import single
+from . import replay, single
 from .fragments import Fragment
 from .promotion import WEAK
 from .value import compute, family, typed
@@ -46,7 +46,7 @@ def _unary(op: str) -> Unary:
     def function(x: Any, /, *, out: Any = None) -> Any:
         return apply(op, (x,), out)
 
-    described: Unary = _describe(function, op)
+    described: Unary = replay.lanewise(_describe(function, op))
     return described
 
 
@@ -54,7 +54,7 @@ def _binary(op: str) -> Binary:
     def function(a: Any, b: Any, /, *, out: Any = None) -> Any:
         return apply(op, (a, b), out)
 
-    described: Binary = _describe(function, op)
+    described: Binary = replay.lanewise(_describe(function, op))
     return described
 
 
@@ -107,13 +107,21 @@ isfinite = _unary("isfinite")
 invert = _unary("invert")
 
 
+_MAC = replay.new_number()
+
+
+def _mac(a: Any, b: Any, c: Any, out: Any) -> Any:
+    return apply("mac", (a, b, c), out)
+
+
 def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
     if type(a) is type(b) is type(c) and isinstance(a, Fragment) and out is None:
         return a._mac(b, c)
-    return apply("mac", (a, b, c), out)
+    return replay.call(_MAC, True, _mac, (a, b, c, out), {})
 
 
+@replay.lanewise
 def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
     """`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero."""
     if type(b) is int and b == 2 and typed(single.operand(a)).dtype is not BOOL:
@@ -121,6 +129,7 @@ def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
     return apply("pow", (a, b), out)
 
 
+@replay.lanewise
 def gelu(x: Any, /, *, approximate: str = "none", out: Any = None) -> Any:
     """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` its tanh form.
 
@@ -131,6 +140,7 @@ def gelu(x: Any, /, *, approximate: str = "none", out: Any = None) -> Any:
     return apply("gelu" if approximate == "none" else "gelu_tanh", (x,), out)
 
 
+@replay.lanewise
 def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
     """`minimum(maximum(x, min), max)`. A bound of None is left out."""
     if max is None:
@@ -138,11 +148,13 @@ def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any
     return apply("minimum", (x, max), out) if min is None else apply("clip", (x, min, max), out)
 
 
+@replay.lanewise
 def where(mask: Any, a: Any, b: Any, /, *, out: Any = None) -> Any:
     """`a` in the lanes where the bool `mask` is true, and `b` in the others."""
     return apply("where", (mask, a, b), out)
 
 
+@replay.lanewise
 def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) -> Any:
     """Converts to another element type, rounding once, to nearest even.
 
@@ -153,6 +165,7 @@ def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) ->
     return apply("cast", (x,), out, (as_dtype(dtype), bool(saturate)))
 
 
+@replay.lanewise
 def bitcast(x: Any, dtype: Any, /, *, out: Any = None) -> Any:
     """Reads each lane's bits as another type of the same size."""
     return apply("bitcast", (x,), out, as_dtype(dtype))

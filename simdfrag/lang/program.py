@@ -11,6 +11,7 @@ from typing import Any, overload
 from ..ir.dtypes import INT64, NDArray
 from ..runtime.arrays import check_writable, is_device, place_of
 from ..runtime.launch import Grid, Launcher
+from . import replay
 from . import trace as tracing
 from .caller import TraceError
 from .fragments import Fragment
@@ -18,6 +19,8 @@ from .memory import array_param, fragment_param
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 from .trace import Trace
+
+_PLAIN_LENGTH = 1 << 21  # three shorter lengths cannot overflow
 
 
 class Program(TracedFunction[Launcher]):
@@ -33,13 +36,20 @@ class Program(TracedFunction[Launcher]):
         return self._python_function, self._bounds_check
 
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
-        return functools.partial(self._launch, _as_grid(grid))
+        return functools.partial(self._replay, _as_grid(grid))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Inside another program, traces the body in place."""
         if tracing.current.get() is None:
             raise TypeError(f"a program needs a grid: call it as {self.__name__}[grid](...)")
         return self._python_function(*args, **kwargs)
+
+    def _replay(self, /, *args: Any, **kwargs: Any) -> None:
+        captures = self._captures
+        if captures is None or captures.mutable or captures.changed():
+            self._launch(*args, **kwargs)
+        else:
+            replay.call(captures.number, True, self._launch, args, kwargs)
 
     def _launch(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
@@ -85,6 +95,12 @@ def parameter(trace: Trace, kind: Kind) -> Any:
 
 
 def _as_grid(grid: int | Sequence[int]) -> Grid:
+    if type(grid) is int and 0 <= grid < _PLAIN_LENGTH:
+        return grid, 1, 1
+    if type(grid) is tuple and 2 <= len(grid) <= 3:
+        x, y, z = grid if len(grid) == 3 else (*grid, 1)
+        if type(x) is type(y) is type(z) is int and 0 <= x | y | z < _PLAIN_LENGTH:
+            return x, y, z
     try:
         sizes = [*map(operator.index, grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:

@@ -10,6 +10,7 @@ from ..ir import reference
 from ..ir.dtypes import NDArray
 from ..ir.nodes import Node
 from ..runtime.reference import default_arithmetic
+from ..runtime.tape import taping
 from .promotion import narrow
 from .trace import Trace
 
@@ -26,6 +27,8 @@ class ScalarChecks:
             values = dict(zip(self._params, args, strict=True))
             for node, dtype in self._narrowings:
                 narrow(_value(node, values).item(), dtype)
+                if tape := taping.get():
+                    tape.checked(values[node] if node.op == "param" else None, dtype)
 
 
 def _value(node: Node, values: dict[Node, NDArray]) -> NDArray:

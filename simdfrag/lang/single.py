@@ -11,6 +11,7 @@ from ..ir.nodes import EACH, Location
 from ..runtime.arrays import adopt, is_device
 from ..runtime.lanewise import Lanewise
 from ..runtime.observer import observing
+from ..runtime.tape import taping
 from .promotion import WEAK, narrow, operand_types, plain
 from .trace import Trace
 from .traced import Traced, node_of
@@ -61,6 +62,8 @@ def _narrow(number: float, dtype: DType) -> NDArray:
     array = narrow(number, dtype)
     if observer := observing.get():
         observer.narrowed(array, number)
+    if tape := taping.get():
+        tape.converted(number, array)
     return array
 
 

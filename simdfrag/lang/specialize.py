@@ -18,6 +18,7 @@ from ..ir.nodes import Function, Shape
 from ..runtime import loader
 from ..runtime.arrays import adopt, is_device
 from ..runtime.reference import default_arithmetic
+from ..runtime.tape import refuse, taping
 from ..runtime.targets import REFERENCE, current_target
 from .captures import Captures, frozen
 from .fragments import Fragment, unwrap
@@ -113,6 +114,8 @@ class TracedFunction(Generic[Runner]):
             self._captures, self._traces = Captures(self._python_function), {}
         fixed: list[Any] = [frozen(value) for value in constants.values()]
         fresh = None
+        if None in fixed:
+            refuse()
         if self._captures.mutable or None in fixed:
             fresh = self._trace(kinds, data, constants)
             fixed = [fingerprint(fresh.function), repr(fresh.results)]
@@ -132,6 +135,8 @@ class TracedFunction(Generic[Runner]):
                 return None
             if type(arg) in WEAK:
                 data.append(np.array(arg) if type(arg) is float else narrow(arg, WEAK[type(arg)]))
+                if tape := taping.get():
+                    tape.converted(arg, data[-1])
                 return Kind("number", WEAK[type(arg)])
             if isinstance(arg, Fragment):
                 data.append(unwrap(arg))

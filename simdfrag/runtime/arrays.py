@@ -13,6 +13,7 @@ import numpy as np
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
 from .observer import observing
+from .tape import refuse, taping
 
 if TYPE_CHECKING:
     from .cuda.array import Place
@@ -53,6 +54,8 @@ def is_device(array: Any) -> bool:
 
 def to_host(array: Any) -> Any:
     """A host copy of a device array, which waits for the GPU. Anything else is left as it is."""
+    if isinstance(array, np.ndarray):
+        refuse()  # the caller is about to read it
     view = _device_view(array)
     return array if view is None else view.numpy()
 
@@ -63,7 +66,12 @@ def finish(result: Any) -> Any:
         return result._for_caller()
     if observer := observing.get():
         return observer.present(result)
-    return result if result.ndim else result[()]
+    if result.ndim:
+        return result
+    scalar = result[()]
+    if tape := taping.get():
+        tape.read(scalar, result)
+    return scalar
 
 
 def place_of(arrays: Sequence[Any]) -> Place | None:
@@ -148,6 +156,7 @@ def apart_from(array: Any, outs: Sequence[Any]) -> Any:
     """`array`, or a copy if writing `outs` lane by lane could change it before it is read."""
     for out in outs:
         if array is not out and overlap(array, out) and not same_elements(array, out):
+            refuse()
             return array.copy() if is_device(array) else array.copy(order="K")
     return array
 

@@ -16,6 +16,7 @@ from ..ir.reference import evaluate_lanewise
 from . import arrays, loader, native
 from .observer import observing
 from .reference import running
+from .tape import MAP, MAP_DENSE, Tape, Word, fresh, refuse, taping
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
@@ -78,7 +79,7 @@ class Lanewise:
                 shape = _broadcast([operand.shape for operand in operands])
                 break
         if outs is None and dense:
-            results = [np.empty(shape, dtype) for dtype in self._types]
+            results = [fresh(np.empty(shape, dtype)) for dtype in self._types]
         else:
             results = self._results(outs or [None] * len(self._types), shape, operands)
             dense = dense and all(r.shape == shape and r.flags.c_contiguous for r in results)
@@ -88,7 +89,10 @@ class Lanewise:
             observer.lanewise(self.function, inputs, results)
             return results
         target = current_target() if type(results[0]) is np.ndarray else CUDA
-        self.runner(target).run(inputs, results, dense)
+        runner = self.runner(target)
+        if type(runner) is not NativeRunner:
+            refuse()
+        runner.run(inputs, results, dense)
         return results
 
     def _results(self, outs: Sequence[Any], shape: Shape, operands: list[NDArray]) -> list[Any]:
@@ -113,7 +117,7 @@ class Lanewise:
 
 def _empty(shape: Shape, dtype: np.dtype[Any], model: NDArray | None, place: Place | None) -> Any:
     if place is None:
-        return np.empty(shape, dtype) if model is None else np.empty_like(model, dtype)
+        return fresh(np.empty(shape, dtype) if model is None else np.empty_like(model, dtype))
     order = list(range(len(shape)))
     if model is not None:
         order.sort(key=lambda axis: -abs(model.strides[axis]))
@@ -145,9 +149,14 @@ class NativeRunner:
         grain = 1 << max(10, (TASK_WORK // (loaded.source.cost + len(sizes))).bit_length() - 1)
         fields = (loaded.address, len(sizes), len(function.results), grain, sizes)
         self.plan = self._ffi.new("sf_plan *", fields)
+        self.address = native.address(self.plan)
+        self.table_addresses = tuple(map(native.address, self._tables))
 
     def run(self, inputs: Sequence[NDArray], outs: Sequence[NDArray], dense: bool) -> None:
+        tape = taping.get()
         if dense:
+            if tape:
+                self._note(tape, MAP_DENSE, outs[0].size, inputs, outs, [])
             view: Callable[[NDArray], Any] = self._ffi.from_buffer
             pointers = [*map(view, inputs), *self._tables, *map(view, outs)]
             self._lib.sf_map_dense(self.plan, pointers, outs[0].size, get_num_threads())
@@ -159,8 +168,23 @@ class NativeRunner:
         layout += [0] * rank * len(self._tables)
         for array in outs:
             layout += array.strides
+        if tape:
+            self._note(tape, MAP, rank, inputs, outs, layout)
         pointers = [*map(self._pointer, inputs), *self._tables, *map(self._pointer, outs)]
         self._lib.sf_map(self.plan, pointers, rank, layout, get_num_threads())
+
+    def _note(
+        self,
+        tape: Tape,
+        kind: int,
+        size: int,
+        inputs: Sequence[NDArray],
+        outs: Sequence[NDArray],
+        layout: list[int],
+    ) -> None:
+        words: list[Word] = [*zip(inputs), *self.table_addresses, *outs, *layout]
+        elements = outs[0].size
+        tape.step((kind, self.address, size, elements > self.plan.grain), words, self, elements)
 
     def _pointer(self, array: NDArray) -> Any:
         if array.flags.c_contiguous:

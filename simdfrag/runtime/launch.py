@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
@@ -12,6 +13,7 @@ from ..ir.nodes import Function
 from . import arrays, loader, native
 from .observer import observing
 from .reference import running
+from .tape import LAUNCH, Tape, Word, refuse, taping
 from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
@@ -54,7 +56,10 @@ class Launcher:
             observer.launch(self.function, grid, args)
             return
         target = CUDA if any(map(arrays.is_device, args)) else current_target()
-        self.runner(target).run(grid, args)
+        runner = self.runner(target)
+        if type(runner) is not NativeRunner:
+            refuse()
+        runner.run(grid, args)
 
 
 class NativeRunner:
@@ -64,11 +69,13 @@ class NativeRunner:
         self._ffi, self._lib = native.extension().ffi, native.extension().lib
         self._loaded = loaded
         self._arrays = [param.op == "array" for param in function.params]
-        self._tables = [int(self._ffi.cast("intptr_t", table)) for table in loaded.tables]
+        self._tables = [*map(native.address, loaded.tables)]
         fields = (f"{1 + 2 * p.attr}q" if p.op == "array" else "8s" for p in function.params)
         self._pack = struct.Struct(f"=3q{''.join(fields)}{len(self._tables)}q").pack
 
     def run(self, grid: Grid, args: Sequence[NDArray]) -> None:
+        if tape := taping.get():
+            self._note(tape, grid, args)
         words: list[int | bytes] = list(grid)
         size = 0
         for arg, is_array in zip(args, self._arrays, strict=True):
@@ -87,6 +94,16 @@ class NativeRunner:
         if status:
             site, index, rows = fault
             raise bad_index(index, rows, source.gathers[site - 1])
+
+    def _note(self, tape: Tape, grid: Grid, args: Sequence[NDArray]) -> None:
+        entry, source, _ = self._loaded
+        if source.gathers:  # a replay has no way to report a bad index
+            tape.refuse()
+        words: list[Word] = list(grid)
+        for arg, is_array in zip(args, self._arrays, strict=True):
+            words += (arg, *arg.shape, *arg.strides) if is_array else [(arg,)]
+        head = LAUNCH, native.address(entry), source.arena, math.prod(grid) > 1
+        tape.step(head, [*words, *self._tables], self, math.inf)
 
 
 class ReferenceRunner:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
 import warnings
 from typing import Any
 
@@ -25,6 +26,14 @@ def extension() -> Any:
 
 
 @functools.cache
+def calls() -> Any:
+    """The module of csrc/python, which lies in the same file."""
+    spec = importlib.util.spec_from_file_location("simdfrag._calls", extension().__file__)
+    assert spec is not None
+    return importlib.util.module_from_spec(spec)
+
+
+@functools.cache
 def builtins_are_current() -> bool:
     """Whether the generator, as it is now, would make the functions in the extension."""
     module = extension()
@@ -40,6 +49,10 @@ def builtin(symbol: str) -> Any | None:
     if not builtins_are_current():
         return None
     return extension().lib.sf_builtin(symbol.encode()) or None
+
+
+def address(pointer: Any) -> int:
+    return int(extension().ffi.cast("intptr_t", pointer))
 
 
 def load(path: str, symbol: str) -> Any:

@@ -33,7 +33,14 @@ def cuda_stamp() -> str:
 
 def runtime_stamp() -> str:
     """Covers the hand-written part of the extension."""
-    return _digest([*CSRC.glob("runtime/*.[ch]"), CSRC / "abi.h", CSRC / "access.h"])
+    return _digest(
+        [
+            *CSRC.glob("runtime/*.[ch]"),
+            *CSRC.glob("python/*.[ch]"),
+            CSRC / "abi.h",
+            CSRC / "access.h",
+        ]
+    )
 
 
 def generator_stamp() -> str:

@@ -7,22 +7,22 @@ import os
 
 MAX_THREADS = 1024
 
-_count = 0
+limit = [0]
+"""The count, or 0 until it is first needed. It is in a list so that C can watch it."""
 
 
 def set_num_threads(count: int) -> None:
     """Limits each call to `count` threads, in the whole process. Results do not depend on it."""
-    global _count
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _count = int(count)
+    limit[0] = int(count)
 
 
 def get_num_threads() -> int:
     """The most threads a call uses: `SIMDFRAG_NUM_THREADS`, or the cores open to the process."""
-    if not _count:
+    if not limit[0]:
         set_num_threads(_initial())
-    return _count
+    return limit[0]
 
 
 def _initial() -> int:

@@ -15,7 +15,7 @@ import simdfrag as sf
 from simdfrag.codegen import c
 from simdfrag.ir import reference
 from simdfrag.ir.interpreter import bad_index
-from simdfrag.runtime import cache, compiler, lanewise, launch, loader, sources
+from simdfrag.runtime import cache, compiler, lanewise, launch, loader, native, sources
 from simdfrag.runtime.arrays import broadcast_strides
 from simdfrag.runtime.targets import Target
 
@@ -105,6 +105,7 @@ class Machine:
 
             return runner
 
+        native.calls().forget()  # a replay would ask for no runner
         with pytest.MonkeyPatch.context() as patch, sf.target("scalar"):
             patch.setattr(lanewise.Lanewise, "runner", replacement(KernelRunner))
             patch.setattr(launch.Launcher, "runner", replacement(ProgramRunner))

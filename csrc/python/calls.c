@@ -1,0 +1,133 @@
+/* The module simdfrag._calls: the calls that are too short to afford Python or cffi.
+ * It is linked into the cffi extension's file, so the two have one pool of threads. */
+#include "api.h"
+#include "fragments.h"
+#include "table.h"
+
+static struct {
+    PyObject *record;  /* makes a call and stores its plan */
+    PyObject *target;  /* a context variable */
+    PyObject *bars;    /* context variables: while any is set, nothing is replayed */
+    PyObject *threads; /* a list of one int */
+} python;
+
+static long long replays;
+
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *dtypes;
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.target,
+                          &PyTuple_Type, &python.bars, &PyList_Type, &python.threads,
+                          &PyTuple_Type, &dtypes))
+        return NULL;
+    Py_INCREF(args); /* for good */
+    for (elements.count = 0; elements.count < PyTuple_GET_SIZE(dtypes); elements.count++) {
+        PyArray_Descr *dtype = (PyArray_Descr *)PyTuple_GET_ITEM(dtypes, elements.count);
+        if (elements.count == KEY_TYPES || !PyArray_DescrCheck(dtype))
+            return PyErr_Format(PyExc_TypeError, "expected at most %d dtypes", KEY_TYPES);
+        elements.type[elements.count] = dtype->typeobj;
+        elements.size[elements.count] = (int)PyDataType_ELSIZE(dtype);
+    }
+    Py_RETURN_NONE;
+}
+
+/* The value of a context variable, which its context keeps alive. */
+static PyObject *value_of(PyObject *variable) {
+    PyObject *value;
+    if (PyContextVar_Get(variable, Py_None, &value)) return NULL;
+    Py_DECREF(value);
+    return value;
+}
+
+static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
+    /* An allocation may start a collection, and so let another thread empty a list of arrays. */
+    for (int i = 0; i < k->arrays; i++) Py_INCREF(k->array[i]);
+    PyObject *arrays = PyTuple_New(k->arrays), *numbers = PyTuple_New(k->numbers), *returned = NULL;
+    if (arrays && numbers) {
+        for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, Py_NewRef(k->array[i]));
+        for (int i = 0; i < k->numbers; i++) PyTuple_SET_ITEM(numbers, i, Py_NewRef(k->number[i]));
+        returned = PyObject_CallFunction(python.record, "y#OOOOO", (const char *)k->words,
+                                         (Py_ssize_t)k->length * 8, arrays, numbers, function, args,
+                                         keywords);
+    }
+    for (int i = 0; i < k->arrays; i++) Py_DECREF(k->array[i]);
+    Py_XDECREF(arrays);
+    Py_XDECREF(numbers);
+    return returned;
+}
+
+/* call(number, loose, function, args, keywords). See simdfrag/lang/replay.py. */
+static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
+    if (count != 5 || !python.record || !PyLong_CheckExact(given[0]) || !PyTuple_Check(given[3]) ||
+        !PyDict_Check(given[4]))
+        return PyErr_Format(PyExc_TypeError, "call(number, loose, function, args, keywords)");
+    PyObject *function = given[2], *args = given[3], *keywords = given[4];
+    int barred = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(python.bars); i++) {
+        PyObject *value = value_of(PyTuple_GET_ITEM(python.bars, i));
+        if (!value) return NULL;
+        barred |= value != Py_None;
+    }
+    PyObject *target = value_of(python.target);
+    if (!target) return NULL;
+    const uint64_t number = PyLong_AsUnsignedLongLongMask(given[0]);
+    const int threads = (int)PyLong_AsLong(PyList_GET_ITEM(python.threads, 0));
+
+    key k;
+    /* If no plan serves these floats among others, there may be one for them alone. */
+    for (int loose = given[1] == Py_True; !barred; loose = 0) {
+        if (!make_key(&k, number, threads, target, args, keywords, loose)) break;
+        const uint64_t hash = hash_words(k.words, k.length);
+        plan *p = *find_plan(hash, k.words, (Py_ssize_t)k.length * 8);
+        if (!p && seen_before(hash)) return record(&k, function, args, keywords);
+        if (p && p->steps && numbers_fit(p, &k)) return replays++, replay(p, &k, threads);
+        if (!p || !k.numbers) break;
+    }
+    return PyObject_Call(function, args, keywords);
+}
+
+/* store(key, *plan), where a key alone says that its calls cannot be replayed. */
+static PyObject *store(PyObject *Py_UNUSED(module), PyObject *args) {
+    plan head = {.users = 1, .record = args};
+    PyObject *owners;
+    if (!PyArg_ParseTuple(args, "y#|ny#y#y#nO!O!ppO", &head.key, &head.key_bytes, &head.steps,
+                          &head.words, &head.word_bytes, &head.patches, &head.patch_bytes,
+                          &head.slots, &head.slot_bytes, &head.workspace, &PyTuple_Type,
+                          &head.allocations, &PyTuple_Type, &head.results, &head.several,
+                          &head.brief, &owners))
+        return NULL;
+    if (head.allocations && PyTuple_GET_SIZE(head.allocations) > MAX_RESULTS)
+        return PyErr_Format(PyExc_ValueError, "a plan has at most %d results", MAX_RESULTS);
+    head.hash = hash_words((const uint64_t *)head.key, head.key_bytes / 8);
+    plan *p = PyMem_Calloc(1, sizeof head + head.steps * sizeof *p->pace);
+    if (!p) return PyErr_NoMemory();
+    memcpy(p, &head, sizeof head);
+    Py_INCREF(args);
+    keep_plan(p);
+    Py_RETURN_NONE;
+}
+
+static PyObject *forget(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    forget_plans();
+    forget_seen();
+    Py_RETURN_NONE;
+}
+
+static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return Py_BuildValue("nL", plans.count, replays);
+}
+
+static PyMethodDef methods[] = {
+    {"configure", configure, METH_VARARGS, "Names the Python state that a call depends on."},
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, "Makes, records or replays a call."},
+    {"store", store, METH_VARARGS, "Keeps the plan for a key."},
+    {"forget", forget, METH_NOARGS, "Drops every plan."},
+    {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
+    {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},
+    {NULL, NULL, 0, NULL},
+};
+
+PyMODINIT_FUNC PyInit__calls(void) {
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "simdfrag._calls", .m_size = -1,
+                                 .m_methods = methods};
+    return PyArray_ImportNumPyAPI() < 0 ? NULL : PyModule_Create(&module);
+}

@@ -1,0 +1,172 @@
+/* The signature of a call, as words: all that the Python path may base a decision on. */
+#ifndef SIMDFRAG_KEY_H
+#define SIMDFRAG_KEY_H
+
+#include "api.h"
+
+#define KEY_WORDS 512
+#define KEY_ARRAYS 64
+#define KEY_NUMBERS 16
+#define KEY_TYPES 32
+#define KEY_DEPTH 3
+
+typedef struct {
+    int length, arrays, numbers;
+    uint64_t words[KEY_WORDS];
+    PyArrayObject *array[KEY_ARRAYS]; /* borrowed, in the order that they were met */
+    PyObject *number[KEY_NUMBERS];    /* Python floats whose values are left out */
+} key;
+
+enum tag { NONE, BOOL, INT, UNSIGNED, FLOAT, NUMBER, STRING, SCALAR, TYPE, DTYPE, ARRAY, TUPLE, LIST, PAIR };
+
+/* The scalar types of the supported elements, with their sizes. */
+static struct {
+    int count, size[KEY_TYPES];
+    PyTypeObject *type[KEY_TYPES];
+} elements;
+
+static int element_number(const void *type) {
+    for (int i = 0; i < elements.count; i++)
+        if (elements.type[i] == type) return i;
+    return -1;
+}
+
+static int dtype_number(PyArray_Descr *dtype) {
+    const int number = element_number(dtype->typeobj);
+    return number < 0 || !PyArray_ISNBO(dtype->byteorder) || PyDataType_METADATA(dtype) ? -1 : number;
+}
+
+/* These return 0 for what a key cannot hold. */
+
+static inline int put(key *k, uint64_t word) {
+    if (k->length == KEY_WORDS) return 0;
+    k->words[k->length++] = word;
+    return 1;
+}
+
+static inline int put_tag(key *k, enum tag tag, uint64_t detail) { return put(k, detail << 8 | tag); }
+
+static int put_bytes(key *k, const char *bytes, Py_ssize_t size) {
+    for (; size > 0; size -= 8) {
+        uint64_t word = 0;
+        for (int i = 0; i < 8 && i < size; i++) word = word << 8 | (unsigned char)*bytes++;
+        if (!put(k, word)) return 0;
+    }
+    return 1;
+}
+
+static int put_array(key *k, PyArrayObject *array) {
+    const int rank = PyArray_NDIM(array), number = dtype_number(PyArray_DESCR(array));
+    /* The high flags include the one that makes a write warn. */
+    const uint64_t flags = (unsigned)PyArray_FLAGS(array) & (NPY_ARRAY_WRITEABLE | 0x80000000u);
+    if (!rank || number < 0 || k->arrays == KEY_ARRAYS || flags > NPY_ARRAY_WRITEABLE) return 0;
+    k->array[k->arrays++] = array;
+    int fits = put_tag(k, ARRAY, flags << 16 | rank << 8 | number);
+    for (int axis = 0; axis < rank; axis++)
+        fits = put(k, PyArray_DIM(array, axis)) && put(k, PyArray_STRIDE(array, axis));
+    return fits;
+}
+
+static int put_int(key *k, PyObject *value) {
+    int overflow;
+    const long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (!overflow) return put_tag(k, INT, 0) && put(k, number);
+    const unsigned long long large = PyLong_AsUnsignedLongLong(value);
+    if (!PyErr_Occurred()) return put_tag(k, UNSIGNED, 0) && put(k, large);
+    PyErr_Clear();
+    return 0;
+}
+
+static inline uint64_t float_bits(PyObject *value) {
+    uint64_t bits;
+    memcpy(&bits, &((PyFloatObject *)value)->ob_fval, sizeof bits);
+    return bits;
+}
+
+static int put_value(key *k, PyObject *value, int depth) {
+    PyTypeObject *type = Py_TYPE(value);
+    int number;
+    if (type == &PyArray_Type) return put_array(k, (PyArrayObject *)value);
+    if (value == Py_None) return put_tag(k, NONE, 0);
+    if (type == &PyBool_Type) return put_tag(k, BOOL, value == Py_True);
+    if (type == &PyLong_Type) return put_int(k, value);
+    if (type == &PyFloat_Type) return put_tag(k, FLOAT, 0) && put(k, float_bits(value));
+    if (type == &PyUnicode_Type) {
+        const Py_ssize_t length = PyUnicode_GET_LENGTH(value);
+        return PyUnicode_IS_COMPACT_ASCII(value) && put_tag(k, STRING, length) &&
+               put_bytes(k, PyUnicode_DATA(value), length);
+    }
+    if (type == &PyTuple_Type || type == &PyList_Type) {
+        const Py_ssize_t length = PySequence_Fast_GET_SIZE(value);
+        int fits = depth < KEY_DEPTH && put_tag(k, type == &PyList_Type ? LIST : TUPLE, length);
+        for (Py_ssize_t i = 0; fits && i < length; i++)
+            fits = put_value(k, PySequence_Fast_GET_ITEM(value, i), depth + 1);
+        return fits;
+    }
+    if ((number = element_number(type)) >= 0) /* a NumPy scalar's value follows its header */
+        return put_tag(k, SCALAR, number) && put_bytes(k, (char *)(value + 1), elements.size[number]);
+    if (element_number(value) >= 0 || value == (PyObject *)&PyFloat_Type ||
+        value == (PyObject *)&PyLong_Type || value == (PyObject *)&PyBool_Type)
+        return put_tag(k, TYPE, 0) && put(k, (uintptr_t)value);
+    if (PyArray_DescrCheck(value) && (number = dtype_number((PyArray_Descr *)value)) >= 0)
+        return put_tag(k, DTYPE, number);
+    return 0;
+}
+
+/* Arrays whose extents meet are keyed by their distance, which settles every question of overlap. */
+static int put_overlaps(key *k) {
+    uintptr_t low[KEY_ARRAYS], high[KEY_ARRAYS];
+    for (int i = 0; i < k->arrays; i++) {
+        PyArrayObject *array = k->array[i];
+        low[i] = (uintptr_t)PyArray_DATA(array);
+        high[i] = low[i] + PyArray_ITEMSIZE(array);
+        for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+            const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+            if (PyArray_DIM(array, axis)) *(reach < 0 ? &low[i] : &high[i]) += reach;
+        }
+        for (int j = 0; j < i; j++) {
+            if (low[i] >= high[j] || low[j] >= high[i]) continue;
+            const int same = array == k->array[j];
+            if (!put_tag(k, PAIR, i << 16 | j << 8 | same) || !put(k, low[i] - low[j])) return 0;
+        }
+    }
+    return 1;
+}
+
+static inline int is_normal_float(PyObject *value) {
+    return PyFloat_CheckExact(value) && (((float_bits(value) >> 52) + 1) & 0x7fe);
+}
+
+/* With `loose`, the values of positional floats are left out, unless they are special. */
+static int make_key(key *k, uint64_t function, int threads, PyObject *target, PyObject *args,
+                    PyObject *keywords, int loose) {
+    const Py_ssize_t count = PyTuple_GET_SIZE(args);
+    k->length = k->arrays = k->numbers = 0;
+    int fits = put(k, function) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
+               put_value(k, target, 0) && put_tag(k, TUPLE, count);
+    for (Py_ssize_t i = 0; fits && i < count; i++) {
+        PyObject *value = PyTuple_GET_ITEM(args, i);
+        if (loose && is_normal_float(value) && k->numbers < KEY_NUMBERS) {
+            k->number[k->numbers++] = value;
+            fits = put_tag(k, NUMBER, 0);
+        } else {
+            fits = put_value(k, value, 0);
+        }
+    }
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; fits && PyDict_Next(keywords, &at, &name, &value);)
+        fits = put_value(k, name, 0) && put_value(k, value, 0);
+    return fits && (k->arrays < 2 || put_overlaps(k));
+}
+
+/* Never 0, which marks an empty slot. */
+static uint64_t hash_words(const uint64_t *words, Py_ssize_t length) {
+    uint64_t hash = 0;
+    for (Py_ssize_t i = 0; i < length; i++) {
+        const __uint128_t product = (__uint128_t)(hash ^ words[i] ^ 0x2545f4914f6cdd1d) * 0x9e3779b97f4a7c15;
+        hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    return hash | (uint64_t)1 << 63;
+}
+
+#endif

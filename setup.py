@@ -6,6 +6,7 @@ ml_dtypes are build requirements.
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import sys
@@ -33,40 +34,45 @@ UNIT_SIZE = 200_000  # characters of C in one compiler run
 Unit = tuple[str, list[str]]  # source text and flags
 
 
-def builtin_units() -> tuple[list[Unit], list[str]]:
-    """The C of the built-in functions, and their symbols."""
+def builtin_units() -> tuple[list[Unit], dict[str, str]]:
+    """The C of the built-in functions, and by symbol what the loader must know of each."""
     functions = builtins.functions()
     units: list[Unit] = []
-    symbols: list[str] = []
+    symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
     for target in (t for t in targets.built_for(platform.machine()) if t.proven):
         named = {loader.builtin_symbol(function, target): function for function in functions}
-        symbols += named
         texts = [""]
         for symbol, function in named.items():
             if len(texts[-1]) > UNIT_SIZE:
                 texts.append("")
-            texts[-1] += c.generate(function, target.dialect, symbol).text
+            source = c.generate(function, target.dialect, symbol)
+            texts[-1] += source.text
+            symbols[symbol] = loader.summary(source)
         units += [(target.dialect.prelude() + text, compiler.flags(target)) for text in texts]
     return units, symbols
 
 
-def index_source(symbols: list[str]) -> str:
+def index_source(symbols: dict[str, str]) -> str:
     """The table that finds a built-in by name, and the stamps that catch a stale build."""
     declarations = "".join(f"void {symbol}(void);\n" for symbol in symbols)
-    rows = "".join(f'    {{"{symbol}", {symbol}}},\n' for symbol in sorted(symbols))
+    rows = "".join(
+        f'    {{"{symbol}", {json.dumps(symbols[symbol])}, {symbol}}},\n'
+        for symbol in sorted(symbols)
+    )
     return f"""#include <stdlib.h>
 #include <string.h>
 {declarations}
-static const struct entry {{ const char *name; void (*code)(void); }} entries[] = {{
+static const struct entry {{ const char *name, *summary; void (*code)(void); }} entries[] = {{
 {rows}}};
 
 static int compare(const void *name, const void *entry) {{
     return strcmp(name, ((const struct entry *)entry)->name);
 }}
 
-void *sf_builtin(const char *name) {{
+void *sf_builtin(const char *name, const char **summary) {{
     const struct entry *found = bsearch(name, entries, {len(symbols)}, sizeof *entries, compare);
+    if (found) *summary = found->summary;
     return found ? (void *)found->code : NULL;
 }}
 

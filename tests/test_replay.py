@@ -5,8 +5,9 @@ import contextlib
 import gc
 import inspect
 import itertools
+import operator
 import pickle
-import tracemalloc
+import sys
 import warnings
 import weakref
 
@@ -352,19 +353,15 @@ def test_plans_hold_no_arrays():
 
 def test_memory_is_bounded_when_signatures_keep_changing():
     x, counter, held = np.ones(1, sf.float32), itertools.count(), []
-    tracemalloc.start()
-    try:
-        while len(held) < 2:
-            number, before = next(counter), native.calls().counts()[0]
-            for _ in range(3):
-                sf.add(x, number)
-            if native.calls().counts()[0] < before:  # the table has just been emptied
-                gc.collect()
-                held.append(tracemalloc.get_traced_memory()[0])
-            assert number < 10_000
-    finally:
-        tracemalloc.stop()
-    assert held[1] - held[0] < 30_000
+    while len(held) < 2:
+        number, before = next(counter), native.calls().counts()[0]
+        for _ in range(3):
+            sf.add(x, number)
+        if native.calls().counts()[0] < before:  # the table has just been emptied
+            gc.collect()
+            held.append(sys.getallocatedblocks())
+        assert number < 10_000
+    assert held[1] - held[0] < 200
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -387,6 +384,38 @@ def test_threads_share_plans_while_they_are_dropped(threads, count):
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         list(pool.map(work, data))
     assert replays() > before
+
+
+@pytest.mark.parametrize("kind", [sf.Array[half, 2], sf.Array[sf.int32, 45], sf.Tile[half, 3, 33]])
+def test_fragment_operators_in_c(kind):
+    shape = kind.zeros().shape
+    a, b = (kind(normal(seed, shape, sf.float32) * 99) for seed in range(2))
+    names = "add sub mul truediv lt le gt ge eq ne" + " and_ or_ xor" * (a.dtype == sf.int32)
+    calls = [getattr(operator, name) for name in names.split()]
+    calls += [lambda a, b: -abs(a), lambda a, b: sf.mac(a, b, a), lambda a, b: sf.exp(a) * 2]
+    for call in calls:
+        with sf.target("reference"):
+            expected = call(a, b)
+        for _ in range(2):
+            assert type(call(a, b)) is type(expected)
+            assert_same_bits(call(a, b), expected)
+    assert_same_bits(a * 3, sf.multiply(np.asarray(a), 3))
+    with pytest.raises(TypeError):
+        a * "3"
+
+
+def test_a_built_in_is_loaded_without_generating_it():
+    done = run_python(
+        """
+        import numpy as np, simdfrag as sf
+        from simdfrag.codegen import c
+        c.generate = None
+        x = np.zeros(4, sf.half)
+        print(sf.sin(x)[0], sf.gelu(x)[0], sf.softmax(x)[0])
+        """,
+        SIMDFRAG_TARGET=built_in_targets()[0],
+    )
+    assert done.stdout.split() == ["0.0", "0.0", "0.25"], done.stderr
 
 
 def test_plans_survive_a_fork():

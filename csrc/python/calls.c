@@ -30,14 +30,6 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-/* The value of a context variable, which its context keeps alive. */
-static PyObject *value_of(PyObject *variable) {
-    PyObject *value;
-    if (PyContextVar_Get(variable, Py_None, &value)) return NULL;
-    Py_DECREF(value);
-    return value;
-}
-
 static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
     /* An allocation may start a collection, and so let another thread empty a list of arrays. */
     for (int i = 0; i < k->arrays; i++) Py_INCREF(k->array[i]);
@@ -61,13 +53,8 @@ static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
         !PyDict_Check(given[4]))
         return PyErr_Format(PyExc_TypeError, "call(number, loose, function, args, keywords)");
     PyObject *function = given[2], *args = given[3], *keywords = given[4];
-    int barred = 0;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(python.bars); i++) {
-        PyObject *value = value_of(PyTuple_GET_ITEM(python.bars, i));
-        if (!value) return NULL;
-        barred |= value != Py_None;
-    }
-    PyObject *target = value_of(python.target);
+    const int barred = any_is_set(python.bars);
+    PyObject *target = barred < 0 ? NULL : value_of(python.target);
     if (!target) return NULL;
     const uint64_t number = PyLong_AsUnsignedLongLongMask(given[0]);
     const int threads = (int)PyLong_AsLong(PyList_GET_ITEM(python.threads, 0));
@@ -116,13 +103,20 @@ static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) 
     return Py_BuildValue("nL", plans.count, replays);
 }
 
+static PyObject *address(PyObject *Py_UNUSED(module), PyObject *array) {
+    if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "expected a NumPy array");
+    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
+}
+
 static PyMethodDef methods[] = {
     {"configure", configure, METH_VARARGS, "Names the Python state that a call depends on."},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, "Makes, records or replays a call."},
     {"store", store, METH_VARARGS, "Keeps the plan for a key."},
     {"forget", forget, METH_NOARGS, "Drops every plan."},
     {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
+    {"address", address, METH_O, "The address of an array's first element."},
     {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},
+    {"fragment_method", fragment_method, METH_VARARGS, "A method that is such a function if it can."},
     {NULL, NULL, 0, NULL},
 };
 

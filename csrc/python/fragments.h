@@ -50,4 +50,25 @@ static PyObject *fragment_op(PyObject *Py_UNUSED(module), PyObject *bound) {
     return PyCFunction_New(&method, bound);
 }
 
+/* `bound` holds a class, a function for operands that are all of that class, one for any others,
+ * and context variables of which any, if set, calls for the second. */
+static PyObject *choose(PyObject *bound, PyObject *const *args, Py_ssize_t count) {
+    int general = any_is_set(PyTuple_GET_ITEM(bound, 3));
+    if (general < 0) return NULL;
+    for (Py_ssize_t k = 0; k < count; k++)
+        general |= (PyObject *)Py_TYPE(args[k]) != PyTuple_GET_ITEM(bound, 0);
+    return PyObject_Vectorcall(PyTuple_GET_ITEM(bound, 1 + general), args, count, NULL);
+}
+
+static PyObject *fragment_method(PyObject *Py_UNUSED(module), PyObject *bound) {
+    static PyMethodDef method = {"choose", (PyCFunction)(void (*)(void))choose, METH_FASTCALL, NULL};
+    PyObject *object;
+    if (!PyArg_ParseTuple(bound, "OOOO!", &object, &object, &object, &PyTuple_Type, &object))
+        return NULL;
+    PyObject *function = PyCFunction_New(&method, bound);
+    PyObject *made = function ? PyInstanceMethod_New(function) : NULL;
+    Py_XDECREF(function);
+    return made;
+}
+
 #endif

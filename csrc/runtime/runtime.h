@@ -29,8 +29,8 @@ int sf_cpu_supports(const char *target);
 uint64_t sf_enter_default_mode(void);
 void sf_leave_default_mode(uint64_t saved);
 
-/* A function built into the extension, or NULL. */
-void *sf_builtin(const char *name);
+/* A function built into the extension, or NULL. `summary` is what loader.py noted of its source. */
+void *sf_builtin(const char *name, const char **summary);
 
 /* Digests of the sources that the runtime and the built-in functions were made from. */
 const char *sf_runtime_stamp(void);

@@ -22,6 +22,14 @@ from .promotion import WEAK, narrow, plain
 from .traced import Traced, node_of, trace_of
 from .value import Value, check_shape, family, is_scalar, typed
 
+_METHODS = {
+    "add": "__add__", "subtract": "__sub__", "multiply": "__mul__", "divide": "__truediv__",
+    "negative": "__neg__", "abs": "__abs__", "invert": "__invert__", "mac": "_mac",
+    "bitwise_and": "__and__", "bitwise_or": "__or__", "bitwise_xor": "__xor__",
+    "less": "__lt__", "less_equal": "__le__", "greater": "__gt__", "greater_equal": "__ge__",
+    "equal": "__eq__", "not_equal": "__ne__",
+}  # fmt: skip
+
 
 class _Sized(type):
     """Makes `Array[half, 2]` a class, the same one each time."""
@@ -149,6 +157,11 @@ class Fragment(Value, metaclass=_Sized):
             call = native.calls().fragment_op(
                 runner.address, lanes, result_class, field, runner.table_addresses, runner
             )
+            if op in _METHODS and chosen.get() is None:
+                # From now on the operator runs no Python, unless it has to.
+                own, name = fragment_class(cls._type, cls._shape), _METHODS[op]
+                choices = own, call, getattr(Fragment, name), (chosen, observing)
+                setattr(own, name, native.calls().fragment_method(*choices))
         else:
 
             def call(*operands: Fragment) -> Any:

@@ -108,6 +108,7 @@ invert = _unary("invert")
 
 
 _MAC = replay.new_number()
+_FRAGMENT_CLASS: type = type(Fragment)  # a quicker test than isinstance
 
 
 def _mac(a: Any, b: Any, c: Any, out: Any) -> Any:
@@ -116,7 +117,7 @@ def _mac(a: Any, b: Any, c: Any, out: Any) -> Any:
 
 def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
-    if type(a) is type(b) is type(c) and isinstance(a, Fragment) and out is None:
+    if type(type(a)) is _FRAGMENT_CLASS and type(a) is type(b) is type(c) and out is None:
         return a._mac(b, c)
     return replay.call(_MAC, True, _mac, (a, b, c, out), {})
 

@@ -31,12 +31,20 @@ class Program(TracedFunction[Launcher]):
     def __init__(self, function: Callable[..., Any], bounds_check: bool = True) -> None:
         super().__init__(function)
         self._bounds_check = bounds_check
+        self._latest: tuple[object, Callable[..., None]] | None = None  # a grid, and its launch
 
     def _constructor_args(self) -> tuple[Any, ...]:
         return self._python_function, self._bounds_check
 
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
-        return functools.partial(self._replay, _as_grid(grid))
+        latest = self._latest
+        if latest and grid is latest[0]:
+            return latest[1]
+        sizes = _plain_grid(grid)
+        launch = functools.partial(self._replay, sizes or _as_grid(grid))
+        if sizes:  # any other grid may be mutable
+            self._latest = grid, launch
+        return launch
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Inside another program, traces the body in place."""
@@ -94,13 +102,18 @@ def parameter(trace: Trace, kind: Kind) -> Any:
     return scalar_param(trace, kind)
 
 
-def _as_grid(grid: int | Sequence[int]) -> Grid:
+def _plain_grid(grid: int | Sequence[int]) -> Grid | None:
+    """The usual grids, which need few checks."""
     if type(grid) is int and 0 <= grid < _PLAIN_LENGTH:
         return grid, 1, 1
     if type(grid) is tuple and 2 <= len(grid) <= 3:
-        x, y, z = grid if len(grid) == 3 else (*grid, 1)
+        x, y, z = grid[0], grid[1], grid[2] if len(grid) == 3 else 1
         if type(x) is type(y) is type(z) is int and 0 <= x | y | z < _PLAIN_LENGTH:
             return x, y, z
+    return None
+
+
+def _as_grid(grid: int | Sequence[int]) -> Grid:
     try:
         sizes = [*map(operator.index, grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,7 +29,7 @@ def check_shape(shape: Sequence[Any]) -> Shape:
         raise TypeError(f"lane counts must be Python ints known when tracing: {error}") from None
     if len(sizes) > 2:
         raise ValueError(f"a fragment has one axis and a tile two, so {sizes} is neither")
-    if min(sizes, default=1) < 1 or np.prod(sizes, dtype=object) > MAX_LANES:
+    if min(sizes, default=1) < 1 or math.prod(sizes) > MAX_LANES:
         raise ValueError(
             f"a fragment or tile has from 1 to {MAX_LANES} lanes, not {' x '.join(map(str, sizes))}"
             "; for more, use an array, or sf.range in an @sf.program"

@@ -189,7 +189,7 @@ class NativeRunner:
     def _pointer(self, array: NDArray) -> Any:
         if array.flags.c_contiguous:
             return self._ffi.from_buffer(array)
-        return self._ffi.cast("char *", arrays.address(array))
+        return self._ffi.cast("char *", native.calls().address(array))
 
 
 class ReferenceRunner:

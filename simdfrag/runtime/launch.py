@@ -67,7 +67,7 @@ class NativeRunner:
 
     def __init__(self, function: Function, loaded: loader.Loaded) -> None:
         self._ffi, self._lib = native.extension().ffi, native.extension().lib
-        self._loaded = loaded
+        self._loaded, self._address = loaded, native.calls().address
         self._arrays = [param.op == "array" for param in function.params]
         self._tables = [*map(native.address, loaded.tables)]
         fields = (f"{1 + 2 * p.attr}q" if p.op == "array" else "8s" for p in function.params)
@@ -80,7 +80,7 @@ class NativeRunner:
         size = 0
         for arg, is_array in zip(args, self._arrays, strict=True):
             if is_array:
-                words += (arrays.address(arg), *arg.shape, *arg.strides)
+                words += (self._address(arg), *arg.shape, *arg.strides)
                 size += arg.nbytes
             else:
                 words.append(arg.tobytes())

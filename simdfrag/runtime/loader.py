@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import warnings
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from ..codegen import c
 from ..codegen.abi import Source
 from ..ir import reference
+from ..ir.dtypes import BY_NAME
 from ..ir.dump import fingerprint
 from ..ir.nodes import Function
 from . import cache, compiler, native, sources
@@ -34,6 +36,21 @@ def builtin_symbol(function: Function, target: Target) -> str:
     return f"sf_{target.name}_{fingerprint(function)}"
 
 
+def summary(source: Source) -> str:
+    """All of a source but its text, so that a built-in need not be generated again.
+
+    It is empty if there are gathers, whose lines are those of the function that is being loaded.
+    """
+    tables = [(op, dtype.name) for op, dtype in source.tables]
+    return "" if source.gathers else json.dumps({**source._asdict(), "text": "", "tables": tables})
+
+
+def _from_summary(text: str) -> Source:
+    fields = json.loads(text)
+    fields["tables"] = [(op, BY_NAME[name]) for op, name in fields["tables"]]
+    return Source(**fields)
+
+
 def source_text(function: Function, name: str) -> str:
     """The source for any CPU target or CUDA architecture, with the Python lines as comments."""
     if name == CUDA or str(name).startswith("sm_"):
@@ -55,10 +72,11 @@ def load(function: Function, name: str) -> Loaded | None:
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
     if symbol not in _loaded or _loaded[symbol].source.gathers:
+        address, known = native.builtin(symbol)
         with default_arithmetic():  # lowering computes constants, and tables are computed too
-            source = c.generate(function, target.dialect, ENTRY)
+            source = _from_summary(known) if known else c.generate(function, target.dialect, ENTRY)
             contents = [reference.table(*table) for table in source.tables]
-        address = native.builtin(symbol) or _compile(target.dialect.prelude() + source.text, target)
+        address = address or _compile(target.dialect.prelude() + source.text, target)
         if address is None:
             return None
         tables = [*map(native.extension().ffi.from_buffer, contents)]

@@ -44,11 +44,14 @@ def builtins_are_current() -> bool:
     return False
 
 
-def builtin(symbol: str) -> Any | None:
-    """The address of a function built into the extension."""
+def builtin(symbol: str) -> tuple[Any | None, str]:
+    """The address of a function built into the extension, and the summary of its source."""
     if not builtins_are_current():
-        return None
-    return extension().lib.sf_builtin(symbol.encode()) or None
+        return None, ""
+    ffi, lib = extension().ffi, extension().lib
+    summary = ffi.new("const char **")
+    code = lib.sf_builtin(symbol.encode(), summary)
+    return (code, ffi.string(summary[0]).decode()) if code else (None, "")
 
 
 def address(pointer: Any) -> int:

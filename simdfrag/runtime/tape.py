@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray
+from . import native
 
 LAUNCH, MAP, MAP_DENSE = range(3)
 WORKSPACE = 0  # the number of its address
@@ -41,7 +42,7 @@ class _Region:
 
     @classmethod
     def of(cls, array: NDArray) -> _Region:
-        low = high = address = array.ctypes.data
+        low = high = address = native.calls().address(array)
         if array.size:
             reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
             low += sum(reach for reach in reaches if reach < 0)

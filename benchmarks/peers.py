@@ -124,8 +124,10 @@ def main(arguments: list[str]) -> None:
     if options.docs:
         import plot
 
+        picture = PAGE.with_suffix(".png")
+        sections["sizes"] = f"![Each library's rate by size]({picture.name})\n\n{sections['sizes']}"
         page = tables.filled(PAGE.read_text(encoding="utf-8"), sections)
-        plot.draw(run.timings, PAGE.with_suffix(".png"))
+        plot.draw(run.timings, picture)
         PAGE.write_text(page, encoding="utf-8")
 
 

@@ -14,7 +14,7 @@ import ceilings
 import first_call
 import numpy as np
 from contenders import LIBRARIES, OURS, Call, entries
-from floors import ALONE, FLOORS, Timing
+from floors import ALONE, FLOORS, NOISE, Timing
 from timing import race
 from workloads import USUAL_SIZE, WORKS, checker
 
@@ -24,10 +24,14 @@ import simdfrag as sf
 SLOW_SECONDS, FAR_BEHIND = 0.1, 4
 # A case with a floor is raced this many times as long.
 FLOOR_EFFORT = 6
+# A case that threads seem to slow is raced again, by everyone: noise goes, and a real loss stays.
+RERUNS = 3
 THREAD_LIMITS = ("SIMDFRAG", "OMP", "MKL", "OPENBLAS")
 # glibc raises these by itself once large blocks are freed. Fixing them keeps a contender's page
 # faults from depending on what ran before it.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+# NumPy, and so simdfrag, asks for huge pages. Without them a peer's large result is mostly faults.
+ALLOCATOR["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
 
 
 class Plan(NamedTuple):
@@ -84,11 +88,14 @@ def measure(name: str, size: int, plan: Plan) -> Iterator[Timing]:
     calls = {c: call for c, call in calls.items() if c in needed or times[c] <= limit}
     for contender in ours if threads > 1 else ():
         calls[contender + ALONE], errors[contender + ALONE] = calls[contender], errors[contender]
-    times |= race(
-        calls,
-        plan.seconds * (FLOOR_EFFORT if floors else 1),
-        prepare=lambda contender: sf.set_num_threads(1 if contender.endswith(ALONE) else threads),
-    )
+
+    def prepare(contender: str) -> None:
+        sf.set_num_threads(1 if contender.endswith(ALONE) else threads)
+
+    times |= race(calls, plan.seconds * (FLOOR_EFFORT if floors else 1), prepare)
+    for _ in range(RERUNS if threads > 1 else 0):
+        if any(times[c] > times[c + ALONE] * (1 + NOISE) for c in ours):
+            times |= {c: min(t, times[c]) for c, t in race(calls, plan.seconds, prepare).items()}
 
     least = ceilings.least_seconds(working_set, work.flops(size), threads)
     for contender, seconds in times.items():

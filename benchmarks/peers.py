@@ -42,7 +42,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         "--threads", nargs="+", type=int, default=[1, cores], metavar="N", help="default: 1 and all"
     )
     add("--peers", nargs="*", choices=PEERS, default=PEERS, metavar="PEER", help="%(choices)s")
-    add("--seconds", type=float, default=0.2, help="of racing for each case (default %(default)s)")
+    add("--seconds", type=float, default=0.15, help="of racing for each case (default %(default)s)")
     add("--save", type=Path, metavar="JSON", help="write the results to this file")
     add("--load", type=Path, metavar="JSON", help="report saved results, and time nothing")
     add("--docs", action="store_true", help="rewrite the tables and plot of docs/performance.md")

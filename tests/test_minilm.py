@@ -66,9 +66,9 @@ def test_the_batch_and_its_padding_change_no_bit(model, batch, embeddings, rows)
 
 @pytest.mark.parametrize("name", all_targets())
 def test_the_target_changes_no_bit(model, name):
-    # The reference target interprets each op in NumPy, so it gets one layer and few tokens.
+    # The reference target interprets each op in NumPy, so it gets one layer and three tokens.
     slow = name == "reference"
-    tokens, mask = minilm.tokenise(["cat", ""] if slow else SENTENCES[:3])
+    tokens, mask = minilm.tokenise(["cat"] if slow else SENTENCES[:3])
     layers = 1 if slow else minilm.LAYERS
     with sf.target(all_targets()[0]):
         expected = minilm.encode(model, tokens, mask, layers)

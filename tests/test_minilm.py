@@ -66,8 +66,8 @@ def test_the_batch_and_its_padding_change_no_bit(model, batch, embeddings, rows)
 
 @pytest.mark.parametrize("name", all_targets())
 def test_the_target_changes_no_bit(model, name):
-    # The reference target interprets each op in NumPy, so it gets one layer and three tokens.
-    slow = name == "reference"
+    # The reference interprets each op and a GPU may be emulated: they get a layer and three tokens.
+    slow = name in ("reference", "cuda")
     tokens, mask = minilm.tokenise(["cat"] if slow else SENTENCES[:3])
     layers = 1 if slow else minilm.LAYERS
     with sf.target(all_targets()[0]):

@@ -24,6 +24,8 @@ REQUIRED = ("numpy", "cffi", "ml_dtypes", "rich", "setuptools", "pytest", "hypot
 # What only some tests need, and how they fail without it.
 OPTIONAL = {
     **{name: f"No module named '{name}'" for name in ("gmpy2", "softfloatpy", "safetensors")},
+    **{name: f"No module named '{name}'" for name in ("torch", "tokenizers", "huggingface_hub")},
+    "MiniLM's weights": "LocalEntryNotFoundError",
     "nvidia-cuda-runtime-cu12": "No package metadata was found for nvidia-cuda-runtime-cu12",
     "NVRTC 12": "cannot compile for sm_60",
 }
@@ -36,6 +38,7 @@ def python(*args: str, under: Sequence[str] = ()) -> int:
     """Runs this interpreter in the checkout. Its output goes to stderr, away from the table."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     command, environment = [*under, sys.executable, *args], {**os.environ, "PYTHONPATH": path}
+    environment["HF_HUB_OFFLINE"] = "1"  # MiniLM's tests run only if its weights are cached
     return subprocess.run(command, cwd=ROOT, env=environment, stdout=2, check=False).returncode
 
 

@@ -47,6 +47,7 @@ typedef struct {
     struct pace {
         _Atomic int64_t nanoseconds; /* on one thread, or 0 if not known */
         _Atomic unsigned untimed;    /* runs to go before the next look at the clock */
+        _Atomic unsigned shared;     /* counts the chances to share a short step */
     } pace[];
 } plan;
 
@@ -89,6 +90,8 @@ static int run_step(step *s, int threads, int large) {
 #define RELAXED memory_order_relaxed
 #define BRIEF_NANOSECONDS 2000
 #define UNTIMED_RUNS 15
+#define SHORT_NANOSECONDS 50000
+#define SHARED_RUNS 64
 
 /* Shares a step among threads if its earlier runs were long enough for that to pay. */
 static int run_paced(step *s, struct pace *pace, int threads) {
@@ -99,11 +102,15 @@ static int run_paced(step *s, struct pace *pace, int threads) {
     }
     const int64_t known = atomic_load_explicit(&pace->nanoseconds, RELAXED);
     const int64_t start = sf_nanoseconds();
-    const int shared = known && sf_worth_sharing(known, start);
+    int shared = known && sf_worth_sharing(known, start);
+    /* A shared run says little of the time alone, so a short step runs alone now and then. */
+    if (shared && known < SHORT_NANOSECONDS)
+        shared = atomic_fetch_add_explicit(&pace->shared, 1, RELAXED) % SHARED_RUNS != 0;
     const int status = run_step(s, shared || !known ? threads : 1, shared);
+    int64_t taken = (sf_nanoseconds() - start + 1) * (shared ? threads : 1);
     /* One slow run may be an interruption, so the estimate rises by steps. */
-    int64_t taken = (sf_nanoseconds() - start + 1) * (shared ? 2 : 1);
-    if (known && taken > known + known / 2) taken = known + known / 2 + 1;
+    const int64_t most = shared ? known : known + known / 2 + 1;
+    if (known && taken > most) taken = most;
     atomic_store_explicit(&pace->nanoseconds, taken, RELAXED);
     if (taken < BRIEF_NANOSECONDS) atomic_store_explicit(&pace->untimed, UNTIMED_RUNS, RELAXED);
     return status;

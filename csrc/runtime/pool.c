@@ -9,7 +9,7 @@
 /* Waking a sleeping thread costs about this much, so a worker stays awake as long between jobs. */
 #define SPIN_NANOSECONDS 100000
 /* The shortest job that gains from a worker that is awake. */
-#define HANDOVER_NANOSECONDS 6000
+#define HANDOVER_NANOSECONDS 8000
 #define STACK_SIZE (4 << 20)
 
 static struct {

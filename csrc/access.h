@@ -10,6 +10,9 @@
 #define SF_OUTLINED static __attribute__((noinline, unused))
 #define SF_LIKELY(test) __builtin_expect(test, 1)
 
+/* Asks for the cache line `ahead` bytes on. That may be outside the array: it cannot fault. */
+#define SF_PREFETCH(address, ahead) __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)))
+
 /* One axis of an access: `count` elements from `start`, in an axis of `length`. */
 typedef struct {
     int64_t start, count, length, stride;

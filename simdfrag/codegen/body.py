@@ -1,7 +1,9 @@
 """The statements of a function.
 
 Neighbouring nodes of one shape are fused: each chunk goes through all of them before the next
-starts, so that a wide fragment needs few registers and a large tile few passes over memory.
+starts, so that a wide fragment needs few registers and a large tile few passes over memory. Where
+that is a long chain of dependent steps, a few chunks go through it side by side: a CPU does not
+look far enough ahead to overlap them by itself.
 """
 
 from __future__ import annotations
@@ -11,13 +13,15 @@ from typing import Protocol
 
 import numpy as np
 
+from ..ir.dtypes import HALF
 from ..ir.nodes import Function, Node
-from ..ir.ops import is_lanewise
+from ..ir.ops import OPS, is_lanewise
 from . import moves
 from .lanes import expression, is_literal
 from .layout import Chunk, carrier, linear
 from .values import Values
 
+LONG_CHAIN = 6  # dependent instructions
 _ACCESSES = ("load", "store")
 _FUSABLE = (*_ACCESSES, "const", "var", "get", "set")
 
@@ -32,6 +36,7 @@ class MemoryWriter(Protocol):
     def load(self, node: Node, chunk: Chunk) -> str: ...
     def store(self, node: Node, chunk: Chunk, value: str) -> None: ...
     def gather(self, node: Node) -> None: ...
+    def prefetch(self, node: Node) -> None: ...
 
 
 class Body:
@@ -45,6 +50,7 @@ class Body:
             "loop": self._loop,
             "scratch": memory.scratch,
             "gather": self._gather,
+            "prefetch": memory.prefetch,
             "permute": lambda node: moves.permute(values, node),
             "pick": lambda node: moves.pick(values, node),
         }
@@ -93,10 +99,11 @@ class Body:
                 self.memory.open(node)
             elif node.op == "const":
                 self._lanes_table(node)
-        for chunk in values.each_chunk(layout, len(group)):
+        for bundle in values.each_bundle(layout, len(group), latency(group) > LONG_CHAIN):
             for node in group:
                 self.out.origin(node.loc)
-                self._statement(node, chunk, layout.width)
+                for chunk in bundle:
+                    self._statement(node, chunk, layout.width)
         for node in group:
             if node.op in _ACCESSES:
                 self.memory.close(node)
@@ -154,6 +161,17 @@ class Body:
             for chunk in self.values.each_chunk(layout):
                 target = self.values.at(node, chunk, layout.width)
                 self.out.line(f"{target} = {self.memory.load(node, chunk)};")
+
+
+def latency(group: Sequence[Node]) -> int:
+    """Roughly how many instructions in the group wait for one another."""
+    ready: dict[Node, int] = {}
+    for node in group:
+        own = int(is_lanewise(node.op))
+        if node.dtype is HALF and node.op in OPS and node.op != "where":
+            own = 3  # with its conversions
+        ready[node] = own + max((ready.get(arg, 0) for arg in node.args), default=0)
+    return max(ready.values(), default=0)
 
 
 def _races(node: Node, group: Sequence[Node]) -> bool:

@@ -19,6 +19,8 @@ SYNC = "__syncwarp();"
 class WarpValues(Values):
     """Values belong to their thread. The arena belongs to the warp."""
 
+    BUNDLE = 1  # other warps hide the latency
+
     ALIGNMENT = 16
 
     def array(self, ctype: str, name: str, count: int, item_size: int) -> None:
@@ -52,6 +54,9 @@ class Warp:
         self.values.in_arena("char", name, size)
         if zeroed:
             self.out.line(f"{SYNC} sf_zero({name}, {-(-size // 4)}); {SYNC}")
+
+    def prefetch(self, node: Node) -> None:
+        """Nothing: other warps run while this one waits."""
 
     def dense(self, array: Node) -> str:
         *outer, (_, last) = geometry(self.values, array)

@@ -44,7 +44,10 @@ def geometry(values: Values, memory: Node) -> list[tuple[Index, Index]]:
 def axes_of(values: Values, access: Node) -> list[Axis]:
     memory, _, *index = access.args
     spans = zip(index, access_extent(access), geometry(values, memory), strict=True)
-    return [Axis(values.index(start), extent, *axis) for start, extent, axis in spans]
+    axes = [Axis(values.index(start), extent, *axis) for start, extent, axis in spans]
+    if access.attr is Access.DIRECT and axes and axes[-1].extent > 1:
+        axes[-1] = axes[-1]._replace(stride=access.dtype.size)  # a constant saves a multiplication
+    return axes
 
 
 def address(values: Values, access: Node, axes: list[Axis]) -> str:
@@ -140,6 +143,14 @@ class Memory:
             with self.out.block("if (bad)"):
                 self.out.line(f"*fault = (sf_fault){{{len(self.gathers)}, *bad, {height[0]}}};")
                 self.out.line("return 1;")
+
+    def prefetch(self, node: Node) -> None:
+        """The offset is unsigned, so that no index can overflow it."""
+        memory, *index = node.args
+        strides = (stride for _, stride in geometry(self.values, memory))
+        pairs = zip(map(self.values.name, index), strides, strict=True)
+        offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
+        self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
 
     def _test(self, node: Node, axes: list[Axis]) -> str:
         """The condition under which the array can be used directly; empty if it always can."""

@@ -21,6 +21,7 @@ class Values:
     Small arrays are only ever indexed by constants, so the C compiler keeps them in registers.
     """
 
+    BUNDLE = 4  # chunks that go through a long chain side by side
     ALIGNMENT = 128  # of the widest vector: sixteen float64 lanes
     STACK_ARRAY = 2048
     STACK_TOTAL = 128 << 10
@@ -31,6 +32,7 @@ class Values:
         self.out = out
         self.arena = 0
         self.local: set[Node] = set()  # values that exist one chunk at a time
+        self._bundled = False
         self._stack = 0
         self._is_kernel = bool(function.results)
         self._names = {node: f"v{i}" for i, node in enumerate(function.nodes())}
@@ -59,8 +61,12 @@ class Values:
         return f"{self.layout(node).prefix}_{op}_{carrier(node.dtype)}"
 
     def chunk(self, node: Node, index: Index) -> str:
-        single = node in self.local or self.layout(node).chunks == 1
-        return self.name(node) if single else f"{self.name(node)}[{index}]"
+        name = self.name(node)
+        if self.layout(node).chunks == 1:
+            return name
+        if node in self.local:
+            return f"{name}_{index}" if self._bundled else name
+        return f"{name}[{index}]"
 
     def at(self, node: Node, chunk: Chunk, width: int) -> str:
         """What `node` gives to one chunk of a result whose chunks have `width` lanes."""
@@ -96,15 +102,28 @@ class Values:
         """Declares a constant array."""
         self.out.line(f"static const {ctype} {name}[] = {{{', '.join(map(str, items))}}};")
 
+    def _unrolls(self, layout: Layout, statements: int) -> bool:
+        chunks = layout.chunks
+        few = chunks <= MAX_UNROLLED_CHUNKS and chunks * statements <= MAX_UNROLLED_STATEMENTS
+        return chunks == 1 or (few and self.lanes > 1)
+
+    def each_bundle(self, layout: Layout, statements: int, together: bool) -> Iterator[list[Chunk]]:
+        """As `each_chunk`, but several chunks at a time if `together` and they are unrolled."""
+        if not (together and self.BUNDLE > 1 and self._unrolls(layout, statements)):
+            yield from ([chunk] for chunk in self.each_chunk(layout, statements))
+            return
+        chunks = list(self.each_chunk(layout))
+        self._bundled = True
+        for first in range(0, len(chunks), self.BUNDLE):
+            yield chunks[first : first + self.BUNDLE]
+        self._bundled = False
+
     def each_chunk(self, layout: Layout, statements: int = 1) -> Iterator[Chunk]:
         """Visits every chunk, each in a scope of its own: one by one if few, else in C loops."""
         whole, rest = divmod(layout.columns, layout.width)
-        chunks = layout.chunks
-        if chunks <= MAX_UNROLLED_CHUNKS and (
-            (self.lanes > 1 and chunks * statements <= MAX_UNROLLED_STATEMENTS) or chunks == 1
-        ):
+        if self._unrolls(layout, statements):
             for row, column in itertools.product(range(layout.rows), range(layout.per_row)):
-                scoped = statements > 1 and chunks > 1
+                scoped = statements > 1 and layout.chunks > 1
                 with self.out.block() if scoped else contextlib.nullcontext():
                     yield Chunk(row, column, layout.width if column < whole else rest)
             return

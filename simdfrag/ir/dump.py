@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from .nodes import EACH, Access, Function, Node
 
-SILENT = frozenset({"store", "set"})
+SILENT = frozenset({"store", "prefetch", "set"})
 
 
 def dump(function: Function) -> str:

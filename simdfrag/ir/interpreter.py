@@ -52,6 +52,8 @@ class Interpreter:
     def run(self, block: Sequence[Node], active: NDArray) -> None:
         for node in block:
             args = [self.values[arg] for arg in node.args]
+            if node.op == "prefetch":
+                continue
             if node.op != "loop":
                 self.step(node, args, active)
                 continue

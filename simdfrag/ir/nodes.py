@@ -16,6 +16,7 @@ scalar `()`, a fragment `(N,)` or a tile `(R, C)`. Besides the rows of the op ta
     dim (array)                  attr: the axis
     dense (array)                whether the last axis is contiguous (on a GPU, in whole pairs)
     load (memory, fill, *index), store (memory, value, *index)       attr: an Access
+    prefetch (memory, *index)    a hint, with no effect on any value
     gather (memory, rows, column)
     program_id, num_programs     attr: the grid axis
     loop (start, stop)           counts up by one; the node is the counter
@@ -42,7 +43,7 @@ Shape: TypeAlias = tuple[int, ...]
 EACH = -1
 """The lane count of a value in a kernel over arrays: the target chooses it."""
 
-EFFECTS = frozenset({"store", "gather", "set", "loop"})
+EFFECTS = frozenset({"store", "gather", "prefetch", "set", "loop"})
 """Ops that matter even when nothing uses their value. A gather can fail."""
 
 STATEFUL = EFFECTS | {"load", "var", "get", "scratch", "param", "array"}

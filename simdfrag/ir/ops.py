@@ -136,7 +136,7 @@ _CHOICES = [
     Op("relu", "x", "fiu", lambda x: meanings.maximum(x, np.zeros_like(x)), "`maximum(x, 0)`.",
        expand=lambda x: where(x <= 0, 0, x)),
     Op("where", "mask a b", "fiub", np.where, "`a` where `mask` is true, else `b`.", ALL),
-    # Cheaper than maximum and minimum, for a bound that is neither NaN nor zero.
+    # One instruction on x86, where maximum and minimum take several to order zeros and pass NaN.
     Op("at_least", "x low", "f", lambda x, low: np.where(x < low, low, x),
        "`low` where `x < low`, else `x`.", WIDE, public=False),
     Op("at_most", "x high", "f", lambda x, high: np.where(x > high, high, x),

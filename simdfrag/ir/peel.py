@@ -1,7 +1,8 @@
 """Makes bounds checks free: an inner loop is split into its interior and its edge.
 
 Before the loop, one test finds how many trips keep every access inside its array. Those trips run
-without checks. The rest, usually one tail, run with them.
+without checks. The rest, usually one tail, run with them. A mask of the lanes that come before the
+end, `iota < minimum(n - i, lanes)`, is treated alike: in the interior it is a constant.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ class Peeler(Simplifier):
         self._proven: set[Node] = set()
 
     def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
+        if node.op == "less" and node in self._proven:
+            return self.broadcast(self.number(True, BOOL), node.shape)
         attr = Access.DIRECT if node in self._proven else node.attr
         if node.op == "load" and attr is not Access.CHECKED:  # its fill is dead
             args = [args[0], self.number(0, node.dtype), *args[2:]]
@@ -53,8 +56,16 @@ class Peeler(Simplifier):
             trips = where(first < last, last - first, 0)
             for access in accesses:
                 trips = self._limit(trips, access, {loop: start}, steps, within)
-            middle = (first + trips).node
             self._proven = set(accesses)
+            for mask in loop.body:
+                room = _room(mask)
+                if room is not None and -_MAX_STEP < steps.get(room, 0) < 0:
+                    spare = Expr(self, self.substitute(room, {loop: start}, within))
+                    needed = int(mask.args[0].constant.max()) + 1
+                    full = trips.call("minimum", (spare - needed) // -steps[room] + 1)
+                    trips = where(spare >= needed, full, 0)
+                    self._proven.add(mask)
+            middle = (first + trips).node
             super().replay_loop(loop, start, middle)
             self._proven = set()
             self.loc, start = loop.loc, middle
@@ -88,6 +99,20 @@ class Peeler(Simplifier):
                 trips = trips.call("minimum", (limit - begin) // step + 1)
             trips = where((begin >= 0) & (begin <= limit), trips, 0)
         return trips
+
+
+def _room(mask: Node) -> Node | None:
+    """For a mask `places < minimum(room, most)`, the `room` that alone can make a lane false."""
+    if mask.op != "less" or mask.args[0].op != "const" or not mask.args[0].dtype.is_integer:
+        return None
+    places, bound = mask.args
+    narrowed = bound.args[0] if bound.op == "cast" else bound
+    if narrowed.op != "minimum" or narrowed.dtype is not INT64 or narrowed.shape:
+        return None
+    for room, most in (narrowed.args, narrowed.args[::-1]):
+        if most.op == "const" and 0 <= places.constant.max() < most.constant <= bound.dtype.highest:
+            return room
+    return None
 
 
 def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from . import reference
 from .dtypes import DType
 from .nodes import EACH, STATEFUL, Node, Shape, rows_and_columns
-from .ops import is_lanewise
+from .ops import WIDE, is_lanewise
 from .rewrite import Rewriter
 
 # The operand that leaves the other as it is: for integers, then for floats. `x + 0` stays for
@@ -88,6 +88,10 @@ class Simplifier(Rewriter):
                 return args[1]
         elif op == "where" and (args[1] is args[2] or _is(args[0], 1) or _is(args[0], 0)):
             return args[2] if _is(args[0], 0) else args[1]
+        elif op == "where" and args[0].op == "less" and node.dtype in WIDE:
+            for bound, order in (("at_least", args[:0:-1]), ("at_most", args[1:])):
+                if args[0].args == order:
+                    return self.lanewise(bound, args[:0:-1], node.dtype)
         elif op in ("invert", "negative") and args[0].op == op:
             return args[0].args[0]
         elif op == "bitcast":

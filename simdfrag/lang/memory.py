@@ -89,14 +89,25 @@ class Memory:
         node = node_as(value, self._node.dtype, "the array")
         self._access("store", index, node.shape, node, bounds_check)
 
-    def _access(self, op: str, index: Any, shape: Shape, value: Node, check: bool | None) -> Node:
+    def prefetch(self, index: Any) -> None:
+        """Hints that the element at `index` and its neighbours will be needed soon.
+
+        It changes no result, and any index is safe. A CPU fetches one cache line; a GPU ignores it.
+        """
+        self._trace.emit("prefetch", [self._checked(), *self._starts(index)], self._node.dtype, ())
+
+    def _starts(self, index: Any) -> list[Node]:
         starts = index if isinstance(index, tuple) else (index,)
         if len(starts) != self.ndim:
             raise TraceError(f"the array has {self.ndim} axes, but the index has {len(starts)}")
+        return [*map(index_node, starts)]
+
+    def _access(self, op: str, index: Any, shape: Shape, value: Node, check: bool | None) -> Node:
+        starts = self._starts(index)
         if len(shape) > self.ndim:
             raise TraceError(f"cannot {op} a value of shape {shape} with {self.ndim} axes")
         checked = self._trace.bounds_check if check is None else check
-        args = [self._checked(), value, *map(index_node, starts)]
+        args = [self._checked(), value, *starts]
         access = Access.CHECKED if checked else Access.INSIDE
         return self._trace.emit(op, args, self._node.dtype, shape, access)
 

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* A kernel is given a multiple of this many elements. */
-#define SF_KERNEL_STEP 32
+#define SF_KERNEL_STEP 64
 
 /* A lane-wise kernel over n contiguous elements. `operands` holds the parameters, the lookup
  * tables and then the results. A result may be one of the parameters, element for element. */

@@ -31,6 +31,11 @@ SF_INLINE sfv_f32 avx2_maximum(sfv_f32 a, sfv_f32 b) {
     return _mm256_or_ps(greater, _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
 }
 
+/* For single lanes too: the portable ones branch, and a fold ends in one that nothing predicts. */
+#define AVX2_ONE_LANE(op, a, b) _mm256_cvtss_f32(op(_mm256_set1_ps(a), _mm256_set1_ps(b)))
+#define sf_minimum_f32(a, b) AVX2_ONE_LANE(avx2_minimum, a, b)
+#define sf_maximum_f32(a, b) AVX2_ONE_LANE(avx2_maximum, a, b)
+
 #define sfv_transpose_f32 avx2_transpose
 SF_INLINE void avx2_transpose(sfv_f32 *rows) {
     __m256 pairs[8], quads[8];
@@ -108,19 +113,27 @@ SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
 #define sfv_where_u16(mask, a, b) \
     ((sfv_u16)_mm_blendv_epi8((__m128i)(b), (__m128i)(a), avx2_pack_mask(mask)))
 
-/* ---- Tables. A gather reads four bytes, so each table ends in spare entries. ---- */
-
-#define AVX2_GATHER(table, places) \
-    ((sfv_u32)_mm256_i32gather_epi32((const int *)(table), (__m256i)(places), sizeof *(table)))
+/* ---- Tables. Eight loads beat a gather: twice over on Zen 3. ---- */
 
 #define sfv_lookup_u16 avx2_lookup_u16
 SF_INLINE sfv_u16 avx2_lookup_u16(const sf_u16 *table, sfv_u16 a) {
-    return avx2_u16_from_u32(AVX2_GATHER(table, sfv_u32_from_u16(a)));
+    const sf_u64 low = (sf_u64)_mm_cvtsi128_si64((__m128i)a);
+    const sf_u64 high = (sf_u64)_mm_extract_epi64((__m128i)a, 1);
+    /* This reads two entries, so each table ends in spare ones. */
+    __m128i found = _mm_cvtsi32_si128(sf_load_i32(table + (sf_u16)low));
+    found = _mm_insert_epi16(found, (short)table[(sf_u32)low >> 16], 1);
+    found = _mm_insert_epi16(found, (short)table[(sf_u16)(low >> 32)], 2);
+    found = _mm_insert_epi16(found, (short)table[low >> 48], 3);
+    found = _mm_insert_epi16(found, (short)table[(sf_u16)high], 4);
+    found = _mm_insert_epi16(found, (short)table[(sf_u32)high >> 16], 5);
+    found = _mm_insert_epi16(found, (short)table[(sf_u16)(high >> 32)], 6);
+    return (sfv_u16)_mm_insert_epi16(found, (short)table[high >> 48], 7);
 }
 
 #define sfv_lookup_u8 avx2_lookup_u8
 SF_INLINE sfv_u8 avx2_lookup_u8(const sf_u8 *table, sfv_u8 a) {
-    return avx2_u8_from_u32(AVX2_GATHER(table, sfv_i32_from_u8(a)));
+    const __m256i places = (__m256i)sfv_i32_from_u8(a);
+    return avx2_u8_from_u32((sfv_u32)_mm256_i32gather_epi32((const int *)table, places, 1));
 }
 
 /* ---- Half ---- */
@@ -134,18 +147,57 @@ SF_INLINE sfv_u8 avx2_lookup_u8(const sf_u8 *table, sfv_u8 a) {
  *
  * An infinite sum makes `side` the default NaN, whose sign bit is set on x86. That steps the sum
  * down to the largest float32, which still narrows to infinity. */
+SF_INLINE __m256 avx2_to_odd(__m256 x, __m256 y, __m256 z, __m256 sum) {
+    const __m256 error = _mm256_fmsub_ps(x, y, sum - z) + (z - _mm256_fnmadd_ps(x, y, sum));
+    const __m256 side = _mm256_fmadd_ps(error, sum, _mm256_setzero_ps()); /* never -0 */
+    const __m256i even = _mm256_andnot_si256((__m256i)sum, _mm256_set1_epi32(1));
+    return (__m256)_mm256_add_epi32((__m256i)sum, _mm256_sign_epi32(even, (__m256i)side));
+}
+
+/* Whether some lane may be halfway between two halves, the only place where rounding twice can
+ * hurt. A lane's low 16 bits show a tie of normal halves: the 13 to be dropped are 0x1000. Its high
+ * 16 show an exponent from 1 to 112, where ties lie elsewhere. The addition moves both cases to the
+ * bottom of the signed range, so that one comparison finds them. */
+SF_INLINE int avx2_may_tie(__m256 sum) {
+    const __m256i fields = _mm256_and_si256((__m256i)sum, _mm256_set1_epi32(0x7f801fff));
+    const __m256i moved = _mm256_add_epi16(fields, _mm256_set1_epi32(0x7f807000));
+    return _mm256_movemask_epi8(_mm256_cmpgt_epi16(_mm256_set1_epi32((int)0xb8008001), moved));
+}
+
 #define SF_OWN_MAC_F16
 SF_INLINE sfv_u16 sfv_mac_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
     const __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
     const __m256 sum = _mm256_fmadd_ps(x, y, z);
-    const __m256 error = _mm256_fmsub_ps(x, y, sum - z) + (z - _mm256_fnmadd_ps(x, y, sum));
-    const __m256 side = _mm256_fmadd_ps(error, sum, _mm256_setzero_ps()); /* never -0 */
-    const __m256i even = _mm256_andnot_si256((__m256i)sum, _mm256_set1_epi32(1));
-    const __m256i odd = _mm256_add_epi32((__m256i)sum, _mm256_sign_epi32(even, (__m256i)side));
-    return sfv_f16_from_f32((__m256)odd);
+    if (__builtin_expect(avx2_may_tie(sum), 0)) return sfv_f16_from_f32(avx2_to_odd(x, y, z, sum));
+    return sfv_f16_from_f32(sum);
+}
+
+/* The same with no branch, for a kernel that does nothing else and so can run rounding down. The
+ * sum rounded down and the sum rounded up are equal, or one of them is odd. Equal ones may differ
+ * in the sign of a zero, and there rounding up gives the sign that rounding to nearest does. The
+ * empty asm keeps the compiler, which assumes rounding to nearest, from merging the two. */
+SF_INLINE sfv_u16 sfv_mac_rounding_down_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
+    const __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
+    const __m256 down = _mm256_fmadd_ps(x, y, z);
+    __m256 negated = _mm256_fnmsub_ps(x, y, z);
+    __asm__("" : "+x"(negated));
+    const __m256 odd = (__m256)_mm256_slli_epi32((__m256i)down, 31);
+    return sfv_f16_from_f32(_mm256_blendv_ps(-negated, down, odd));
+}
+
+/* No load or store moves across this, and so no arithmetic that lies between two of them. */
+SF_INLINE void sf_round_down(int down) {
+    const unsigned mode = _MM_MASK_MASK | (down ? _MM_ROUND_DOWN : _MM_ROUND_NEAREST);
+    __asm__ volatile("vldmxcsr %0" : : "m"(mode) : "memory");
 }
 
 #define SF_HALF_PREFIX sfv
 #include "simd_half.h"
+
+/* The conversions keep the adders busy, so these use a multiplier (simdfrag/ir/balance.py). */
+#define AVX2_SUM_F16(a, sign, b) \
+    sfv_f16_from_f32(_mm256_fmadd_ps(sfv_f32_from_f16(b), _mm256_set1_ps(sign), sfv_f32_from_f16(a)))
+#define sfv_add_f16(a, b) AVX2_SUM_F16(a, 1, b)
+#define sfv_subtract_f16(a, b) AVX2_SUM_F16(a, -1, b)
 
 #endif

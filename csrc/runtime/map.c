@@ -13,7 +13,7 @@
 
 #define MAX_OPERANDS 64
 #define MAX_RANK 64
-#define BUFFER_BYTES 16384
+#define BUFFER_BYTES 16384 /* in use, unless one step of the operands needs more */
 #define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
 
 typedef struct {
@@ -78,14 +78,15 @@ static enum kind classify(const job *j, int k) {
 static void run_range(const job *j, int64_t first, int64_t n) {
     const sf_plan *plan = j->plan;
     const int inputs = plan->operands - plan->results;
-    _Alignas(64) char memory[BUFFER_BYTES];
+    _Alignas(64) char memory[MAX_OPERANDS * SF_KERNEL_STEP * 8];
     char *buffers[MAX_OPERANDS], *pointers[MAX_OPERANDS];
     enum kind kinds[MAX_OPERANDS];
     int64_t index[MAX_RANK], bytes = 0;
     int buffered = 0, by_rows = 0;
 
     for (int k = 0; k < plan->operands; k++) bytes += plan->sizes[k];
-    const int64_t block = BUFFER_BYTES / bytes / SF_KERNEL_STEP * SF_KERNEL_STEP;
+    const int64_t steps = BUFFER_BYTES / bytes / SF_KERNEL_STEP;
+    const int64_t block = (steps ? steps : 1) * SF_KERNEL_STEP;
     for (int k = 0; k < plan->operands; k++) {
         buffers[k] = k ? buffers[k - 1] + block * plan->sizes[k - 1] : memory;
         kinds[k] = classify(j, k);

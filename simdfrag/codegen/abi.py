@@ -8,7 +8,7 @@ from ..ir.dtypes import DType
 from ..ir.nodes import Function, Location
 
 GRID_WORDS = 3
-KERNEL_STEP = 32  # SF_KERNEL_STEP
+KERNEL_STEP = 64  # SF_KERNEL_STEP
 
 
 class Source(NamedTuple):

@@ -20,6 +20,8 @@ FLAGS = (
     "-fno-fast-math",
     "-ffp-contract=off",
     "-fno-math-errno",
+    "-fno-tree-ter",  # or GCC undoes the interleaving of independent vectors
+    "-Wno-ignored-optimization-argument",  # Clang has no such pass
     "-Wno-psabi",  # wide vectors are only passed to functions that are always inlined
 )
 _UNSAFE = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")

@@ -43,7 +43,7 @@ CPU_TARGETS = {
         ),
         Target(
             "avx2",
-            Dialect("simd_avx2.h", 8),
+            Dialect("simd_avx2.h", 8, balanced=True, rounds_down=True),
             ("-mavx2", "-mfma", "-mf16c"),
             ("x86_64",),
             "an x86-64 CPU with AVX2, FMA and F16C",

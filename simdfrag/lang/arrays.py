@@ -17,6 +17,7 @@ from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
 from ..runtime.tape import fresh
 from ..runtime.targets import CUDA, current_target
+from ..runtime.threads import get_num_threads
 
 __all__ = [
     "as_array",
@@ -28,6 +29,7 @@ __all__ = [
     "element_dtype",
     "empty",
     "finish",
+    "get_num_threads",
     "limits",
     "on_device",
     "on_host",

@@ -6,12 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..lang.arrays import as_array, broadcast_to, empty, on_device, promote_types, to_host
+from ..lang.arrays import (
+    as_array,
+    broadcast_to,
+    empty,
+    get_num_threads,
+    on_device,
+    promote_types,
+    to_host,
+)
 from ..lang.products import accumulator
 from .accumulators import Types, sum_types
 from .multipliers import (
-    HEIGHT,
+    DEPTH,
+    KEPT,
     LANES,
+    PACKED,
     SPAN,
     STRIP,
     WARP,
@@ -23,7 +33,7 @@ from .multipliers import (
 from .output import Output, copy_into
 from .views import batches, joined, pieces
 
-INSTANCES = 8  # blocks shrink until there are this many for the threads to share
+SHARES = 4  # blocks shrink until there are this many for each thread
 SMALL = 96  # but a side this short is not halved: packing would cost more than threads gain
 WARP_ROWS = 8  # two lanes of each for a thread: 16 registers of float32 sums
 
@@ -143,7 +153,8 @@ def _launch(a: Any, b: Any, bias: Any, out: Any) -> None:
         matmul_warps[pieces(m, rows) * pieces(n, WARP), inner, outer](a, b, bias, out, rows=rows)
         return
     b, b_flipped = _as_stored(b)
-    wanted = pieces(INSTANCES, outer * inner)
+    threads = get_num_threads()
+    wanted = pieces(SHARES * threads, outer * inner) if threads > 1 else 1
     if m == 1:
         # Short pieces of long rows defeat the prefetcher, but short runs of whole rows do not.
         narrowest = LANES if b_flipped else SPAN // 2
@@ -151,9 +162,9 @@ def _launch(a: Any, b: Any, bias: Any, out: Any) -> None:
         matmul_vector[pieces(n, width), inner, outer](a, b, bias, out, b_flipped, width)
         return
     a, a_flipped = _as_stored(a)
-    height, width = _block(m, n, wanted)
+    height, width, depth = _block(m, n, k, wanted)
     blocks = matmul_blocks[pieces(m, height) * pieces(n, width), inner, outer]
-    blocks(a, b, bias, out, a_flipped, b_flipped, k, height, width)
+    blocks(a, b, bias, out, a_flipped, b_flipped, k, height, width, depth)
 
 
 def _side(length: int, most: int, unit: int) -> int:
@@ -161,11 +172,14 @@ def _side(length: int, most: int, unit: int) -> int:
     return pieces(pieces(length, pieces(length, most)), unit) * unit
 
 
-def _block(m: int, n: int, wanted: int) -> tuple[int, int]:
-    height, width = _side(m, HEIGHT, STRIP // 2), _side(n, WIDTH, LANES)
+def _block(m: int, n: int, k: int, wanted: int) -> tuple[int, int, int]:
+    """The height, width and depth for about `wanted` instances, within the program's scratch."""
+    depth = _side(max(k, 1), DEPTH, LANES)
+    width = _side(n, min(WIDTH, PACKED // depth // LANES * LANES), LANES)
+    height = _side(m, m if k <= depth else KEPT // width // STRIP * STRIP, STRIP // 2)
     while pieces(m, height) * pieces(n, width) < wanted and max(height, width) > SMALL:
-        if height > width:
+        if height > 4 * width or width <= SMALL:  # `b` is dearer to convert again than `a`
             height = _side(m, pieces(height, 2), STRIP // 2)
         else:
             width = _side(n, pieces(width, 2), LANES)
-    return height, width
+    return height, width, depth

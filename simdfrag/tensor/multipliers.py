@@ -11,16 +11,19 @@ from typing import Any
 
 from ..lang.control import Carry, loop, program_id, when
 from ..lang.fragments import Array, Tile
-from ..lang.math import add, mac, minimum
+from ..lang.math import add, mac, maximum, minimum, where
 from ..lang.memory import scratch
 from ..lang.program import program
 from .accumulators import is_float
 from .order import identity
-from .views import pieces
+from .views import LINE, pieces
 
 ROWS, LANES = 6, 16  # the tile of sums fills twelve of AVX2's sixteen registers
-HEIGHT, WIDTH, DEPTH = 288, 256, 256  # the largest block of one instance, sized for the caches
-STRIP = 48  # rows of `a` packed at a time: whole tiles, and whole squares to transpose
+WIDTH, DEPTH = 512, 512  # the most columns of one instance, and the most steps of k at a time
+PACKED = 1 << 16  # elements of `b` converted at a time: half of a small second-level cache
+KEPT = 1 << 17  # sums that an instance can hold from one piece of k to the next
+TURN, AHEAD = 4, 16  # rows of `b` converted together, and how far below them the next are fetched
+STRIP = 48  # rows of a flipped `a` packed at a time: whole tiles, and whole squares to transpose
 SPAN = 2048  # the most outputs that one instance of a vector product keeps
 STREAMS = 8  # rows of its matrix that are read together; more would evict each other
 WARP = 64  # the lanes that a warp holds at a time
@@ -48,60 +51,99 @@ def _corner(out: Any, height: Any, width: Any) -> tuple[Any, Any]:
     return program_id(0) // across * height, program_id(0) % across * width
 
 
+def _prefetch(x: Any, row: Any, column: Any) -> None:
+    x.prefetch((program_id(2), program_id(1), row, column))
+
+
+def _pack_panels(packed: Any, b: Any, flipped: Any, corner: Any, depth: Any, panels: Any) -> Any:
+    """Converts `depth` rows of `b` into panels of LANES columns. Returns the panels' spacing."""
+    (start, left), pitch = (
+        corner,
+        pieces(depth, LANES) * LANES + 1,
+    )  # so they miss each other's sets
+    with when(flipped):
+        for p in loop(panels):
+            for k in loop(0, depth, LANES):
+                for j in range(LANES):
+                    _prefetch(b, left + (p + 1) * LANES + j, start + k)
+                piece = _load(b, left + p * LANES, start + k, (LANES, LANES), packed.dtype)
+                packed.store((p * pitch + k, 0), piece.T, bounds_check=False)
+    with when(~flipped):
+        for k in loop(0, depth, TURN):
+            for p in loop(panels):
+                for j in range(TURN):
+                    _prefetch(b, start + k + j + AHEAD, left + p * LANES)
+                piece = _load(b, start + k, left + p * LANES, (TURN, LANES), packed.dtype)
+                packed.store((p * pitch + k, 0), piece, bounds_check=False)
+    return pitch
+
+
+def _pack_rows(packed: Any, a: Any, flipped: Any, corner: Any, rows: Any, depth: Any) -> None:
+    top, start = corner
+    with when(flipped):
+        for k in loop(0, depth, LANES):
+            for i in loop(0, rows, LANES):
+                piece = _load(a, start + k, top + i, (LANES, LANES), packed.dtype)
+                packed.store((i, k), piece.T)
+    with when(~flipped):
+        for k in loop(0, depth, LANES):
+            packed.store((0, k), _load(a, top, start + k, (ROWS, LANES), packed.dtype))
+
+
 @program
 def matmul_blocks(
-    a: Any, b: Any, bias: Any, out: Any, a_flipped: Any, b_flipped: Any, count: Any, h: Any, w: Any
+    a: Any,
+    b: Any,
+    bias: Any,
+    out: Any,
+    a_flipped: Any,
+    b_flipped: Any,
+    count: Any,
+    h: Any,
+    w: Any,
+    d: Any,
 ) -> None:
-    """A block of `h` by `w` outputs. Operands are converted once, into the order they are read."""
-    dtype, square = bias.dtype, (LANES, LANES)
+    """A block of `h` by `w` outputs, `d` steps of k at a time.
+
+    The converted piece of `b` stays in the second-level cache while the rows of `a` go past it,
+    each few of them converted into the first level just before they are used.
+    """
+    dtype = bias.dtype
     top, left = _corner(out, h, w)
     height = minimum(h, out.shape[2] - top)
     panels = pieces(minimum(w, out.shape[3] - left), LANES)
-    sums = scratch(dtype, (HEIGHT, WIDTH), zeroed=False)
+    sums = scratch(dtype, (KEPT // LANES, LANES), zeroed=False)  # tile after tile
     packed_a = scratch(dtype, (STRIP, DEPTH + LANES), zeroed=False)  # rows miss each other's sets
-    packed_b = scratch(dtype, (WIDTH // LANES, DEPTH + 1, LANES), zeroed=False)
+    packed_b = scratch(dtype, (PACKED // LANES + WIDTH // LANES, LANES), zeroed=False)
+    strip = where(a_flipped, STRIP, ROWS)
 
-    for i in loop(pieces(height, ROWS) * ROWS):
-        for p in loop(panels):
-            sums.store((i, p * LANES), Array[dtype, LANES].zeros())
-
-    for start in loop(0, count, DEPTH):
-        depth = minimum(DEPTH, count - start)
-        with when(b_flipped):
-            for p in loop(panels):
-                for k in loop(0, depth, LANES):
-                    piece = _load(b, left + p * LANES, start + k, square, dtype)
-                    packed_b.store((p, k, 0), piece.T)
-        with when(~b_flipped):
-            for k in loop(depth):
+    for start in loop(0, maximum(count, 1), d):
+        depth = minimum(d, count - start)
+        share = pieces(depth, panels)
+        pitch = _pack_panels(packed_b, b, b_flipped, (start, left), depth, panels)
+        for first in loop(0, height, strip):
+            rows = minimum(strip, height - first)
+            _pack_rows(packed_a, a, a_flipped, (top + first, start), rows, depth)
+            for i in loop(0, rows, ROWS):
                 for p in loop(panels):
-                    packed_b.store((p, k, 0), _load(b, start + k, left + p * LANES, LANES, dtype))
-
-        for first in loop(0, height, STRIP):
-            rows = pieces(minimum(STRIP, height - first), ROWS) * ROWS
-            with when(a_flipped):
-                for k in loop(0, depth, LANES):
-                    for i in loop(0, rows, LANES):
-                        piece = _load(a, start + k, top + first + i, square, dtype)
-                        packed_a.store((i, k), piece.T)
-            with when(~a_flipped):
-                for i in loop(0, rows, ROWS):
-                    for k in loop(0, depth, LANES):
-                        piece = _load(a, top + first + i, start + k, (ROWS, LANES), dtype)
-                        packed_a.store((i, k), piece)
-
-            for p in loop(panels):
-                for i in loop(0, rows, ROWS):
-                    tile = Carry(sums.load((first + i, p * LANES), (ROWS, LANES)))
+                    place = (first + i) * panels + p * ROWS
+                    tile = Carry(Tile[dtype, ROWS, LANES].zeros())
+                    with when(start > 0):
+                        tile.value = sums.load((place, 0), (ROWS, LANES), bounds_check=False)
+                        for j in range(ROWS):
+                            sums.prefetch((place + ROWS + j, 0))
+                    with when(~a_flipped):  # the next rows arrive while these are multiplied
+                        for k in loop(p * share, (p + 1) * share, LINE // a.dtype.itemsize):
+                            for j in range(ROWS):
+                                _prefetch(a, top + first + ROWS + j, start + k)
                     for k in loop(depth):
                         column = packed_a.load((i, k), (ROWS, 1), bounds_check=False)
-                        row = packed_b.load((p, k, 0), LANES, bounds_check=False)
+                        row = packed_b.load((p * pitch + k, 0), LANES, bounds_check=False)
                         tile.value = _step(column, row, tile.value)
-                    sums.store((first + i, p * LANES), tile.value)
-
-    for i in loop(height):
-        for j in loop(0, panels * LANES, LANES):
-            _store(out, top + i, left + j, sums.load((i, j), LANES), bias)
+                    with when(start + d < count):
+                        sums.store((place, 0), tile.value, bounds_check=False)
+                    with when(start + d >= count):
+                        _store(out, top + first + i, left + p * LANES, tile.value, bias)
 
 
 @program

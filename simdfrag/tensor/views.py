@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+LINE = 64  # bytes that one prefetch brings
+
 
 def joined(arrays: Sequence[Any], start: int, stop: int) -> list[int]:
     """The lengths of axes `start` to `stop`, with neighbours joined where all arrays allow."""

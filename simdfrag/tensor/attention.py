@@ -15,6 +15,7 @@ from ..lang.math import exp, isfinite, mac, maximum, minimum, where
 from ..lang.memory import scratch
 from ..lang.program import program
 from .accumulators import mean_types
+from .order import peak_of
 from .output import Output
 from .views import batches, pieces
 
@@ -32,7 +33,7 @@ class Schedule(NamedTuple):
     depth: int  # features of q and k packed at a time; a multiple of lanes and TURN
 
 
-CPU = Schedule(rows=6, lanes=16, height=96, width=256, depth=128)  # 12 of AVX2's 16 registers
+CPU = Schedule(rows=6, lanes=16, height=132, width=256, depth=128)  # 12 of AVX2's 16 registers
 GPU = Schedule(rows=4, lanes=64, height=8, width=128, depth=64)  # within 48 KiB of shared memory
 
 
@@ -53,13 +54,9 @@ class _Queries:
         self.peaks, self.bases, self.totals = (scratch(wide, plan.height) for _ in range(3))
         self.decays = scratch(wide, (plan.height, 1))
         self.peak = Carry(Array[wide, plan.height].full(-np.inf))
-        self._clear(self.sums, self.width)
-
-    def _clear(self, memory: Any, width: Any) -> None:
-        rows, lanes = self.plan[:2]
-        for i in loop(0, self.height, rows):
-            for j in loop(0, width, lanes):
-                memory.store((i, j), Tile[self.wide, rows, lanes].zeros())
+        for i in loop(0, self.height, plan.rows):
+            for j in loop(0, self.width, plan.lanes):
+                self.sums.store((i, j), Tile[wide, plan.rows, plan.lanes].zeros())
 
     def score(self, q: Any, k: Any, first: Any, count: Any) -> None:
         """Each score is one chain over the features."""
@@ -67,8 +64,7 @@ class _Queries:
         packed_q = scratch(self.wide, (rows, most), zeroed=False)
         packed_k = scratch(self.wide, (KEYS // lanes, most, lanes), zeroed=False)
         panels = (count + lanes - 1) // lanes
-        self._clear(self.scores, KEYS)
-        for start in loop(0, q.shape[3], most):
+        for start in loop(0, maximum(q.shape[3], 1), most):
             depth = minimum(most, q.shape[3] - start)
             for p in loop(panels):
                 for e in loop(0, depth, TURN):
@@ -79,11 +75,14 @@ class _Queries:
                     piece = q.load((*self.batch, self.top + i, start + e), (rows, lanes))
                     packed_q.store((0, e), piece.astype(self.wide))
                 for p in loop(panels):
-                    tile = Carry(self.scores.load((i, p * lanes), (rows, lanes)))
+                    tile = Carry(Tile[self.wide, rows, lanes].zeros())
+                    with when(start > 0):
+                        tile.value = self.scores.load((i, p * lanes), (rows, lanes))
                     for e in loop(depth):
-                        column = packed_q.load((0, e), (rows, 1))
-                        tile.value = mac(column, packed_k.load((p, e, 0), lanes), tile.value)
-                    self.scores.store((i, p * lanes), tile.value)
+                        column = packed_q.load((0, e), (rows, 1), bounds_check=False)
+                        keys = packed_k.load((p, e, 0), lanes, bounds_check=False)
+                        tile.value = mac(column, keys, tile.value)
+                    self.scores.store((i, p * lanes), tile.value, bounds_check=False)
 
     def scale_and_mask(self, scale: Any, mask: Any, reach: Any, first: Any, count: Any) -> None:
         """A key that a query does not see gets the score -inf."""
@@ -97,7 +96,7 @@ class _Queries:
                 kept = mask.load((*self.batch, self.top + i, first), KEYS, fill=False)
                 row.value = where(kept, row.value, -np.inf)
             self.scores.store((i, 0), row.value)
-            self.peaks[i] = row.value.max()
+            self.peaks[i] = peak_of(row.value)
 
     def weigh(self) -> None:
         """Takes each query's greatest score so far off the block, so that exp cannot overflow."""
@@ -107,9 +106,10 @@ class _Queries:
         self.bases.store(0, base)
         self.peak.value = peak
         for i in loop(self.height):
-            weights = exp(self.scores.load((i, 0), KEYS) - self.bases[i])
-            self.weights.store((i, 0), weights)
-            self.totals[i] = mac(self.totals[i], self.decays[i, 0], weights.sum())
+            self.weights.store((i, 0), exp(self.scores.load((i, 0), KEYS) - self.bases[i]))
+        for i in loop(self.height):  # apart, so that the folds overlap
+            total = self.weights.load((i, 0), KEYS).sum()
+            self.totals[i] = mac(self.totals[i], self.decays[i, 0], total)
 
     def accumulate(self, v: Any, first: Any, count: Any) -> None:
         """Carries each chain of weighted values on through the block."""

@@ -44,7 +44,7 @@ def _above_peak(row: Walk, x: Any, peak: Any) -> Any:
 @program
 def log_softmax_rows(x: Any, out: Any, *, walk: Any) -> None:
     row = walk(x)
-    peak = finite_below(row, row.max(lambda j: row.load(x, j)))
+    peak = finite_below(row, row.peak(lambda j: row.load(x, j)))
     excess = _above_peak(row, x, peak)
     for j in row.steps():
         row.store(out, j, (row.load(x, j) - peak) - excess)  # peak + excess would round
@@ -53,7 +53,7 @@ def log_softmax_rows(x: Any, out: Any, *, walk: Any) -> None:
 @program
 def logsumexp_rows(x: Any, out: Any, *, walk: Any) -> None:
     row = walk(x)
-    peak = row.max(lambda j: row.load(x, j))
+    peak = row.peak(lambda j: row.load(x, j))
     row.store(out, 0, peak + _above_peak(row, x, peak))
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..lang.arrays import empty, limits
 from ..lang.control import program_id
-from ..lang.math import add, maximum, minimum, multiply
+from ..lang.fragments import Array
+from ..lang.math import add, maximum, minimum, multiply, where
 from ..lang.program import program
 from .views import pieces
 
@@ -29,6 +30,23 @@ def identity(op: Combine, dtype: np.dtype[Any]) -> Any:
     if op is add:
         return dtype.type(0 if dtype.kind in "iub" else -0.0)
     return dtype.type(1) if op is multiply else limits(dtype)[op is minimum]
+
+
+def first_lanes(count: Any) -> Any:
+    """The mask of the lanes before `count`. In this form it costs nothing inside a loop."""
+    return Array[np.int32, LANES].iota() < minimum(count, LANES).astype(np.int32)
+
+
+def greater_of(peak: Any, values: Any) -> Any:
+    """A running maximum that passes over NaN in `values`, which makes it one instruction."""
+    return where(peak < values, values, peak)
+
+
+def peak_of(lanes: Any) -> Any:
+    """The greatest lane. If there is a NaN, that or the greatest of some other lanes."""
+    while (half := len(lanes) // 2) > 0:
+        lanes = greater_of(lanes[:half], lanes[half:])
+    return lanes[0]
 
 
 def fold(op: Combine, lanes: Any) -> Any:

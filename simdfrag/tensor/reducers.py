@@ -16,7 +16,7 @@ from ..lang.fragments import Array
 from ..lang.math import add, mac, maximum, minimum, multiply, where
 from ..lang.memory import scratch
 from ..lang.program import program
-from .order import BLOCK, LANES, Combine, fold, identity
+from .order import BLOCK, LANES, Combine, first_lanes, fold, identity
 
 PANEL = 128  # columns for each instance: their 64 chains of float32 fill a first-level cache
 
@@ -89,7 +89,7 @@ def along_rows(x: Any, given: Any, offset: Any, partials: Any, *, reducer: Reduc
     for i in loop(0, count, LANES):
         values = x.load((a, b, first + i), LANES, fill=identity(reducer.op, x.dtype))
         place = Array[np.int32, LANES].iota() + i
-        total.value = reducer.take(total.value, Lanes(values, place, place < count, known))
+        total.value = reducer.take(total.value, Lanes(values, place, first_lanes(count - i), known))
     partials[a, b, block] = reducer.end(fold(reducer.op, total.value), offset + first)
 
 

@@ -32,10 +32,16 @@ def softmax_rows(x: Any, mask: Any, out: Any, *, walk: Any) -> None:
         return values if mask is None else where(row.keeps(mask, j), values, -np.inf)
 
     # Pass 1. Taking the peak off changes no ratio, and leaves no power above 1 to overflow.
-    peak = finite_below(row, row.max(scores))
+    peak = finite_below(row, row.peak(scores))
 
-    # Pass 2. exp is most of the work, so the walk holds on to the powers if it has room.
-    total, powers = row.sum_and_terms(lambda j: exp(scores(j) - peak))
+    # Pass 2. exp is most of the work, so the walk holds on to the powers if it has room, and what
+    # the next passes need from memory is fetched meanwhile.
+    def power_at(j: Any) -> Any:
+        row.prefetch(out, j)
+        row.prefetch(x, j, rows_on=1)
+        return exp(scores(j) - peak)
+
+    total, powers = row.sum_and_terms(power_at)
 
     # Pass 3. The peak's own power is 1, so only a wholly masked row has a smaller total. Its
     # powers are 0 and should stay so.

@@ -14,12 +14,12 @@ import numpy as np
 from ..lang.arrays import on_device
 from ..lang.control import Carry, loop, program_id, when
 from ..lang.fragments import Array
-from ..lang.math import maximum, minimum, where
+from ..lang.math import minimum, where
 from ..lang.memory import scratch
 from .accumulators import mean_types
-from .order import BLOCK, LANES
+from .order import BLOCK, LANES, first_lanes, greater_of, peak_of
 from .reducing import FEW
-from .views import batches, pieces
+from .views import LINE, batches, pieces
 
 Term: TypeAlias = Callable[[Any], Any]
 Terms: TypeAlias = Iterator[tuple[Any, Any]]
@@ -40,11 +40,15 @@ class Walk:
     def index(self, j: Any) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def max(self, term: Term) -> Any:
+    def peak(self, term: Term) -> Any:
+        """The greatest term, passing over NaN. A zero may have either sign."""
         raise NotImplementedError
 
     def sum(self, term: Term) -> Any:
         raise NotImplementedError
+
+    def prefetch(self, x: Any, j: Any, rows_on: Any = 0) -> None:
+        """Asks for a step of this row or a later one, so that it arrives during other work."""
 
     def steps(self) -> Iterator[Any]:
         return loop(0, self.length, self.step)
@@ -96,34 +100,36 @@ class Walk:
 
 
 class Row(Walk):
-    """An instance has one row of (outer, inner, length). A maximum or a sum is a scalar."""
+    """A row of (outer, inner, length), by default the instance's. A peak or a sum is a scalar."""
 
     step = LANES
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Any, inner: Any = None) -> None:
         super().__init__(x, x.shape[2])
-        self._row = program_id(1), program_id(0)
+        self._row = program_id(1), program_id(0) if inner is None else inner
+
+    def prefetch(self, x: Any, j: Any, rows_on: Any = 0) -> None:
+        for lane in range(0, LANES, LINE // x.dtype.itemsize):
+            x.prefetch((self._row[0], self._row[1] + rows_on, j + lane))
 
     def index(self, j: Any) -> tuple[Any, ...]:
         return (*self._row, j)
 
-    def max(self, term: Term) -> Any:
+    def peak(self, term: Term) -> Any:
         peaks = Carry(self._full(-np.inf))
         for j in self.steps():
-            peaks.value = maximum(peaks.value, where(self._inside(j), term(j), -np.inf))
-        return peaks.value.max()
+            inside = first_lanes(self.length - j)
+            peaks.value = greater_of(peaks.value, where(inside, term(j), -np.inf))
+        return peak_of(peaks.value)
 
     def sum(self, term: Term) -> Any:
         return self._sum(lambda first, i: term(first + i))
-
-    def _inside(self, j: Any) -> Any:
-        return Array[np.int32, LANES].iota() < minimum(self.length - j, LANES).astype(np.int32)
 
     def _sum(self, term: Callable[[Any, Any], Any]) -> Any:
         def block_sum(first: Any, count: Any) -> Any:
             chains = Carry(self._full(-0.0))
             for i in loop(0, count, LANES):
-                chains.value += where(self._inside(first + i), term(first, i), -0.0)
+                chains.value += where(first_lanes(count - i), term(first, i), -0.0)
             return chains.value.sum()
 
         return self._pairwise(1, block_sum)[0]
@@ -161,10 +167,10 @@ class Columns(Walk):
     def index(self, j: Any) -> tuple[Any, ...]:
         return self._outer, j, self._left
 
-    def max(self, term: Term) -> Any:
+    def peak(self, term: Term) -> Any:
         peaks = Carry(self._full(-np.inf))
         for j in self.steps():
-            peaks.value = maximum(peaks.value, term(j))
+            peaks.value = greater_of(peaks.value, term(j))
         return peaks.value
 
     def sum(self, term: Term) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...tensor.logsumexp import log_softmax, logsumexp
-from ...tensor.normalize import layer_norm, rms_norm
+from ...tensor.normalize import MANY, layer_norm, rms_norm
 from ...tensor.reducing import FEW
 from ...tensor.softmax import softmax
 
@@ -19,6 +19,7 @@ def exercise(dtype: np.dtype[Any]) -> None:
             function(x, 0)
         softmax(x, 0, mask=True)
     layer_norm(row)
-    layer_norm(row, row, row)
     rms_norm(row)
-    rms_norm(row, row)
+    for x in (row, np.ones((MANY, 2), dtype)):
+        layer_norm(x, row, row)
+        rms_norm(x, row)

@@ -6,11 +6,13 @@ ml_dtypes are build requirements.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import platform
 import sys
 import sysconfig
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,28 +31,28 @@ from simdfrag.runtime import cache, compiler, loader, sources, targets
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
 WARNINGS = ["-Wall", "-Wextra", *["-Werror"] * (os.environ.get("SIMDFRAG_WERROR") == "1")]
+PLAIN = [*compiler.FLAGS, "-pthread"]
 UNIT_SIZE = 200_000  # characters of C in one compiler run
 
 Unit = tuple[str, list[str]]  # source text and flags
 
 
-def builtin_units() -> tuple[list[Unit], dict[str, str]]:
-    """The C of the built-in functions, and by symbol what the loader must know of each."""
+def builtin_units() -> Iterator[Unit]:
+    """The C of the built-in functions, as it is generated, and last the table of them."""
     functions = builtins.functions()
-    units: list[Unit] = []
     symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
     for target in (t for t in targets.built_for(platform.machine()) if t.proven):
         named = {loader.builtin_symbol(function, target): function for function in functions}
-        texts = [""]
-        for symbol, function in named.items():
-            if len(texts[-1]) > UNIT_SIZE:
-                texts.append("")
+        text = ""
+        for count, (symbol, function) in enumerate(named.items(), 1):
             source = c.generate(function, target.dialect, symbol)
-            texts[-1] += source.text
+            text += source.text
             symbols[symbol] = loader.summary(source)
-        units += [(target.dialect.prelude() + text, compiler.flags(target)) for text in texts]
-    return units, symbols
+            if len(text) > UNIT_SIZE or count == len(named):
+                yield target.dialect.prelude() + text, compiler.flags(target)
+                text = ""
+    yield index_source(symbols), PLAIN
 
 
 def index_source(symbols: dict[str, str]) -> str:
@@ -81,12 +83,14 @@ const char *sf_generator_stamp(void) {{ return "{sources.generator_stamp()}"; }}
 """
 
 
-def calls_unit(options: list[str]) -> Unit:
-    """The second module in the extension's file, which uses the C APIs of Python and NumPy."""
+def runtime_units() -> Iterator[Unit]:
+    """The hand-written C. csrc/python is a second module, on the C APIs of Python and NumPy."""
+    for path in sorted(sources.CSRC.glob("runtime/*.c")):
+        yield f'#include "runtime/{path.name}" /* {sources.runtime_stamp()} */\n', PLAIN
     folders = [*map(sysconfig.get_path, ("include", "platinclude")), np.get_include()]
     versions = f"{sources.runtime_stamp()} {platform.python_version()} {np.__version__}"
-    text = f'#include "python/calls.c" /* {versions} */\n'
-    return text, [*options, "-fno-strict-aliasing", *(f"-isystem{path}" for path in folders)]
+    options = [*PLAIN, "-fno-strict-aliasing", *(f"-isystem{path}" for path in folders)]
+    yield f'#include "python/calls.c" /* {versions} */\n', options
 
 
 def compile_unit(command: list[str], unit: Unit) -> Path:
@@ -105,14 +109,7 @@ class BuildExtension(build_ext):
         command = compiler.find()
         if command is None:
             raise SystemExit("simdfrag needs GCC or Clang to build; see docs/building.md")
-        units, symbols = builtin_units()
-        plain = [*compiler.FLAGS, "-pthread"]
-        units.append((index_source(symbols), plain))
-        for path in sorted(sources.CSRC.glob("runtime/*.c")):
-            units.append(
-                (f'#include "runtime/{path.name}" /* {sources.runtime_stamp()} */\n', plain)
-            )
-        units.append(calls_unit(plain))
+        units = itertools.chain(runtime_units(), builtin_units())
         OBJECTS.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(command, unit), units))

@@ -22,6 +22,7 @@ from .layout import Chunk, carrier, linear
 from .values import Values
 
 LONG_CHAIN = 6  # dependent instructions
+WIDE_STATEMENT = 6  # how much longer a compiler takes over lanes of 64 bits
 _ACCESSES = ("load", "store")
 _FUSABLE = (*_ACCESSES, "const", "var", "get", "set")
 
@@ -99,7 +100,8 @@ class Body:
                 self.memory.open(node)
             elif node.op == "const":
                 self._lanes_table(node)
-        for bundle in values.each_bundle(layout, len(group), latency(group) > LONG_CHAIN):
+        size = sum(WIDE_STATEMENT if node.dtype.size == 8 else 1 for node in group)
+        for bundle in values.each_bundle(layout, size, latency(group) > LONG_CHAIN):
             for node in group:
                 self.out.origin(node.loc)
                 for chunk in bundle:

@@ -23,6 +23,11 @@ Native: TypeAlias = Collection[tuple[str, DType]]
 UNROLLED_DEPTH = 8
 """A `dot` or `mma` over more steps than this becomes a loop."""
 
+_LOGICAL = {
+    **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), "bitwise_and"),
+}
+
 
 def lower(function: Function, native: Native = (), *, paired: bool = False) -> Function:
     """The function in primitives, simplified, with bounds checks moved out of its inner loops.
@@ -68,6 +73,8 @@ class Lowering(Simplifier):
             return Expr(self, self.lanewise("lookup", [args[0].node], dtype, op.name))
         if dtype.is_narrow and op.narrow:
             return op.narrow(*args)
+        if dtype is BOOL and op.name in _LOGICAL:
+            return args[0].call(_LOGICAL[op.name], args[1])
         if dtype.is_narrow or dtype is BOOL:
             # float32 has over twice the bits of these, so rounding in it first changes nothing.
             first, *others = (arg.to(UINT8 if dtype is BOOL else FLOAT32) for arg in args)

@@ -18,6 +18,7 @@ from .memory import Memory
 from .values import Values
 from .writer import Writer
 
+LOOKUP_COST = 6  # in plain nodes
 CACHE_LINE = 64
 AHEAD = 1024  # bytes between a prefetch and the access that it serves
 
@@ -52,7 +53,7 @@ def generate(function: Function, dialect: Dialect, symbol: str, annotate: bool =
             _kernel(lowered, body)
     else:
         write_instance(lowered, body, f"int {symbol}")
-    cost = sum(bool(node.shape) for node in lowered.body)
+    cost = sum(LOOKUP_COST if node.op == "lookup" else bool(node.shape) for node in lowered.body)
     return Source(out.text(), tables_of(lowered), memory.gathers, values.arena, cost)
 
 
@@ -107,8 +108,8 @@ def _kernel(function: Function, body: Body) -> None:
                 out.line(f"{values.at(param, chunk, layout.width)} = {loaded};")
 
     with out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
-        if values.lanes > 1 and latency(nodes) > LONG_CHAIN:
-            # So much arithmetic keeps the CPU from running ahead to the next loads.
+        if values.lanes > 1:
+            # Arithmetic keeps the CPU from running far enough ahead to the next loads.
             streams = [(f"{values.name(param)}_at", param) for param in unread]
             streams += [(f"out{i}", result) for i, result in enumerate(function.results)]
             for name, node in streams:

@@ -157,8 +157,9 @@ def _launch(a: Any, b: Any, bias: Any, out: Any) -> None:
     wanted = pieces(SHARES * threads, outer * inner) if threads > 1 else 1
     if m == 1:
         # Short pieces of long rows defeat the prefetcher, but short runs of whole rows do not.
-        narrowest = LANES if b_flipped else SPAN // 2
-        width = _side(n, min(SPAN, max(narrowest, _side(n, pieces(n, wanted), LANES))), LANES)
+        shares = wanted if b_flipped else pieces(threads, outer * inner)
+        narrowest = LANES if b_flipped else SPAN // 8
+        width = _side(n, min(SPAN, max(narrowest, _side(n, pieces(n, shares), LANES))), LANES)
         matmul_vector[pieces(n, width), inner, outer](a, b, bias, out, b_flipped, width)
         return
     a, a_flipped = _as_stored(a)

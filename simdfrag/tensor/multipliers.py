@@ -24,7 +24,7 @@ PACKED = 1 << 16  # elements of `b` converted at a time: half of a small second-
 KEPT = 1 << 17  # sums that an instance can hold from one piece of k to the next
 TURN, AHEAD = 4, 16  # rows of `b` converted together, and how far below them the next are fetched
 STRIP = 48  # rows of a flipped `a` packed at a time: whole tiles, and whole squares to transpose
-SPAN = 2048  # the most outputs that one instance of a vector product keeps
+SPAN = 4096  # the most outputs that one instance of a vector product keeps
 STREAMS = 8  # rows of its matrix that are read together; more would evict each other
 WARP = 64  # the lanes that a warp holds at a time
 

@@ -18,7 +18,7 @@ from .memory import Memory
 from .values import Values
 from .writer import Writer
 
-LOOKUP_COST = 6  # in plain nodes
+COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
 CACHE_LINE = 64
 AHEAD = 1024  # bytes between a prefetch and the access that it serves
 
@@ -53,8 +53,12 @@ def generate(function: Function, dialect: Dialect, symbol: str, annotate: bool =
             _kernel(lowered, body)
     else:
         write_instance(lowered, body, f"int {symbol}")
-    cost = sum(LOOKUP_COST if node.op == "lookup" else bool(node.shape) for node in lowered.body)
+    cost = _cost(lowered.body)
     return Source(out.text(), tables_of(lowered), memory.gathers, values.arena, cost)
+
+
+def _cost(nodes: Sequence[Node]) -> int:
+    return sum(COSTS.get(node.op, 1) for node in nodes if node.shape)
 
 
 def _only_half_macs(kernel: Function) -> bool:
@@ -108,7 +112,7 @@ def _kernel(function: Function, body: Body) -> None:
                 out.line(f"{values.at(param, chunk, layout.width)} = {loaded};")
 
     with out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
-        if values.lanes > 1:
+        if values.lanes > 1 and _cost(nodes) > 1:
             # Arithmetic keeps the CPU from running far enough ahead to the next loads.
             streams = [(f"{values.name(param)}_at", param) for param in unread]
             streams += [(f"out{i}", result) for i, result in enumerate(function.results)]

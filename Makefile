@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-cross test-sass test-slow bench gpu lint build clean
+.PHONY: demo test test-integration test-cross test-sass test-slow bench gpu lint build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
 test: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-integration: $(VENV)/built $(VENV)/extra-test
+	$(BIN)/pytest -n auto -m integration $(ARGS)
 
 test-cross: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto -m cross $(ARGS)

@@ -58,8 +58,8 @@ def seconds(call: Callable[..., Any], *args: Any) -> float:
 
 def copy_within(source: Any, to: Any) -> None:
     """The driver's own copy, which is the yardstick."""
-    words = (to.address, source.address, source.nbytes, source.place.stream)
-    source.place.device.call("cuMemcpyDtoDAsync_v2", *words)
+    words = (to.address, source.address, source.nbytes, source._place.stream)
+    source._place.device.call("cuMemcpyDtoDAsync_v2", *words)
 
 
 def tensors(arrays: list[Any]) -> list[Any] | None:

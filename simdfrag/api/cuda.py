@@ -23,6 +23,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def is_available() -> bool:
     """Whether there is a driver, a GPU and an NVRTC that serves it. `describe` says why not."""
     try:
@@ -63,9 +67,9 @@ def to_device(x: Any, device: int | None = None) -> DeviceArray:
     array = arrays.adopt(x)
     if isinstance(array, DeviceArray):
         if device in (None, array.device):
-            if array.place.framework is None:
+            if array._place.framework is None:
                 return array
-            fields = (array.dtype, array.place._replace(framework=None), array.owner)
+            fields = (array.dtype, array._place._replace(framework=None), array._owner)
             return DeviceArray(array.address, array.shape, array.strides, *fields)
         array = array.numpy()
     return Place(_device(device)).upload(array)

@@ -42,7 +42,7 @@ __all__ = [
 def empty(shape: Shape, dtype: Any, like: Any) -> Any:
     """A new array, in the same kind of memory as `like`."""
     if arrays.is_device(like):
-        return like.place.empty(shape, dtype)
+        return like._place.empty(shape, dtype)
     return fresh(np.empty(shape, dtype))
 
 
@@ -88,7 +88,7 @@ def on_host(x: Any) -> bool:
 
 def beside(x: Any, like: Any) -> Any:
     """`x`, copied to the GPU if `like` is there and it is not."""
-    return like.place.upload(x) if on_host(x) and not on_host(like) else x
+    return like._place.upload(x) if on_host(x) and not on_host(like) else x
 
 
 def check_together(name: str, *operands: Any) -> None:

@@ -156,7 +156,7 @@ class TracedFunction(Generic[Runner]):
         """
         variant, data = self._specialize(args, kwargs)
         if target is None:
-            cards = (f"sm_{x.place.device.arch}" for x in filter(is_device, cast(Any, data)))
+            cards = (f"sm_{x._place.device.arch}" for x in filter(is_device, cast(Any, data)))
             target = next(cards, "scalar" if current_target() == REFERENCE else current_target())
         return loader.source_text(variant.function, target)
 

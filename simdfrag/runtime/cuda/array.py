@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Place(NamedTuple):
     def upload(self, host: NDArray) -> DeviceArray:
         packed = np.asarray(host, order="C")
         array = self.empty(packed.shape, packed.dtype)
-        self.device.upload(array.address, packed.ctypes.data, array.nbytes, array.place.stream)
+        self.device.upload(array.address, packed.ctypes.data, array.nbytes, array._place.stream)
         return array
 
 
@@ -58,16 +58,13 @@ class DeviceArray:
     NumPy. For arithmetic, pass it to simdfrag's functions. `numpy()` copies it to the host.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "address",
-        "dtype",
-        "owner",
-        "place",
-        "shape",
-        "strides",
-        "writable",
-    )
+    __slots__: ClassVar[dict[str, str | None]] = {
+        "address": "Where the first element is, in the GPU's memory.",
+        "dtype": "The element type.",
+        "shape": "The length of each axis.",
+        "strides": "The bytes from one element to the next, along each axis.",
+        **dict.fromkeys(["_owner", "_place", "_writable", "__weakref__"]),
+    }
 
     def __init__(
         self,
@@ -79,8 +76,8 @@ class DeviceArray:
         owner: Any,
         writable: bool = True,
     ) -> None:
-        self.address, self.dtype, self.place = address, dtype, place
-        self.owner, self.writable = owner, writable
+        self.address, self.dtype, self._place = address, dtype, place
+        self._owner, self._writable = owner, writable
         self.shape = tuple(shape)
         self.strides = tuple(strides or layout.dense_strides(self.shape, dtype.itemsize))
         if not layout.is_aligned(address, self):
@@ -92,26 +89,31 @@ class DeviceArray:
     @property
     def device(self) -> int:
         """The number of the GPU."""
-        return self.place.device.ordinal
+        return self._place.device.ordinal
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
+        """The bytes in an element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all elements."""
         return self.size * self.itemsize
 
     @property
     def flags(self) -> Any:
+        """NumPy's flags for this layout, such as `c_contiguous` and `writeable`."""
         return self._outline().flags
 
     def __len__(self) -> int:
@@ -123,12 +125,12 @@ class DeviceArray:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
     def _outline(self) -> NDArray:
-        return layout.outline(self.address, self.shape, self.strides, self.dtype, self.writable)
+        return layout.outline(self.address, self.shape, self.strides, self.dtype, self._writable)
 
     def _from(self, view: NDArray) -> DeviceArray:
         address = view.ctypes.data if view.size else 0
-        writable = self.writable and view.flags.writeable
-        fields = (view.shape, view.strides, view.dtype, self.place, self.owner, writable)
+        writable = self._writable and view.flags.writeable
+        fields = (view.shape, view.strides, view.dtype, self._place, self._owner, writable)
         return DeviceArray(address, *fields)
 
     def __getitem__(self, index: Any) -> DeviceArray:
@@ -137,10 +139,12 @@ class DeviceArray:
         return self._from(self._outline()[(*parts, *[...] * (... not in parts))])
 
     def transpose(self, *axes: Any) -> DeviceArray:
+        """A view with the axes in this order, or reversed."""
         return self._from(self._outline().transpose(*axes))
 
     @property
     def T(self) -> DeviceArray:
+        """The same as `transpose()`."""
         return self.transpose()
 
     def view(self, dtype: Any) -> DeviceArray:
@@ -157,7 +161,7 @@ class DeviceArray:
         strides = layout.reshaped_strides(self, sizes)
         if strides is None:
             return self.copy().reshape(sizes)
-        fields = (self.dtype, self.place, self.owner, self.writable)
+        fields = (self.dtype, self._place, self._owner, self._writable)
         return DeviceArray(self.address, sizes, strides, *fields)
 
     def copy(self) -> DeviceArray:
@@ -174,7 +178,7 @@ class DeviceArray:
         if low == high:
             return np.empty(self.shape, self.dtype)
         content = np.empty(high - low, np.uint8)
-        self.place.device.download(content, self.address + low, self.place.stream)
+        self._place.device.download(content, self.address + low, self._place.stream)
         return np.asarray(
             np.ndarray(self.shape, self.dtype, content, -low, self.strides), order="C"
         )
@@ -204,20 +208,20 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if isinstance(self.owner, Block):
-            self.owner.export()
+        if isinstance(self._owner, Block):
+            self._owner.export()
         return {
             "version": 3,
-            "data": (self.address if self.size else 0, not self.writable),
+            "data": (self.address if self.size else 0, not self._writable),
             "shape": self.shape,
             "strides": None if self.flags.c_contiguous else self.strides,
             "typestr": self.dtype.str,
-            "stream": self.place.stream or LEGACY_STREAM,
+            "stream": self._place.stream or LEGACY_STREAM,
         }
 
     def _for_caller(self) -> Any:
         """This as an array of the library that it came from."""
-        framework = self.place.framework
+        framework = self._place.framework
         wrapped = framework and framework.wrap(self)
         return self if wrapped is None else wrapped
 
@@ -235,7 +239,7 @@ def _basic(part: Any) -> Any:
 
 def common_place(arrays: Sequence[DeviceArray]) -> Place:
     """Where a call on these arrays runs: with the first that has a framework, or a stream."""
-    places = [array.place for array in arrays]
+    places = [array._place for array in arrays]
     if len(ordinals := {place.device.ordinal for place in places}) > 1:
         numbers = " and ".join(map(str, sorted(ordinals)))
         raise ValueError(

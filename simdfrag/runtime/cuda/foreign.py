@@ -43,10 +43,10 @@ class Torch:
             return None
         if min(array.strides, default=0) < 0:  # which a tensor cannot have
             array = array.copy()
-        storage = array.owner.untyped_storage()
+        storage = array._owner.untyped_storage()
         offset = (array.address - storage.data_ptr()) // array.itemsize if array.size else 0
         strides = [stride // array.itemsize for stride in array.strides]
-        tensor = torch.empty(0, dtype=getattr(torch, array.dtype.name), device=array.owner.device)
+        tensor = torch.empty(0, dtype=getattr(torch, array.dtype.name), device=array._owner.device)
         return tensor.set_(storage, offset, array.shape, strides)
 
 
@@ -65,8 +65,8 @@ class CuPy:
         return array.data.ptr, array
 
     def wrap(self, array: DeviceArray) -> Any | None:
-        cupy, memory = sys.modules["cupy"], array.owner.data
-        with array.owner.device:
+        cupy, memory = sys.modules["cupy"], array._owner.data
+        with array._owner.device:
             try:
                 if not array.size:
                     return cupy.empty(array.shape, array.dtype)

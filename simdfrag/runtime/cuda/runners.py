@@ -55,7 +55,7 @@ def _launch(
     words: Sequence[int],
 ) -> None:
     """Runs a kernel after the work on the streams of its arrays, and before their later work."""
-    others = {array.place.stream for array in arrays} - {place.stream}
+    others = {array._place.stream for array in arrays} - {place.stream}
     for stream in others:
         place.device.order(stream, place.stream)
     place.device.launch(entry, *shape, place.stream, words)
@@ -140,7 +140,9 @@ class ProgramRunner(Runner):
         fault = arena = None
         if source.gathers:
             fault = place.empty((3,), np.int64)
-            place.device.call("cuMemsetD8Async", fault.address, 0, fault.nbytes, fault.place.stream)
+            place.device.call(
+                "cuMemsetD8Async", fault.address, 0, fault.nbytes, fault._place.stream
+            )
         if source.arena and not source.shared:
             arena = place.empty((source.arena * warps * blocks,), np.uint8)
         words += (*loaded.tables, *(0 if x is None else x.address for x in (fault, arena)))
@@ -155,13 +157,13 @@ class ProgramRunner(Runner):
 
 def copy(array: DeviceArray) -> DeviceArray:
     """A new array in C order."""
-    new = array.place.empty(array.shape, array.dtype)
-    if not array.flags.c_contiguous or new.place.stream != array.place.stream:
+    new = array._place.empty(array.shape, array.dtype)
+    if not array.flags.c_contiguous or new._place.stream != array._place.stream:
         bits = f"uint{8 * array.itemsize}"
         _copier(bits).run([array.view(bits)], [new.view(bits)], dense=False)
     elif array.size:
-        words = (new.address, array.address, array.nbytes, array.place.stream)
-        array.place.device.call("cuMemcpyDtoDAsync_v2", *words)
+        words = (new.address, array.address, array.nbytes, array._place.stream)
+        array._place.device.call("cuMemcpyDtoDAsync_v2", *words)
     return new
 
 

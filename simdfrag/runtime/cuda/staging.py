@@ -59,11 +59,11 @@ class Staging:
     def _mirror(self, place: Place, start: int, stop: int, members: Sequence[int]) -> None:
         skip = start % VECTOR_BYTES  # every array stays as aligned as it was
         region = place.empty((skip + stop - start,), np.uint8)
-        place.device.upload(region.address + skip, start, stop - start, region.place.stream)
+        place.device.upload(region.address + skip, start, stop - start, region._place.stream)
         for i in members:
             host = self._hosts[i]
             at = region.address + skip + address(host) - start
-            fields = (host.shape, host.strides, host.dtype, region.place, region.owner)
+            fields = (host.shape, host.strides, host.dtype, region._place, region._owner)
             self.arrays[i] = DeviceArray(at, *fields)
 
     def bring_back(self) -> None:

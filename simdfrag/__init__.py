@@ -19,7 +19,6 @@ from numpy import (
 )
 from numpy import float16 as half
 
-from . import accuracy
 from .api.forms import gather
 from .api.replayed import (
     all,
@@ -117,7 +116,7 @@ from .lang.math import (
     where,
 )
 from .lang.math import mac as fma
-from .lang.memory import scratch
+from .lang.memory import Memory, scratch
 from .lang.products import mma
 from .lang.program import Program, program
 from .runtime.compiler import CompileError
@@ -125,13 +124,18 @@ from .runtime.targets import current_target, target, targets
 from .runtime.threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
+    from . import accuracy
     from .api import cuda
 else:
+    _LAZY = {"accuracy": ".accuracy", "cuda": ".api.cuda"}
+
+    def __dir__():
+        return [*__all__, "__version__"]
 
     def __getattr__(name):
-        """Imports `sf.cuda` on first use."""
-        if name == "cuda":
-            return _importlib.import_module(".api.cuda", __name__)
+        """Imports `sf.accuracy` and `sf.cuda` on first use."""
+        if name in _LAZY:
+            return _importlib.import_module(_LAZY[name], __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -147,6 +151,7 @@ __all__ = [
     "Carry",
     "CompileError",
     "Kernel",
+    "Memory",
     "Program",
     "Tile",
     "TraceError",

@@ -25,3 +25,7 @@ __all__ = [
     "tune",
     "ulp_error",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

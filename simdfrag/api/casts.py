@@ -37,6 +37,6 @@ def astype(
 
 astype.__doc__ = f"""{inspect.getdoc(math.astype)}
 
-On arrays of floats, `rounding="stochastic"` picks one of the two neighbours, each as likely as it
-is near. A `seed` gives the same choices everywhere, and None draws a fresh one.
+On arrays of floats, `rounding="stochastic"` picks one of the two neighbours, each as likely as
+it is near. A `seed` gives the same choices everywhere, and None draws a fresh one.
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 import numpy as np
 
@@ -20,7 +20,10 @@ from ..runtime.targets import chosen, current_target
 from . import single
 from .promotion import WEAK, narrow, plain
 from .traced import Traced, node_of, trace_of
-from .value import Value, check_shape, family, is_scalar, typed
+from .value import Lanes, Value, check_shape, family, is_scalar, typed
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _METHODS = {
     "add": "__add__", "subtract": "__sub__", "multiply": "__mul__", "divide": "__truediv__",
@@ -34,17 +37,19 @@ _METHODS = {
 class _Sized(type):
     """Makes `Array[half, 2]` a class, the same one each time."""
 
-    _rank: int
-
-    def __getitem__(cls, parameters: Any) -> type[Fragment]:
-        if hasattr(cls, "_type"):
-            raise TypeError(f"{cls.__name__} already has its type and size")
-        if not isinstance(parameters, tuple) or len(parameters) != cls._rank + 1:
-            raise TypeError(f"write {cls.__name__}[{'T, N' if cls._rank == 1 else 'T, R, C'}]")
-        return fragment_class(as_dtype(parameters[0]), check_shape(parameters[1:]))
+    def __getitem__(cls: type[Lanes], parameters: Any) -> type[Lanes]:  # type: ignore[misc]
+        return cast(type[Lanes], _sized(cls, parameters))
 
 
-def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Fragment, Any], Any]:
+def _sized(cls: Any, parameters: Any) -> type[Fragment]:
+    if hasattr(cls, "_type"):
+        raise TypeError(f"{cls.__name__} already has its type and size")
+    if not isinstance(parameters, tuple) or len(parameters) != cls._rank + 1:
+        raise TypeError(f"write {cls.__name__}[{'T, N' if cls._rank == 1 else 'T, R, C'}]")
+    return fragment_class(as_dtype(parameters[0]), check_shape(parameters[1:]))
+
+
+def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Lanes, Any], Lanes]:
     """An operator that goes straight to C when both operands are of one class."""
 
     def method(self: Fragment, other: Any) -> Any:
@@ -53,7 +58,7 @@ def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Fragment
             return call(self, other)
         return general(self, other)
 
-    return method
+    return cast(Callable[[Lanes, Any], Lanes], method)
 
 
 class Fragment(Value, metaclass=_Sized):
@@ -66,7 +71,11 @@ class Fragment(Value, metaclass=_Sized):
     _calls: ClassVar[dict[tuple[str, str | None], Callable[..., Any]]]
     _data: bytes  # the lanes in C order
 
-    def __new__(cls, values: Any) -> Any:
+    def __new__(cls, values: Any) -> Self:
+        return cls._holding(values)
+
+    @classmethod
+    def _holding(cls, values: Any) -> Any:
         cls._require_size()
         if isinstance(values, Value):
             _match(cls, values.shape)
@@ -88,35 +97,36 @@ class Fragment(Value, metaclass=_Sized):
             raise TypeError(f"{cls.__name__} needs an element type and a size, as in {example}")
 
     @classmethod
-    def full(cls, value: Any) -> Any:
+    def full(cls, value: Any) -> Self:
         """`value` in every lane. It may be traced."""
         cls._require_size()
         if isinstance(value, Traced) and not value.shape:
             trace = trace_of([value])
-            return Traced(trace, trace.broadcast(node_of(value, cls._type), cls._shape))
+            node = trace.broadcast(node_of(value, cls._type), cls._shape)
+            return cast("Self", Traced(trace, node))
         if not is_scalar(plain(value)):
             raise TypeError(f"full takes a scalar, not {type(value).__name__}")
         return from_array(np.full(cls._shape, _convert(value, cls._type)))
 
     @classmethod
-    def zeros(cls) -> Any:
+    def zeros(cls) -> Self:
         """+0 in every lane."""
         return cls.full(0)
 
     @classmethod
-    def iota(cls) -> Any:
+    def iota(cls) -> Self:
         """0, 1, 2 and so on, in C order, each rounded on its own."""
         cls._require_size()
         narrow(math.prod(cls._shape) - 1, cls._type)
         return cls(np.arange(math.prod(cls._shape)).reshape(cls._shape))
 
     @classmethod
-    def from_bits(cls, bits: Any) -> Any:
+    def from_bits(cls, bits: Any) -> Self:
         """The lanes that have these bit patterns."""
         cls._require_size()
         unsigned = fragment_class(cls._type.bits, cls._shape)(bits)
         if isinstance(unsigned, Traced):
-            return unsigned.bitcast(cls._type)
+            return cast("Self", unsigned.bitcast(cls._type))
         lanes = np.asarray(unsigned)
         return from_array(lanes != 0 if cls._type.kind == "b" else lanes.view(cls._type.numpy))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+Lanes = TypeVar("Lanes", bound="Value")
 
 MAX_LANES = 16384
 """The most lanes in a fragment or a tile: 128 x 128, or 32 x 512."""
@@ -86,7 +88,7 @@ def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
     return kind._compute(op, lanes_or_scalars(operands), attr)
 
 
-def _binary(op: str, *, swap: bool = False) -> Callable[[Value, Any], Any]:
+def _binary(op: str, *, swap: bool = False) -> Callable[[Lanes, Any], Lanes]:
     def method(self: Value, other: Any) -> Any:
         if not isinstance(other, Value | int | float | np.generic | np.ndarray | list | tuple):
             return NotImplemented
@@ -95,7 +97,7 @@ def _binary(op: str, *, swap: bool = False) -> Callable[[Value, Any], Any]:
     return method
 
 
-def _unary(op: str) -> Callable[[Value], Any]:
+def _unary(op: str) -> Callable[[Lanes], Lanes]:
     return lambda self: compute(op, (self,))
 
 
@@ -157,11 +159,11 @@ class Value:
         """The number of axes."""
         return len(self.shape)
 
-    def astype(self, dtype: Any, *, saturate: bool = False) -> Any:
+    def astype(self, dtype: Any, *, saturate: bool = False) -> Self:
         """Converts each lane, rounding once. `saturate` clamps to the type's finite range."""
         return compute("cast", (self,), (as_dtype(dtype), bool(saturate)))
 
-    def bitcast(self, dtype: Any) -> Any:
+    def bitcast(self, dtype: Any) -> Self:
         """Reads each lane's bits as another type of the same size."""
         return compute("bitcast", (self,), as_dtype(dtype))
 
@@ -188,7 +190,7 @@ class Value:
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError("fragments are immutable; x.replace(index, value) gives a changed copy")
 
-    def replace(self, index: Any, value: Any) -> Any:
+    def replace(self, index: Any, value: Any) -> Self:
         """A copy with the lanes at `index` set to `value`, a scalar or lanes of the same type."""
         (value,) = lanes_or_scalars([value])
         source = typed(value)
@@ -198,7 +200,7 @@ class Value:
         places[_static(index)] = new
         return (family([self, value]) or Value)._rearrange([self, value], places)
 
-    def shuffle(self, indices: Sequence[int]) -> Any:
+    def shuffle(self, indices: Sequence[int]) -> Self:
         """The lanes (of a tile, the columns) at `indices`, which may repeat or leave some out."""
         return self._take(self._places().take(_static(indices), axis=-1))
 
@@ -206,12 +208,12 @@ class Value:
         """The same lanes, in C order, as a fragment or a tile of another shape."""
         return self._take(self._places().reshape(*shape))
 
-    def transpose(self) -> Any:
+    def transpose(self) -> Self:
         """A tile with rows and columns exchanged."""
         return self._take(self._places().T)
 
     @property
-    def T(self) -> Any:
+    def T(self) -> Self:
         """The same as `transpose()`."""
         return self.transpose()
 
@@ -225,7 +227,7 @@ class Value:
     def __pos__(self) -> Self:
         return self
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: Any) -> Self:
         square = type(other) is int and other == 2 and self._type is not BOOL
         return self * self if square else _binary("pow")(self, other)
 
@@ -244,7 +246,7 @@ class Value:
     __rshift__, __rrshift__ = _binary("right_shift"), _binary("right_shift", swap=True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
 
 
 def _static(index: Any) -> Any:

@@ -1,0 +1,1586 @@
+# Generated: edit the source, then run `python tools/generate_stub.py`.
+# mypy: disable-error-code="overload-overlap"
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
+
+import numpy as np
+from ml_dtypes import bfloat16 as bfloat16
+from ml_dtypes import float8_e4m3fn as float8_e4m3fn
+from ml_dtypes import float8_e5m2 as float8_e5m2
+from numpy import bool_ as bool_
+from numpy import float16 as half
+from numpy import float32 as float32
+from numpy import float64 as float64
+from numpy import int8 as int8
+from numpy import int16 as int16
+from numpy import int32 as int32
+from numpy import int64 as int64
+from numpy import uint8 as uint8
+from numpy import uint16 as uint16
+from numpy import uint32 as uint32
+from numpy import uint64 as uint64
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import accuracy as accuracy
+from .api import cuda as cuda
+from .lang.caller import TraceError as TraceError
+from .lang.control import Carry as Carry
+from .lang.control import when as when
+from .lang.fragments import Array as Array
+from .lang.fragments import Tile as Tile
+from .lang.kernel import Kernel as Kernel
+from .lang.memory import Memory as Memory
+from .lang.program import Program as Program
+from .lang.program import program as program
+from .runtime.compiler import CompileError as CompileError
+
+__version__: str
+__all__ = [
+    "Array",
+    "Carry",
+    "CompileError",
+    "Kernel",
+    "Memory",
+    "Program",
+    "Tile",
+    "TraceError",
+    "abs",
+    "accuracy",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "astype",
+    "attention",
+    "bfloat16",
+    "bitcast",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "bool_",
+    "broadcast_to",
+    "ceil",
+    "clip",
+    "concat",
+    "copy",
+    "cos",
+    "cuda",
+    "cumsum",
+    "current_target",
+    "divide",
+    "dot",
+    "dropout",
+    "equal",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "fma",
+    "fmax",
+    "fmin",
+    "format",
+    "full",
+    "gather",
+    "gelu",
+    "get_num_threads",
+    "greater",
+    "greater_equal",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "interleave",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "kernel",
+    "layer_norm",
+    "left_shift",
+    "less",
+    "less_equal",
+    "linear",
+    "load",
+    "log",
+    "log1p",
+    "log2",
+    "log_softmax",
+    "logsumexp",
+    "mac",
+    "mask_fill",
+    "mask_where",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mma",
+    "multiply",
+    "negative",
+    "norm",
+    "normal",
+    "not_equal",
+    "num_programs",
+    "pow",
+    "prod",
+    "program",
+    "program_id",
+    "range",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "repeat",
+    "reshape",
+    "right_shift",
+    "rint",
+    "rms_norm",
+    "rsqrt",
+    "save",
+    "scratch",
+    "set_num_threads",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "sqrt",
+    "std",
+    "subtract",
+    "sum",
+    "switch",
+    "take",
+    "tan",
+    "tanh",
+    "target",
+    "targets",
+    "tile",
+    "transpose",
+    "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uniform",
+    "var",
+    "when",
+    "where",
+    "zeros",
+]
+
+class _Tensor(Protocol):
+    def data_ptr(self) -> int: ...
+
+class _Exporter(Protocol):
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+class _OnDevice(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+class _TorchType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+_Lanes = TypeVar("_Lanes", bound=Array | Tile)
+_Foreign = TypeVar("_Foreign", bound=_Tensor | _OnDevice)
+_Scalar: TypeAlias = complex | np.generic
+_Out: TypeAlias = NDArray[Any] | _Tensor | _OnDevice
+_Operand: TypeAlias = ArrayLike | Array | Tile | _Tensor | _Exporter | _OnDevice
+_Type: TypeAlias = DTypeLike | _TorchType
+_Axes: TypeAlias = int | Sequence[int] | None
+
+@overload
+def abs(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`abs(x)`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def abs(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def abs(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def abs(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def add(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a + b`, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def add(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def add(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def add(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def all(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
+    """Whether no element over `axis` is zero.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+def any(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
+    """Whether some element over `axis` is not zero.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: _Type = ..., *, like: _Operand | None = None
+) -> Any:
+    """`start + i*step`, up to but not including `stop`. Each element is rounded alone, once.
+
+    The length is NumPy's. An integer type needs integer arguments, and must hold every element.
+    The result is on the GPU if the array `like` is.
+    """
+
+def argmax(
+    x: _Operand, axis: _Axes = None, out: _Out | None = None, *, keepdims: bool = False
+) -> Any:
+    """The place of the first greatest element, or first NaN. Several axes count in C order."""
+
+def argmin(
+    x: _Operand, axis: _Axes = None, out: _Out | None = None, *, keepdims: bool = False
+) -> Any:
+    """The place of the first least element, or first NaN. Several axes count in C order."""
+
+@overload
+def astype(
+    x: _Lanes,
+    dtype: _Type,
+    /,
+    *,
+    saturate: bool = False,
+    rounding: str = "nearest",
+    seed: int | None = None,
+    out: _Out | None = None,
+) -> _Lanes:
+    """Converts to another element type, rounding once, to nearest even.
+
+    A float becomes an integer by truncating and saturating, and NaN gives 0. Integers wrap, and
+    floats overflow to infinity (float8_e4m3fn, to NaN), unless `saturate` clamps them to the
+    largest finite value.
+
+    On arrays of floats, `rounding="stochastic"` picks one of the two neighbours, each as likely as
+    it is near. A `seed` gives the same choices everywhere, and None draws a fresh one.
+    """
+
+@overload
+def astype(
+    x: _Foreign,
+    dtype: _Type,
+    /,
+    *,
+    saturate: bool = False,
+    rounding: str = "nearest",
+    seed: int | None = None,
+    out: _Out | None = None,
+) -> _Foreign: ...
+@overload
+def astype(
+    x: _Scalar,
+    dtype: _Type,
+    /,
+    *,
+    saturate: bool = False,
+    rounding: str = "nearest",
+    seed: int | None = None,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def astype(
+    x: _Operand,
+    dtype: _Type,
+    /,
+    *,
+    saturate: bool = False,
+    rounding: str = "nearest",
+    seed: int | None = None,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+@overload
+def attention(
+    q: _Foreign,
+    k: _Operand,
+    v: _Operand,
+    mask: _Operand | None = None,
+    causal: bool = False,
+    scale: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> _Foreign:
+    """`softmax(q @ k.mT * scale) @ v` in float32, rounded once, without storing the scores.
+
+    The shapes are (..., L, E), (..., S, E) and (..., S, Ev), and the batch axes broadcast. Query i
+    sees key j if `mask[..., i, j]` is true and, with `causal`, if j <= i. One that sees no key
+    gives zeros. `scale` defaults to 1 / sqrt(E).
+    """
+
+@overload
+def attention(
+    q: _Scalar,
+    k: _Operand,
+    v: _Operand,
+    mask: _Operand | None = None,
+    causal: bool = False,
+    scale: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def attention(
+    q: _Operand,
+    k: _Operand,
+    v: _Operand,
+    mask: _Operand | None = None,
+    causal: bool = False,
+    scale: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+@overload
+def bitcast(x: _Lanes, dtype: _Type, /, *, out: _Out | None = None) -> _Lanes:
+    """Reads each lane's bits as another type of the same size."""
+
+@overload
+def bitcast(x: _Foreign, dtype: _Type, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def bitcast(x: _Scalar, dtype: _Type, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def bitcast(x: _Operand, dtype: _Type, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def bitwise_and(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a & b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def bitwise_and(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def bitwise_and(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def bitwise_and(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def bitwise_or(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a | b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def bitwise_or(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def bitwise_or(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def bitwise_or(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def bitwise_xor(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a ^ b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def bitwise_xor(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def bitwise_xor(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def bitwise_xor(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def broadcast_to(x: _Lanes, shape: int | Sequence[int]) -> _Lanes:
+    """`x` repeated along new first axes and those of length 1. An array gives a read-only view."""
+
+@overload
+def broadcast_to(x: _Foreign, shape: int | Sequence[int]) -> _Foreign: ...
+@overload
+def broadcast_to(x: _Scalar, shape: int | Sequence[int]) -> Any: ...
+@overload
+def broadcast_to(x: _Operand, shape: int | Sequence[int]) -> NDArray[Any]: ...
+@overload
+def ceil(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The least whole number not below `x`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def ceil(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def ceil(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def ceil(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def clip(
+    x: _Lanes,
+    /,
+    min: _Operand | None = None,
+    max: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> _Lanes:
+    """`minimum(maximum(x, min), max)`. A bound of None is left out."""
+
+@overload
+def clip(
+    x: _Foreign,
+    /,
+    min: _Operand | None = None,
+    max: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> _Foreign: ...
+@overload
+def clip(
+    x: _Scalar,
+    /,
+    min: _Operand | None = None,
+    max: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def clip(
+    x: _Operand,
+    /,
+    min: _Operand | None = None,
+    max: _Operand | None = None,
+    *,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+def concat(
+    parts: Iterable[Any],
+    axis: int | None = 0,
+    out: _Out | None = None,
+    *,
+    dtype: _Type | None = None,
+) -> Any:
+    """Arrays or tiles joined along `axis`, or fragments and scalars end to end. Types promote.
+
+    With `axis=None` each part is flattened first. `out` and `dtype` are for arrays.
+    """
+
+@overload
+def copy(x: _Foreign, *, out: _Out | None = None) -> _Foreign:
+    """A new array in C order with the same bits, or those bits written to `out`."""
+
+@overload
+def copy(x: _Scalar, *, out: _Out | None = None) -> Any: ...
+@overload
+def copy(x: _Operand, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def cos(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The cosine of `x` radians.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def cos(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def cos(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def cos(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def cumsum(
+    x: _Foreign,
+    axis: int | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    *,
+    accumulate: _Type | None = None,
+) -> _Foreign:
+    """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is."""
+
+@overload
+def cumsum(
+    x: _Scalar,
+    axis: int | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    *,
+    accumulate: _Type | None = None,
+) -> Any: ...
+@overload
+def cumsum(
+    x: _Operand,
+    axis: int | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    *,
+    accumulate: _Type | None = None,
+) -> NDArray[Any]: ...
+def current_target() -> str:
+    """The name of the target that a call made now would run on."""
+
+@overload
+def divide(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a / b`, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def divide(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def divide(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def divide(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def dot(a: _Operand, b: _Operand, accum: _Operand = 0, *, lanes: int | None = None) -> Any:
+    """The sum of `a[i] * b[i]` and `accum`, computed and returned in the type of `accum`.
+
+    `half(0)` asks for a half accumulator and `float32(0)` for a float one. A Python number means
+    float32, or the operands' type if that is wider.
+
+    Fragments make one chain of `mac`s, i ascending. Arrays are summed in blocks of 64 chains, on
+    all threads; `lanes=L` replays a hand-written loop of L chains instead. If either array
+    is a matrix, the sums are `matmul`'s, and `accum` is added last.
+    """
+
+@overload
+def dropout(
+    x: _Foreign, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+) -> _Foreign:
+    """Zeroes each element with probability `p`, and with `rescale` divides the rest by `1 - p`.
+
+    Which are dropped depends only on `p`, the seed and the index in C order, so the same call on
+    a gradient is the backward pass. A seed of None draws a fresh one.
+    """
+
+@overload
+def dropout(
+    x: _Scalar, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+) -> Any: ...
+@overload
+def dropout(
+    x: _Operand, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+) -> NDArray[Any]: ...
+@overload
+def equal(
+    a: _Lanes, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> _Lanes:
+    """`a == b`. With `epsilon`, lanes that are apart by at most that much are equal too."""
+
+@overload
+def equal(
+    a: _Foreign, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> _Foreign: ...
+@overload
+def equal(
+    a: _Scalar, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> Any: ...
+@overload
+def equal(
+    a: _Operand, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> NDArray[Any]: ...
+@overload
+def erf(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The error function. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def erf(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def erf(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def erf(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def exp(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """e to the power `x`. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def exp(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def exp(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def exp(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def exp2(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """2 to the power `x`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def exp2(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def exp2(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def exp2(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def expm1(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`exp(x) - 1`, accurate near 0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def expm1(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def expm1(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def expm1(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def floor(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The greatest whole number not above `x`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def floor(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def floor(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def floor(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def floor_divide(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a // b`; 0 where `b` is 0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def floor_divide(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def floor_divide(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def floor_divide(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def fma(a: _Lanes, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
+
+@overload
+def fma(a: _Foreign, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def fma(a: _Scalar, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def fma(a: _Operand, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def fmax(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """The greater, ignoring NaN.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def fmax(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def fmax(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def fmax(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def fmin(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """The lesser, ignoring NaN.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def fmin(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def fmin(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def fmin(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def format(x: _Operand, spec: str = "") -> str:
+    """The values of an array, fragment or scalar as text, or with "x" or "b" their bits.
+
+    "x", "X" and "b" give every digit of the bit pattern, after a prefix if "#" comes first. Any
+    other `spec` is Python's, such as ".3f", and formats each value. No element is left out.
+    """
+
+def full(
+    shape: int | Sequence[int],
+    fill_value: _Operand,
+    dtype: _Type | None = None,
+    *,
+    like: _Operand | None = None,
+) -> Any:
+    """An array of `fill_value`, which broadcasts. It is on the GPU if the array `like` is.
+
+    With no `dtype`, Python numbers give half, and a NumPy scalar or an array keeps its type.
+    """
+
+def gather(
+    table: _Operand | Memory, indices: _Operand, *, lanes: int | None = None, start: Any = 0
+) -> Any:
+    """Rows of a table with two axes, shaped `indices.shape + (C,)`.
+
+    Indices in a fragment give a tile, and indices in an array an array. A negative index counts
+    from the end, and one out of range is an IndexError. For a tile, `lanes` and `start` pick part
+    of each row, with zeros past its ends. Without `lanes`, a program is compiled for each width.
+    """
+
+@overload
+def gelu(x: _Lanes, /, *, approximate: str = "none", out: _Out | None = None) -> _Lanes:
+    """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` its tanh form.
+
+    In float32 they are within 6 and 3 ulp.
+    """
+
+@overload
+def gelu(x: _Foreign, /, *, approximate: str = "none", out: _Out | None = None) -> _Foreign: ...
+@overload
+def gelu(x: _Scalar, /, *, approximate: str = "none", out: _Out | None = None) -> Any: ...
+@overload
+def gelu(x: _Operand, /, *, approximate: str = "none", out: _Out | None = None) -> NDArray[Any]: ...
+def get_num_threads() -> int:
+    """The most threads a call uses: `SIMDFRAG_NUM_THREADS`, or the cores open to the process."""
+
+@overload
+def greater(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a > b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def greater(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def greater(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def greater(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def greater_equal(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a >= b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def greater_equal(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def greater_equal(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def greater_equal(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def interleave(*parts: Any) -> Any:
+    """Lanes taken in turn from fragments of one length: a[0], b[0], a[1], b[1] and so on.
+
+    Tiles interleave their columns.
+    """
+
+@overload
+def invert(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`~x`; logical on bool.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def invert(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def invert(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def invert(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def isfinite(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """Whether `x` is neither NaN nor an infinity.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def isfinite(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def isfinite(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def isfinite(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def isinf(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """Whether `x` is an infinity.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def isinf(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def isinf(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def isinf(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def isnan(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """Whether `x` is NaN.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def isnan(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def isnan(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def isnan(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Makes a function a kernel: traced once for each signature, and compiled to one fused loop.
+
+    Call it on fragments for a fragment, or on arrays of any shape and stride, which broadcast.
+    `out=` takes an array, or a tuple for several results, and may overlap the inputs. Scalars are
+    run-time values; keyword-only arguments are fixed when tracing.
+    """
+
+@overload
+def layer_norm(
+    x: _Foreign,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> _Foreign:
+    """`(x - mean) / sqrt(var + eps) * weight + bias` over the last axis, in float32 or wider."""
+
+@overload
+def layer_norm(
+    x: _Scalar,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def layer_norm(
+    x: _Operand,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+@overload
+def left_shift(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a << b`; 0 where `b` is negative or past the width.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def left_shift(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def left_shift(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def left_shift(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def less(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a < b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def less(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def less(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def less(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def less_equal(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a <= b`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def less_equal(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def less_equal(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def less_equal(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def linear(
+    x: _Foreign,
+    w: _Operand,
+    bias: _Operand | None = None,
+    *,
+    accumulate: _Type | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+) -> _Foreign:
+    """`x @ w.T + bias`, for weights of shape (outputs, inputs).
+
+    The sums are `matmul`'s. The bias is added in the accumulator's type, before the one cast.
+    """
+
+@overload
+def linear(
+    x: _Scalar,
+    w: _Operand,
+    bias: _Operand | None = None,
+    *,
+    accumulate: _Type | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def linear(
+    x: _Operand,
+    w: _Operand,
+    bias: _Operand | None = None,
+    *,
+    accumulate: _Type | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+def load(path: str | os.PathLike[str]) -> Any:
+    """The array, or the dict of arrays, in a .npy, .npz or .safetensors file. It never unpickles.
+
+    The arrays are on the host, writable, and in native byte order.
+    """
+
+@overload
+def log(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The natural logarithm. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def log(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def log(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def log(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def log1p(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`log(1 + x)`, accurate near 0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def log1p(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def log1p(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def log1p(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def log2(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The logarithm to base 2.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def log2(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def log2(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def log2(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def log_softmax(x: _Foreign, axis: int = -1, *, out: _Out | None = None) -> _Foreign:
+    """`x - logsumexp(x)` along `axis`, in float32 or wider, and accurate near 0 too."""
+
+@overload
+def log_softmax(x: _Scalar, axis: int = -1, *, out: _Out | None = None) -> Any: ...
+@overload
+def log_softmax(x: _Operand, axis: int = -1, *, out: _Out | None = None) -> NDArray[Any]: ...
+def logsumexp(
+    x: _Operand, axis: _Axes = None, *, keepdims: bool = False, out: _Out | None = None
+) -> Any:
+    """`log(sum(exp(x)))` over `axis`, in float32 or wider, with no overflow on the way."""
+
+@overload
+def mac(a: _Lanes, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
+
+@overload
+def mac(a: _Foreign, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def mac(a: _Scalar, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def mac(a: _Operand, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def mask_fill(x: _Lanes, mask: _Operand, value: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """The scalar `value` where `mask` is true and `x` elsewhere, in the type of `x`."""
+
+@overload
+def mask_fill(
+    x: _Foreign, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> _Foreign: ...
+@overload
+def mask_fill(
+    x: _Scalar, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> Any: ...
+@overload
+def mask_fill(
+    x: _Operand, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> NDArray[Any]: ...
+@overload
+def mask_where(x: _Lanes, mask: _Operand, value: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`value` where `mask` is true and `x` elsewhere, in the type of `x`. All three broadcast."""
+
+@overload
+def mask_where(
+    x: _Foreign, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> _Foreign: ...
+@overload
+def mask_where(
+    x: _Scalar, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> Any: ...
+@overload
+def mask_where(
+    x: _Operand, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
+) -> NDArray[Any]: ...
+def matmul(
+    a: _Operand,
+    b: _Operand,
+    *,
+    accumulate: _Type | None = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+) -> Any:
+    """The matrix product, with NumPy's rules for batches and vectors.
+
+    Each output is one chain of `mac`s from zero, k ascending, then one cast to `dtype`. Floats
+    accumulate in float32 at least, unless `accumulate` names another type.
+    """
+
+def max(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
+    """The greatest element over `axis`. NaN is passed on, and -0 is below +0.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+@overload
+def maximum(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """The greater. NaN is passed on, and -0 is below +0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def maximum(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def maximum(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def maximum(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def mean(
+    x: _Operand,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The mean over `axis`, computed in float32 or wider. The mean of nothing is NaN."""
+
+def min(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
+    """The least element over `axis`. NaN is passed on, and -0 is below +0.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+@overload
+def minimum(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """The lesser. NaN is passed on, and -0 is below +0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def minimum(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def minimum(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def minimum(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def mma(a: _Operand, b: _Operand, c: _Operand = 0) -> Any:
+    """`a @ b + c` on tiles: each lane of `c` takes one `mac` for each k, ascending, in c's type.
+
+    A scalar `c` fills the tile; a Python number means float32, or int32 for integer tiles.
+    """
+
+@overload
+def multiply(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a * b`, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def multiply(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def multiply(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def multiply(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def negative(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`-x`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def negative(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def negative(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def negative(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def norm(
+    x: _Operand,
+    *,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The Euclidean norm over `axis`, computed in float32 or wider."""
+
+def normal(
+    shape: int | Sequence[int],
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    seed: int | None = None,
+    dtype: _Type = ...,
+    like: _Operand | None = None,
+) -> Any:
+    """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
+
+    A seed gives the same values everywhere, and None draws a fresh one. The result is on the
+    device of `like`.
+    """
+
+@overload
+def not_equal(
+    a: _Lanes, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> _Lanes:
+    """The opposite of `equal`."""
+
+@overload
+def not_equal(
+    a: _Foreign, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> _Foreign: ...
+@overload
+def not_equal(
+    a: _Scalar, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> Any: ...
+@overload
+def not_equal(
+    a: _Operand, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
+) -> NDArray[Any]: ...
+def num_programs(axis: int = 0) -> Any:
+    """The length of an axis of the grid."""
+
+@overload
+def pow(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero."""
+
+@overload
+def pow(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def pow(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def pow(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def prod(
+    x: _Operand,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+    *,
+    accumulate: _Type | None = None,
+) -> Any:
+    """The product over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+def program_id(axis: int = 0) -> Any:
+    """This instance's index along an axis of the grid."""
+
+def range(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
+    """A run-time loop, with the arguments of Python's `range`. Its body is traced once.
+
+    Values that change from trip to trip live in an `sf.Carry`. A run-time step of 0 makes no trips.
+    """
+
+@overload
+def reciprocal(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`1 / x`, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def reciprocal(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def reciprocal(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def reciprocal(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def relu(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`maximum(x, 0)`.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def relu(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def relu(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def relu(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def remainder(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a % b`, with the sign of `b`; 0 where `b` is 0.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def remainder(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def remainder(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def remainder(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def repeat(x: _Foreign, repeats: _Operand, axis: int | Sequence[int] | None = None) -> _Foreign:
+    """Each element `repeats` times along `axis`: one count for all, or one for each element.
+
+    With no axis the result is flat. A tuple of axes takes one count for each axis, or one for all.
+    """
+
+@overload
+def repeat(x: _Scalar, repeats: _Operand, axis: int | Sequence[int] | None = None) -> Any: ...
+@overload
+def repeat(
+    x: _Operand, repeats: _Operand, axis: int | Sequence[int] | None = None
+) -> NDArray[Any]: ...
+@overload
+def reshape(x: _Lanes, shape: int | Sequence[int]) -> _Lanes:
+    """The same elements, in C order, in another shape, where one length may be -1.
+
+    An array gives a view if its strides allow one, and else a copy.
+    """
+
+@overload
+def reshape(x: _Foreign, shape: int | Sequence[int]) -> _Foreign: ...
+@overload
+def reshape(x: _Scalar, shape: int | Sequence[int]) -> Any: ...
+@overload
+def reshape(x: _Operand, shape: int | Sequence[int]) -> NDArray[Any]: ...
+@overload
+def right_shift(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a >> b`; only the sign is left where `b` is negative or past the width.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def right_shift(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def right_shift(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def right_shift(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def rint(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The nearest whole number, ties to even.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def rint(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def rint(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def rint(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def rms_norm(
+    x: _Foreign,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> _Foreign:
+    """`x / sqrt(mean(x * x) + eps) * weight + bias` over the last axis, in float32 or wider."""
+
+@overload
+def rms_norm(
+    x: _Scalar,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> Any: ...
+@overload
+def rms_norm(
+    x: _Operand,
+    weight: _Operand | None = None,
+    bias: _Operand | None = None,
+    eps: float = 1e-05,
+    *,
+    out: _Out | None = None,
+) -> NDArray[Any]: ...
+@overload
+def rsqrt(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`1 / sqrt(x)`; -inf at -0. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def rsqrt(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def rsqrt(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def rsqrt(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def save(path: str | os.PathLike[str], x: _Operand) -> None:
+    """Writes an array, or a dict of them, as .npy, .npz or .safetensors, whole or not at all.
+
+    The suffix names the format. Only .safetensors holds bfloat16 and float8.
+    """
+
+def scratch(dtype: _Type, shape: int | Sequence[int], *, zeroed: bool = True) -> Memory:
+    """Memory that belongs to one instance of a program, with a shape fixed when tracing.
+
+    It starts as zeros. With `zeroed=False` it starts with anything, so store before you load.
+    """
+
+def set_num_threads(count: int) -> None:
+    """Limits each call to `count` threads, in the whole process. Results do not depend on it."""
+
+@overload
+def sigmoid(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`1 / (1 + exp(-x))`. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def sigmoid(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def sigmoid(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def sigmoid(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def silu(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`x * sigmoid(x)`. In float32, within 3 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def silu(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def silu(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def silu(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def sin(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The sine of `x` radians.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def sin(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def sin(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def sin(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def softmax(
+    x: _Foreign, axis: int = -1, *, mask: _Operand | None = None, out: _Out | None = None
+) -> _Foreign:
+    """`exp(x) / sum(exp(x))` along `axis`, in float32 or wider, over the places where `mask` is
+    true. The others give 0, even if they are the whole row.
+    """
+
+@overload
+def softmax(
+    x: _Scalar, axis: int = -1, *, mask: _Operand | None = None, out: _Out | None = None
+) -> Any: ...
+@overload
+def softmax(
+    x: _Operand, axis: int = -1, *, mask: _Operand | None = None, out: _Out | None = None
+) -> NDArray[Any]: ...
+@overload
+def sqrt(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The square root, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def sqrt(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def sqrt(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def sqrt(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def std(
+    x: _Operand,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+) -> Any:
+    """The square root of `var`, taken before the result is narrowed."""
+
+@overload
+def subtract(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a - b`, rounded once.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def subtract(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def subtract(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def subtract(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def sum(
+    x: _Operand,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+    *,
+    accumulate: _Type | None = None,
+) -> Any:
+    """The sum over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
+
+    A fragment or a tile folds by halves, in its own type.
+    """
+
+def switch(cases: _Operand, choices: Sequence[Any], /, *, out: _Out | None = None) -> Any:
+    """In each lane, `choices[case]`. Cases are integers, or bools, of which false picks the first.
+
+    A case out of range is a ValueError. Traced code cannot raise, and there it picks the last.
+    """
+
+def take(x: _Operand, indices: _Operand, axis: int | None = None, out: _Out | None = None) -> Any:
+    """The slices at `indices` along `axis`, or with no axis the elements, counted in C order.
+
+    The axes of `indices` replace that axis. A negative index counts from the end, and one out of
+    range is an IndexError, before anything is written. A device array takes host indices too.
+    """
+
+@overload
+def tan(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The tangent of `x` radians.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def tan(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def tan(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def tan(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+@overload
+def tanh(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """The hyperbolic tangent. In float32, within 2 ulp and the same bits everywhere.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def tanh(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def tanh(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def tanh(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def target(name: str) -> contextlib.AbstractContextManager[None]:
+    """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
+
+    On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
+    """
+
+def targets() -> list[str]:
+    """The CPU targets that run here, best first. "scalar" and "reference" are always last."""
+
+@overload
+def tile(x: _Foreign, reps: int | Sequence[int]) -> _Foreign:
+    """`x` laid end to end `reps` times, with one count for each of the last axes."""
+
+@overload
+def tile(x: _Scalar, reps: int | Sequence[int]) -> Any: ...
+@overload
+def tile(x: _Operand, reps: int | Sequence[int]) -> NDArray[Any]: ...
+@overload
+def transpose(x: _Lanes, axes: Sequence[int] | None = None) -> _Lanes:
+    """`x` with its axes in the order `axes`, or reversed. An array gives a view."""
+
+@overload
+def transpose(x: _Foreign, axes: Sequence[int] | None = None) -> _Foreign: ...
+@overload
+def transpose(x: _Scalar, axes: Sequence[int] | None = None) -> Any: ...
+@overload
+def transpose(x: _Operand, axes: Sequence[int] | None = None) -> NDArray[Any]: ...
+@overload
+def trunc(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
+    """`x` without its fraction.
+
+    Works lane by lane. On arrays, `out=` takes the result.
+    """
+
+@overload
+def trunc(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def trunc(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def trunc(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def uniform(
+    shape: int | Sequence[int],
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    seed: int | None = None,
+    dtype: _Type = ...,
+    like: _Operand | None = None,
+) -> Any:
+    """Random values that are at least `low` and always below `high`.
+
+    Each value of `dtype` in that range is as likely as the gap above it is wide. A seed gives the
+    same values everywhere, and None draws a fresh one. The result is on the device of `like`.
+    """
+
+def var(
+    x: _Operand,
+    axis: _Axes = None,
+    dtype: _Type | None = None,
+    out: _Out | None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+) -> Any:
+    """The variance over `axis`, in two passes in float32 or wider. It divides by `n - ddof`."""
+
+@overload
+def where(mask: _Lanes, a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
+    """`a` in the lanes where the bool `mask` is true, and `b` in the others."""
+
+@overload
+def where(mask: _Foreign, a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> _Foreign: ...
+@overload
+def where(mask: _Scalar, a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
+@overload
+def where(
+    mask: _Operand, a: _Operand, b: _Operand, /, *, out: _Out | None = None
+) -> NDArray[Any]: ...
+def zeros(shape: int | Sequence[int], dtype: _Type = ..., *, like: _Operand | None = None) -> Any:
+    """An array of +0. It is on the GPU if the array `like` is."""

@@ -18,7 +18,7 @@ assert_type(Tile[half, 2, 2].zeros().T, Tile)
 
 x = np.ones((2, 3), half)
 assert_type(sf.softmax(sf.exp(x), axis=0), NDArray[Any])
-assert_type(sf.accuracy.check(sf.exp, x).findings[0].line, int)
+assert_type(sf.accuracy.check(sf.exp, x).max_ulp, float)
 assert_type(sf.targets(), list[str])
 
 

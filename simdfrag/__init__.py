@@ -60,6 +60,7 @@ from .lang.composites import equal, mask_fill, mask_where, not_equal, switch
 from .lang.control import Carry, num_programs, program_id, when
 from .lang.control import loop as range
 from .lang.fragments import Array, Tile
+from .lang.fragments import named_class as _named_class
 from .lang.kernel import Kernel, kernel
 from .lang.math import (
     abs,
@@ -133,9 +134,11 @@ else:
         return [*__all__, "__version__"]
 
     def __getattr__(name):
-        """Imports `sf.accuracy` and `sf.cuda` on first use."""
+        """Imports `sf.accuracy` and `sf.cuda` on first use. Finds `Array[half, 2]` for pickle."""
         if name in _LAZY:
             return _importlib.import_module(_LAZY[name], __name__)
+        if found := _named_class(name):
+            return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -11,12 +11,15 @@ import numpy as np
 from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
 from ..ir.nodes import Location, Shape
 from ..ir.rounding import cast, spacing
+from ..lang.boundary import Crossing, arrays_only, is_foreign
 from ..lang.kernel import Kernel
 from ..lang.math import astype
+from ..lang.value import as_numpy
 from ..runtime.arrays import as_array, to_host
 from ..runtime.lanewise import blocks
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import current_target
+from ..runtime.tensors import element_type
 from .blame import KIND_COUNT, KIND_NAMES, Shadow, gap
 from .report import Report
 from .results import Element, Errors, Finding
@@ -48,10 +51,10 @@ def check(
         raise TypeError("check compares the values that a function returns, so it takes no out=")
     if not callable(function):
         raise TypeError(f"check takes a function to run, not {type(function).__name__}")
-    narrow = as_dtype(dtype)
+    narrow = element_type(dtype)
     if not narrow.is_float:
         raise TypeError(f"the dtype to narrow inputs to must be a float type, not {narrow}")
-    hosted = [as_array(x) if isinstance(x, list | np.ndarray) else x for x in map(to_host, inputs)]
+    hosted = [*map(on_host, inputs)]
     arrays = [x for x in hosted if isinstance(x, np.ndarray)]
     expected, shape = max((x.size for x in arrays), default=1), None
     if isinstance(function, Kernel) and arrays and (reference is None or callable(reference)):
@@ -64,6 +67,14 @@ def check(
         if progress:
             progress(done, expected)
     return comparison.report()
+
+
+def on_host(value: Any) -> Any:
+    """An input as a NumPy array if it is a list or an array of any library; else as it is."""
+    value = to_host(value)
+    if isinstance(value, tuple):
+        return Crossing().inward(value) if is_foreign(value) else value
+    return as_array(value) if isinstance(value, list) else as_numpy(value)
 
 
 class _Piece(NamedTuple):
@@ -109,7 +120,7 @@ class _Comparison:
         originals = [x if self._is_narrowed(x) else None for x in piece.inputs]
         inputs = [astype(x, self._narrow) if self._is_narrowed(x) else x for x in piece.inputs]
         args = [private(x) for x in inputs]
-        with np.errstate(all="ignore"):  # the report says it better
+        with np.errstate(all="ignore"), arrays_only():  # the report says it better
             returned = self._function(*args, **self._keywords)
         # After a kernel's first block has named its lines, only spoiled elements are searched.
         sparing = isinstance(self._function, Kernel) and bool(self._session.sites)

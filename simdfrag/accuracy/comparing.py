@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BFLOAT16, BY_NUMPY, E4M3, E5M2, HALF, as_dtype
+from ..ir.dtypes import BFLOAT16, BY_NUMPY, E4M3, E5M2, HALF
 from ..runtime.reference import default_arithmetic
-from .checking import check
+from ..runtime.tensors import element_type
+from .checking import check, on_host
 from .report import Report
 
 Choice = tuple[str, str | None]
@@ -71,14 +72,15 @@ def compare(
     for name, given in (("dtypes", dtypes), ("accumulators", accumulators)):
         if not isinstance(given, list | tuple) or not given:
             raise TypeError(f"{name} must be a list or tuple of one or more types, not {given!r}")
-    types = [as_dtype(dtype) for dtype in dtypes]
-    sums = [None if dtype is None else as_dtype(dtype) for dtype in accumulators]
+    types = [element_type(dtype) for dtype in dtypes]
+    sums = [None if dtype is None else element_type(dtype) for dtype in accumulators]
     if others := [dtype for dtype in types if not dtype.is_float]:
         raise TypeError(f"compare is for float types, not {others[0]}")
     if "dtype" in keywords:
         raise TypeError("compare takes dtypes=, a list of types, and no dtype=")
     if keyword in keywords and any(sums):
         raise TypeError(f"give either accumulators= or {keyword}=, not both")
+    inputs = tuple(map(on_host, inputs))
     if not any(map(_is_float_array, inputs)):
         raise TypeError("compare needs a NumPy array of floats to narrow among the inputs")
     with default_arithmetic():
@@ -92,12 +94,12 @@ def compare(
 
 
 def _is_float_array(x: Any) -> bool:
-    dtype = BY_NUMPY.get(x.dtype.newbyteorder("=")) if isinstance(x, np.ndarray) else None
+    dtype = BY_NUMPY.get(x.dtype) if isinstance(x, np.ndarray) else None
     return dtype is not None and dtype.is_float
 
 
 def _name(dtype: Any) -> str:
-    return dtype if isinstance(dtype, str) else as_dtype(dtype).name
+    return dtype if isinstance(dtype, str) else element_type(dtype).name
 
 
 def _row(choice: Choice, report: Report) -> tuple[str, ...]:

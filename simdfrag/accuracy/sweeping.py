@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import NDArray, as_dtype
+from ..ir.dtypes import NDArray
 from ..runtime.reference import default_arithmetic
+from ..runtime.tensors import element_type
 from . import domains, regions
 from .checking import check
 from .domains import Range
@@ -80,7 +81,7 @@ def sweep(
     One argument of 16 bits or fewer takes every bit pattern, or every finite value in its
     (low, high) range. Otherwise each argument needs a range, and `samples` inputs are drawn.
     """
-    element = as_dtype(dtype)
+    element = element_type(dtype)
     if not element.is_float:
         raise TypeError(f"sweep is for float types, not {element}")
     if not max_ulp >= 0:

@@ -45,6 +45,7 @@ class TunedKernel(Kernel):
     def __init__(self, original: Kernel, plan: Plan, tuning: Tuning) -> None:
         super().__init__(edited(original, plan))
         self.original = original
+        self.__wrapped__ = original._python_function  # pickle looks here if this takes its name
         self.edits, self.before, self.after = tuning.edits, tuning.before, tuning.after
         self._plan, self._tuning = plan, tuning
 

@@ -21,6 +21,7 @@ from ..runtime.arrays import as_array, to_host
 from ..runtime.lanewise import blocks
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import REFERENCE, current_target, target
+from ..runtime.tensors import element_type
 from .editing import Plan, edited, survey
 from .search import Changes, Score, Search
 from .shadow import exact_results
@@ -51,8 +52,8 @@ def tune(
         raise ValueError(f"max_ulp must be finite and zero or more, not {max_ulp}")
     if "out" in keywords:
         raise TypeError("tune compares the values that a kernel returns, so it takes no out=")
-    if not as_dtype(dtype).is_float:
-        raise TypeError(f"dtype must be a float type, not {as_dtype(dtype)}")
+    if not element_type(dtype).is_float:
+        raise TypeError(f"dtype must be a float type, not {element_type(dtype)}")
     original = kernel.original if isinstance(kernel, TunedKernel) else kernel
     with warnings.catch_warnings():  # of numbers lost in candidates; the result gives its own
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -67,7 +68,7 @@ def _prepared(value: Any, dtype: Any) -> Any:
         return value
     array = as_array(to_host(value))
     with default_arithmetic():
-        return cast(array, as_dtype(dtype)) if as_dtype(array.dtype) is FLOAT64 else array
+        return cast(array, element_type(dtype)) if as_dtype(array.dtype) is FLOAT64 else array
 
 
 def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: float) -> TunedKernel:

@@ -8,10 +8,12 @@ import numpy as np
 
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import round_to, spacing
+from ..lang.boundary import crossing
 from ..runtime.arrays import as_array
 from ..runtime.reference import default_arithmetic
 
 
+@crossing
 def ulp_error(actual: Any, reference: Any) -> Any:
     """The error of each element, in ulps of `actual`'s type at the reference value.
 
@@ -45,7 +47,7 @@ def assert_ulp(actual: Any, reference: Any, max_ulp: float = 1) -> None:
     __tracebackhide__ = True
     if not max_ulp >= 0:
         raise ValueError(f"max_ulp must be zero or more, not {max_ulp}")
-    errors = np.asarray(ulp_error(actual, reference))
+    errors = np.asarray(ulp_error(as_array(actual), as_array(reference)))
     if failures := np.count_nonzero(errors > max_ulp):
         index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
         got, wanted = (

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..lang import arrange, products
 from ..lang.arrays import as_array
+from ..lang.boundary import crossing
 from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..tensor import dot as tensor_dot
@@ -37,6 +38,7 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     return products.dot(a, b, accum)
 
 
+@crossing
 def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0) -> Any:
     """Rows of a table with two axes, shaped `indices.shape + (C,)`.
 

@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..lang import arrange
+from ..lang.arrays import as_array
+from ..lang.boundary import crossing
 from ..lang.value import Value, check_shape, family
 from ..tensor import shapes
 
+_concat_arrays = crossing(shapes.concat)  # an iterator shows its tensors only once it is listed
 
+
+@crossing
 def reshape(x: Any, shape: Any) -> Any:
     """The same elements, in C order, in another shape, where one length may be -1.
 
@@ -20,6 +25,7 @@ def reshape(x: Any, shape: Any) -> Any:
     return x.reshape(shape) if isinstance(x, Value) else shapes.reshape(x, shape)
 
 
+@crossing
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     """`x` with its axes in the order `axes`, or reversed. An array gives a view."""
     if isinstance(x, Value):
@@ -27,6 +33,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     return shapes.transpose(x, axes)
 
 
+@crossing
 def broadcast_to(x: Any, shape: Any) -> Any:
     """`x` repeated along new first axes and those of length 1. An array gives a read-only view."""
     if isinstance(x, Value):
@@ -42,9 +49,9 @@ def concat(
 
     With `axis=None` each part is flattened first. `out` and `dtype` are for arrays.
     """
-    parts = list(parts)
+    parts = list(parts if isinstance(parts, Iterable) else as_array(parts))
     if not family(parts):
-        return shapes.concat(parts, axis, out, dtype)
+        return _concat_arrays(parts, axis, out, dtype)
     if out is not None or dtype is not None:
         raise TypeError("out= and dtype= are for arrays; convert a fragment with astype")
     if axis is None:

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 from ..ir.nodes import Location
 from ..runtime import tape
@@ -62,5 +63,10 @@ class TraceError(TypeError):
         loc = loc or location()
         super().__init__(f"{message}\n  at {loc}" + f": {loc.text}" * bool(loc.text))
 
-    def __reduce__(self) -> tuple[type[TypeError], tuple[str, ...]]:
-        return TypeError, self.args
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), *self.args)
+
+
+def _restore(kind: type[TraceError], *args: Any) -> TraceError:
+    """Skips `__init__`, as the message has its place already."""
+    return kind.__new__(kind, *args)

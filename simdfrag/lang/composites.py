@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from . import single
 from .arrays import to_host
+from .boundary import crossing
 from .fragments import unwrap
 from .kernel import Kernel
 from .math import add, apply, astype, greater, less, less_equal, maximum, minimum, subtract, where
@@ -111,6 +112,7 @@ _choose_fused = _fused(_choose)
 _MOST_FUSED_CHOICES = 32  # a kernel takes only so many arguments
 
 
+@crossing
 def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
     """In each lane, `choices[case]`. Cases are integers, or bools, of which false picks the first.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 import numpy as np
@@ -17,10 +18,11 @@ from ..runtime.lanewise import NativeRunner
 from ..runtime.observer import observing
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import chosen, current_target
+from ..runtime.tensors import element_type
 from . import single
 from .promotion import WEAK, narrow, plain
 from .traced import Traced, node_of, trace_of
-from .value import Lanes, Value, check_shape, family, is_scalar, typed
+from .value import Lanes, Value, as_numpy, check_shape, family, is_scalar, typed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -46,7 +48,7 @@ def _sized(cls: Any, parameters: Any) -> type[Fragment]:
         raise TypeError(f"{cls.__name__} already has its type and size")
     if not isinstance(parameters, tuple) or len(parameters) != cls._rank + 1:
         raise TypeError(f"write {cls.__name__}[{'T, N' if cls._rank == 1 else 'T, R, C'}]")
-    return fragment_class(as_dtype(parameters[0]), check_shape(parameters[1:]))
+    return fragment_class(element_type(parameters[0]), check_shape(parameters[1:]))
 
 
 def _direct(op: str, general: Callable[[Value, Any], Any]) -> Callable[[Lanes, Any], Lanes]:
@@ -80,9 +82,9 @@ class Fragment(Value, metaclass=_Sized):
         if isinstance(values, Value):
             _match(cls, values.shape)
             return values.astype(cls._type)
-        if isinstance(values, np.ndarray):
-            _match(cls, values.shape)
-            return from_array(_convert(values, cls._type))
+        if isinstance(array := as_numpy(values), np.ndarray):
+            _match(cls, array.shape)
+            return from_array(_convert(array, cls._type))
         lanes = _flatten(cls, values)
         if family(lanes) is Traced:
             trace = trace_of(lanes)
@@ -104,7 +106,7 @@ class Fragment(Value, metaclass=_Sized):
             trace = trace_of([value])
             node = trace.broadcast(node_of(value, cls._type), cls._shape)
             return cast("Self", Traced(trace, node))
-        if not is_scalar(plain(value)):
+        if not is_scalar(plain(as_numpy(value))):
             raise TypeError(f"full takes a scalar, not {type(value).__name__}")
         return from_array(np.full(cls._shape, _convert(value, cls._type)))
 
@@ -252,6 +254,15 @@ def fragment_class(dtype: DType, shape: Shape) -> type[Fragment]:
     return _classes[dtype, shape]
 
 
+def named_class(name: str) -> type[Fragment] | None:
+    """The class that has this name, such as "Array[half, 2]", which is how pickle asks for it."""
+    match = re.fullmatch(r"Array\[(\w+), (\d+)\]|Tile\[(\w+), (\d+), (\d+)\]", name)
+    dtype, *sizes = filter(None, match.groups()) if match else [""]
+    if dtype not in BY_NAME:
+        return None
+    return fragment_class(BY_NAME[dtype], check_shape([*map(int, sizes)]))
+
+
 def from_array(array: NDArray) -> Any:
     """The fragment or tile with these lanes, or the NumPy scalar if there are no axes."""
     if not array.ndim:
@@ -287,6 +298,8 @@ def _match(cls: type[Fragment], shape: Shape) -> None:
 
 
 def _flatten(cls: type[Fragment], values: Any) -> list[Any]:
+    if cls._rank == 2 and isinstance(values, Iterable):
+        values = [*map(as_numpy, values)]
     try:
         rows = [list(row) for row in values] if cls._rank == 2 else [list(values)]
     except TypeError:
@@ -294,7 +307,7 @@ def _flatten(cls: type[Fragment], values: Any) -> list[Any]:
         raise TypeError(f"{cls.__name__} cannot be made from {values!r}; {hint}") from None
     for row in rows or [[]]:
         _match(cls, (len(rows), len(row))[-cls._rank :])
-    lanes = [plain(lane) for row in rows for lane in row]
+    lanes = [plain(as_numpy(lane)) for row in rows for lane in row]
     for lane in lanes:
         if not (is_scalar(lane) or (isinstance(lane, Traced) and not lane.shape)):
             raise TypeError(f"each lane of {cls.__name__} must be a number, not {lane!r}")

@@ -14,7 +14,7 @@ from ..runtime.lanewise import Lanewise
 from ..runtime.launch import Launcher
 from ..runtime.observer import observing
 from ..runtime.tape import fresh
-from . import replay
+from . import boundary, replay
 from . import trace as tracing
 from .caller import TraceError
 from .fragments import from_array
@@ -54,6 +54,8 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
         return replay.call(captures.number, True, self._call, args, kwargs)
 
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if self._has_tensors((*args, out), kwargs):
+            return self._call_on_tensors(args, out, kwargs)
         if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
             if out is not None:
                 raise TraceError("out= is for arrays; in traced code, use the value returned")
@@ -77,6 +79,13 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             pairs = zip(outs, arrays, strict=True)
             values = [deliver(new) if given is None else given for given, new in pairs]
         return tuple(values) if results.several else values[0]
+
+    def _call_on_tensors(self, args: Sequence[Any], out: Any, kwargs: dict[str, Any]) -> Any:
+        crossing = boundary.Crossing()
+        args, constants = self._bind(args, kwargs) if kwargs else (args, kwargs)
+        if out is not None:
+            constants = {**constants, "out": crossing.inward(out)}
+        return crossing.outward(self(*map(crossing.inward, args), **constants))
 
     def _outs(self, out: Any, count: int) -> Sequence[Any]:
         outs = out if isinstance(out, tuple) else (out,)

@@ -115,11 +115,14 @@ def _mac(a: Any, b: Any, c: Any, out: Any) -> Any:
     return apply("mac", (a, b, c), out)
 
 
+_SLOW_MAC = replay.slow_path(_MAC, True, _mac)
+
+
 def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
     if type(type(a)) is _FRAGMENT_CLASS and type(a) is type(b) is type(c) and out is None:
         return a._mac(b, c)
-    return replay.call(_MAC, True, _mac, (a, b, c, out), {})
+    return replay.call(_MAC, True, _SLOW_MAC, (a, b, c, out), {})
 
 
 @replay.lanewise

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.dtypes import INT64, UINT64, DType, as_dtype
+from ..ir.dtypes import INT64, UINT64, DType
 from ..ir.nodes import Access, Node, Shape, memory_rank
+from ..runtime.tensors import element_type
 from . import trace as tracing
 from .caller import TraceError
 from .trace import Trace
@@ -150,7 +151,7 @@ def scratch(dtype: Any, shape: int | Sequence[int], *, zeroed: bool = True) -> M
 
     It starts as zeros. With `zeroed=False` it starts with anything, so store before you load.
     """
-    trace, element = tracing.active("sf.scratch"), as_dtype(dtype)
+    trace, element = tracing.active("sf.scratch"), element_type(dtype)
     sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
     if min(sizes, default=1) < 1:
         raise ValueError(f"each length of scratch memory must be at least 1, not {sizes}")

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from ..ir.dtypes import INT64, NDArray
+from ..runtime import tensors
 from ..runtime.arrays import check_writable, is_device, place_of
 from ..runtime.launch import Grid, Launcher
-from . import replay
+from . import boundary, replay
 from . import trace as tracing
 from .caller import TraceError
 from .fragments import Fragment
@@ -32,6 +33,7 @@ class Program(TracedFunction[Launcher]):
         super().__init__(function)
         self._bounds_check = bounds_check
         self._latest: tuple[object, Callable[..., None]] | None = None  # a grid, and its launch
+        self._stores: set[tuple[int, ...]] = set()  # the arguments that each launch has stored to
 
     def _constructor_args(self) -> tuple[Any, ...]:
         return self._python_function, self._bounds_check
@@ -65,11 +67,15 @@ class Program(TracedFunction[Launcher]):
                 f"traced code cannot launch a grid; call {self.__name__}(...) in place"
             )
         bound, constants = self._bind(args, kwargs)
+        if boundary.is_foreign(bound):
+            self._launch_on_tensors(grid, bound, constants)
+            return
         variant, data = self._specialize(bound, constants)
         given = [i for i, arg in enumerate(bound) if arg is not None]
-        for place in variant.runner.written:
-            what = f"argument {given[place] + 1} of {self.__name__}, which it stores to,"
-            check_writable(bound[given[place]], what)
+        stored = tuple(given[place] for place in variant.runner.written)
+        for i in stored:
+            check_writable(bound[i], f"argument {i + 1} of {self.__name__}, which it stores to,")
+        self._stores.add(stored)
         if any(map(is_device, data)):
             # Scalars and fragments travel with the launch. Arrays must be there already.
             triples = zip(given, data, variant.function.params, strict=True)
@@ -78,6 +84,17 @@ class Program(TracedFunction[Launcher]):
             )
         variant.scalars.check(data)
         variant.runner(grid, data)
+
+    def _launch_on_tensors(self, grid: Grid, args: Sequence[Any], constants: Any) -> None:
+        views = [*map(boundary.Crossing().inward, args)]
+        self._replay(grid, *views, **constants)
+        stored, *others = self._stores  # which spares a replayed launch the search for its trace
+        if others:
+            given = [i for i, view in enumerate(views) if view is not None]
+            stored = tuple(given[i] for i in self._specialize(views, constants)[0].runner.written)
+        for i in stored:
+            if tensors.is_tensor(args[i]):
+                tensors.mark_written(args[i])
 
     def _trace(
         self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]

@@ -17,7 +17,7 @@ from ..runtime import native, threads
 from ..runtime.observer import observing
 from ..runtime.tape import Tape, taping
 from ..runtime.targets import chosen
-from . import trace
+from . import boundary, trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = tuple[Any, ...]
@@ -72,11 +72,24 @@ one plan can serve them all.
 """
 
 
+def slow_path(number: int, loose: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+    """What to give `call` for a public function, so that it takes tensors and replays them too."""
+
+    def again(*args: Any, **keywords: Any) -> Any:
+        return call(number, loose, function, args, keywords)
+
+    return boundary.guarded(function, again)
+
+
 def replayed(
     function: Function, *, loose: bool = False, body: Callable[..., Any] | None = None
 ) -> Function:
-    """`function`, with its repeated calls replayed. `body` is called in its place, if given."""
-    number, inner = new_number(), body or function
+    """`function`, with its repeated calls replayed, on tensors too.
+
+    `body` is called in its place, if given.
+    """
+    number = new_number()
+    inner = slow_path(number, loose, body or function)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from ..runtime.arrays import adopt, is_device
 from ..runtime.reference import default_arithmetic
 from ..runtime.tape import refuse, taping
 from ..runtime.targets import REFERENCE, current_target
+from . import boundary, pickling
 from .captures import Captures, frozen
 from .fragments import Fragment, unwrap
 from .promotion import WEAK, narrow, plain
@@ -62,6 +62,7 @@ class TracedFunction(Generic[Runner]):
         self.__name__ = self.__qualname__ = type(function).__name__
         wrapper: Any = self
         functools.update_wrapper(wrapper, function, updated=())
+        self.__qualname__ = self.__qualname__.removesuffix(pickling.SUFFIX)
         self._python_function = function
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
@@ -69,6 +70,7 @@ class TracedFunction(Generic[Runner]):
         self._arity = len(parameters) if plain_call else -1
         self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._run_time = {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
         self._captures: Captures | None = None
         self._traces: dict[Hashable, list[Specialized[Runner]]] = {}
 
@@ -76,10 +78,10 @@ class TracedFunction(Generic[Runner]):
         return f"<simdfrag {type(self).__name__.lower()} {self.__name__}{self._signature}>"
 
     def __reduce__(self) -> Any:
-        module = importlib.import_module(self.__module__)
-        if getattr(module, self.__qualname__, None) is self and self.__module__ != "__main__":
-            return self.__qualname__
-        return type(self), self._constructor_args()
+        return pickling.reduce(self, self._constructor_args())
+
+    def __setstate__(self, arguments: tuple[Any, ...]) -> None:
+        pickling.restore(self, arguments)
 
     def _constructor_args(self) -> tuple[Any, ...]:
         return (self._python_function,)
@@ -100,6 +102,11 @@ class TracedFunction(Generic[Runner]):
             raise TypeError(f"{self.__name__}(): {error}") from None
         bound.apply_defaults()
         return bound.args, bound.kwargs
+
+    def _has_tensors(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether a run-time value is a CPU tensor. Keyword-only arguments stay as they are."""
+        named = [x for name, x in kwargs.items() if name in self._run_time] if kwargs else ()
+        return boundary.is_foreign(args) or boundary.is_foreign(named)
 
     def _specialize(
         self, args: Sequence[Any], kwargs: dict[str, Any]

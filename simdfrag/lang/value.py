@@ -12,6 +12,9 @@ import numpy as np
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
+from ..runtime.arrays import as_array, host_view, refuse_masked
+from ..runtime.tensors import element_type, is_tensor
+from . import boundary
 from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:
@@ -56,8 +59,19 @@ def shape_of(operand: Any) -> Shape:
 def is_scalar(operand: Any) -> bool:
     """Whether this is a Python scalar, a NumPy scalar or an array without axes."""
     if isinstance(operand, np.ndarray):
+        refuse_masked(operand)
         return not operand.ndim
     return type(operand) in WEAK or isinstance(operand, np.generic)
+
+
+def as_numpy(operand: Any) -> Any:
+    """Any library's host array as NumPy's. Values, scalars and lists are left as they are."""
+    if isinstance(operand, (Value, np.generic)):
+        return operand
+    view = host_view(operand)
+    if view is None and not hasattr(operand, "__array__"):
+        return operand
+    return as_array(operand if view is None else view)
 
 
 def family(operands: Sequence[Any]) -> type[Value] | None:
@@ -72,13 +86,18 @@ def family(operands: Sequence[Any]) -> type[Value] | None:
 def lanes_or_scalars(operands: Sequence[Any]) -> list[Any]:
     """The operands of an op on values, refusing arrays: a fragment stays a fragment."""
     checked = [plain(operand) for operand in operands]
-    for operand in checked:
-        if not (isinstance(operand, Value) or is_scalar(operand)):
-            raise TypeError(
-                f"cannot combine a fragment or a traced value with {type(operand).__name__}; "
-                "make a fragment with Array[T, N](values), or pass the array as an argument"
-            )
-    return checked
+    return [x if isinstance(x, Value) or is_scalar(x) else _foreign_scalar(x) for x in checked]
+
+
+def _foreign_scalar(operand: Any) -> NDArray:
+    """Another library's array without axes."""
+    view = host_view(operand)
+    if view is None or view.ndim:
+        raise TypeError(
+            f"cannot combine a fragment or a traced value with {type(operand).__name__}; "
+            "make a fragment with Array[T, N](values), or pass the array as an argument"
+        )
+    return view
 
 
 def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
@@ -90,7 +109,7 @@ def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
 
 def _binary(op: str, *, swap: bool = False) -> Callable[[Lanes, Any], Lanes]:
     def method(self: Value, other: Any) -> Any:
-        if not isinstance(other, Value | int | float | np.generic | np.ndarray | list | tuple):
+        if not (isinstance(other, _OPERANDS) or is_tensor(other)):
             return NotImplemented
         return compute(op, (other, self) if swap else (self, other))
 
@@ -125,6 +144,9 @@ class Value:
     _is_traced: ClassVar[bool] = False
     _type: DType
     _weak: bool
+
+    def __init_subclass__(cls) -> None:
+        boundary.own(cls)
 
     @classmethod
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
@@ -161,11 +183,11 @@ class Value:
 
     def astype(self, dtype: Any, *, saturate: bool = False) -> Self:
         """Converts each lane, rounding once. `saturate` clamps to the type's finite range."""
-        return compute("cast", (self,), (as_dtype(dtype), bool(saturate)))
+        return compute("cast", (self,), (element_type(dtype), bool(saturate)))
 
     def bitcast(self, dtype: Any) -> Self:
         """Reads each lane's bits as another type of the same size."""
-        return compute("bitcast", (self,), as_dtype(dtype))
+        return compute("bitcast", (self,), element_type(dtype))
 
     def _places(self) -> NDArray:
         return lane_numbers(self.shape)[0]
@@ -249,8 +271,12 @@ class Value:
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
 
 
+_OPERANDS = (Value, int, float, np.generic, np.ndarray, list, tuple)
+
+
 def _static(index: Any) -> Any:
     """An index that NumPy can read. A traced one refuses with its own message."""
     if isinstance(index, tuple):
         return tuple(map(_static, index))
-    return np.asarray(index) if isinstance(index, Value | list | range) else index
+    is_array = isinstance(index, Value | list | range | np.ndarray) or is_tensor(index)
+    return as_array(index) if is_array else index

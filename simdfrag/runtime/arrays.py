@@ -5,6 +5,7 @@ An array here is a NumPy array or a DeviceArray, whose module is imported once o
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
+from . import tensors
 from .observer import observing
 from .tape import refuse, taping
 
@@ -19,14 +21,61 @@ if TYPE_CHECKING:
     from .cuda.array import Place
 
 _OVERLAP_EFFORT = 10_000
+_NUMBERS = frozenset({bool, int, float, *(dtype.type for dtype in BY_NUMPY)})
+
+
+def refuse_masked(value: Any) -> None:
+    # NumPy loads this module on first use, and until then there is no masked array.
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError("a masked array would lose its mask; pass x.filled(value) instead")
+
+
+def host_view(value: Any) -> NDArray | None:
+    """The memory of an array, a CPU tensor, a buffer or a DLPack producer; None for all else."""
+    if isinstance(value, np.ndarray):
+        refuse_masked(value)
+        return np.asarray(value)
+    if isinstance(value, (int, float, np.generic, list, tuple)):
+        return None
+    if tensors.is_tensor(value):
+        return tensors.to_array(value)
+    try:
+        buffer = memoryview(value)
+    except (TypeError, BufferError, ValueError):  # it has none, or none for its element type
+        pass
+    else:
+        return np.asarray(buffer)
+    if hasattr(value, "__dlpack__"):
+        from . import dlpack
+
+        try:
+            return dlpack.view(value)
+        except TypeError:
+            if not hasattr(value, "__array__"):  # which may gather it from several devices
+                raise
+    return None
+
+
+def _converted(value: Any) -> NDArray:
+    """What has no memory to view. NumPy alone would drop the masks of a sequence's items."""
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        if not _NUMBERS.issuperset(map(type, value)):
+            value = [item if type(item) in _NUMBERS else _any_array(item) for item in value]
+        return np.asarray(value)
+    array = np.asanyarray(value)
+    refuse_masked(array)
+    return np.asarray(array)
+
+
+def _any_array(value: Any) -> NDArray:
+    view = host_view(value)
+    return _converted(value) if view is None else view
 
 
 def as_array(value: Any) -> NDArray:
     """A plain host array of a supported type in native byte order: a view where it can be."""
     if type(value) is not np.ndarray:
-        if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
-            raise TypeError("a masked array would lose its mask; pass x.filled(value) instead")
-        value = np.asarray(value)
+        value = _any_array(value)
     array: NDArray = value
     return array if array.dtype in BY_NUMPY else array.astype(as_dtype(array.dtype).numpy)
 
@@ -39,8 +88,11 @@ def adopt(value: Any) -> Any:
 
 def _device_view(value: Any) -> Any | None:
     name = "__cuda_array_interface__"
-    # The class comes first, as PyTorch's property raises for some tensors that serve here.
-    if not (hasattr(type(value), name) or hasattr(value, name)):
+    if tensors.is_tensor(value):
+        if not value.is_cuda:
+            return None
+    # The class comes first, as the property may raise for an array that serves here.
+    elif not (hasattr(type(value), name) or hasattr(value, name)):
         return None
     from .cuda import foreign
 
@@ -100,11 +152,15 @@ def broadcast_strides(array: Any, rank: int) -> list[int]:
 
 
 def check_writable(array: Any, what: str) -> Any:
-    """`array`, or its device view, if every element can be written, each at a place of its own."""
-    if not isinstance(array, np.ndarray):
-        name, array = type(array).__name__, _device_view(array)
+    """`array` or a view of it, if every element can be written, each at a place of its own."""
+    if type(array) is not np.ndarray:
+        name, view = type(array).__name__, _device_view(array)
+        array = host_view(array) if view is None else view
         if array is None:
-            raise TypeError(f"{what} must be a NumPy array, not {name}; a device array serves too")
+            raise TypeError(
+                f"{what} must be a NumPy array, not {name}; a tensor, a writable buffer or a "
+                "device array serves too"
+            )
     if not array.dtype.isnative:
         raise TypeError(f"{what} has the byte order {array.dtype.str}; it must be native")
     flags = array.flags

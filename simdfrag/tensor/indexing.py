@@ -18,6 +18,7 @@ from ..lang.arrays import (
     on_device,
     to_host,
 )
+from ..lang.boundary import crossing
 from ..lang.control import loop, program_id
 from ..lang.math import maximum, minimum, where
 from ..lang.program import program
@@ -121,6 +122,7 @@ def _along(x: Any, axis: int | None) -> tuple[Any, int]:
     return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
 
 
+@crossing
 def take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """The slices at `indices` along `axis`, or with no axis the elements, counted in C order.
 
@@ -144,6 +146,7 @@ def gather(table: Any, indices: Any) -> Any:
     return _take(table, indices, 0)
 
 
+@crossing
 def repeat(x: Any, repeats: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Each element `repeats` times along `axis`: one count for all, or one for each element.
 

@@ -19,6 +19,7 @@ from ..lang.arrays import (
     finish,
     on_host,
 )
+from ..lang.boundary import crossing
 from ..lang.control import loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import astype, mac, minimum, where
@@ -38,17 +39,18 @@ def _new(shape: Any, dtype: Any, like: Any) -> Any:
 
 
 def zeros(shape: Any, dtype: Any = np.float16, *, like: Any = None) -> Any:
-    """An array of +0. It is on the GPU if the array `like` is."""
+    """An array of +0. It is a tensor, or on a GPU, if the array `like` is."""
     return full(shape, False, dtype, like=like)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, like: Any = None) -> Any:
-    """An array of `fill_value`, which broadcasts. It is on the GPU if the array `like` is.
+    """An array of `fill_value`, which broadcasts. It is a tensor, or on a GPU, if `like` is.
 
     With no `dtype`, Python numbers give half, and a NumPy scalar or an array keeps its type.
     """
     if dtype is None:
-        dtype = as_array(fill_value).dtype if hasattr(fill_value, "dtype") else np.float16
+        untyped = type(plain(fill_value)) in WEAK or isinstance(fill_value, list | tuple | range)
+        dtype = np.float16 if untyped else as_array(fill_value).dtype
     if type(plain(fill_value)) in WEAK:
         fill_value = narrow(plain(fill_value), as_dtype(dtype))
     value = as_array(fill_value)
@@ -115,13 +117,14 @@ def _wrapped(value: int) -> np.int64:
     return np.int64((value + 2**63) % 2**64 - 2**63)
 
 
+@crossing
 def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = np.float16, *, like: Any = None
 ) -> Any:
     """`start + i*step`, up to but not including `stop`. Each element is rounded alone, once.
 
     The length is NumPy's. An integer type needs integer arguments, and must hold every element.
-    The result is on the GPU if the array `like` is.
+    The result is a tensor, or on a GPU, if the array `like` is.
     """
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
     floating = is_float(element_dtype(dtype))

@@ -124,7 +124,8 @@ def uniform(
     """Random values that are at least `low` and always below `high`.
 
     Each value of `dtype` in that range is as likely as the gap above it is wide. A seed gives the
-    same values everywhere, and None draws a fresh one. The result is on the device of `like`.
+    same values everywhere, and None draws a fresh one. The result is a tensor, or on a GPU, if
+    the array `like` is.
     """
     dtype, seed = _float_type("uniform", dtype), _seed(seed)
     low, high = _finite("low", low), _finite("high", high)
@@ -153,8 +154,8 @@ def normal(
 ) -> Any:
     """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
 
-    A seed gives the same values everywhere, and None draws a fresh one. The result is on the
-    device of `like`.
+    A seed gives the same values everywhere, and None draws a fresh one. The result is a tensor,
+    or on a GPU, if the array `like` is.
     """
     dtype, seed = _float_type("normal", dtype), _seed(seed)
     mean, std = _finite("mean", mean), _finite("std", std)

@@ -1,0 +1,48 @@
+"""Kernels and programs pickle as their Python functions do, and leave their traces behind.
+
+A decorated function cannot be found by its name, which now means the kernel. It is given the name
+`kernel.__wrapped__`, so each pickler applies its own rule: `pickle` sends that name, and
+cloudpickle sends the code if the name is in `__main__` or in no module.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from typing import Any
+
+SUFFIX = ".__wrapped__"
+
+
+def _holder(function: Any) -> Any:
+    """The kernel or program that has taken this function's name, if any."""
+    if not isinstance(function, types.FunctionType):
+        return None
+    path = function.__qualname__.removesuffix(SUFFIX).split(".")
+    found: Any = functools.reduce(
+        lambda scope, name: getattr(scope, name, None), path, sys.modules.get(function.__module__)
+    )
+    return found if getattr(found, "__wrapped__", None) is function else None
+
+
+def reduce(traced: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The `__reduce__` of what its class makes from these arguments."""
+    function = arguments[0]
+    holder = _holder(function)
+    if holder is not None:
+        function.__qualname__ = function.__qualname__.removesuffix(SUFFIX) + SUFFIX
+    # The arguments are the state, as a function that refers to its kernel is whole only by then.
+    return _find, (type(traced), function if holder is traced else None), arguments
+
+
+def _find(kind: type, function: Any) -> Any:
+    """The kernel that this process has under that name, with its traces, or else a blank one."""
+    holder = _holder(function)
+    return holder if type(holder) is kind else object.__new__(kind)
+
+
+def restore(traced: Any, arguments: tuple[Any, ...]) -> None:
+    """The `__setstate__` that goes with `reduce`."""
+    if _holder(arguments[0]) is not traced:
+        traced.__init__(*arguments)

@@ -21,6 +21,8 @@ import simdfrag as sf
 from simdfrag.ir.dtypes import BY_NUMPY
 from simdfrag.runtime import native
 
+jax.config.update("jax_platforms", "cpu")
+
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 every_type = pytest.mark.parametrize("dtype", BY_NUMPY, ids=str)
 WITH_OUT = {name: call for name, call in CALLS.items() if call.takes_out()}

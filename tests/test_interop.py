@@ -523,7 +523,32 @@ def test_a_dlpack_producer_as_out(dtype):
         assert_same_bits(read(t), x)
 
 
+def test_a_copy_that_dlpack_made_is_no_out():
+    class Copying(OnlyDLPack):
+        def __dlpack__(self, **options):
+            return self._source.__dlpack__(**options | ({"copy": True} if options else {}))
+
+    assert_same_bits(sf.copy(Copying(X)), X)
+    with pytest.raises(ValueError, match="read-only"):
+        sf.copy(X, out=Copying(Y))
+
+
+def test_a_view_that_no_tensor_can_be_is_copied():
+    view = sf.reshape(memoryview(read_only(ROW)[::-1]), torch.tensor([2, 4]))
+    assert_same_bits(read(view), ROW[::-1].reshape(2, 4))
+
+
 def test_dlpack_failures_name_the_cause():
+    class Elsewhere(OnlyDLPack):
+        def __dlpack__(self):
+            capsule = self._source.__dlpack__()
+            signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            start = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            ctypes.c_int32.from_address(start + 8).value = 8  # the device's type: Metal
+            return capsule
+
+    with pytest.raises(TypeError, match="not on the host, but on DLPack device 8"):
+        sf.copy(Elsewhere(X))
     with pytest.raises(TypeError, match=r"OnlyDLPack by DLPack.*grad"):
         sf.copy(OnlyDLPack(torch.ones(2, requires_grad=True)))
     with pytest.raises(TypeError, match="unsupported element type complex64"):

@@ -13,33 +13,38 @@ from ..lang.boundary import crossing
 from ..lang.value import Value, check_shape, family
 from ..tensor import shapes
 
-_concat_arrays = crossing(shapes.concat)  # an iterator shows its tensors only once it is listed
+# A view of a NumPy array is so quick that it goes around these.
+_reshape, _transpose = crossing(shapes.reshape), crossing(shapes.transpose)
+_broadcast_to = crossing(shapes.broadcast_to)
+_concat = crossing(shapes.concat)  # an iterator shows its tensors only once it is listed
 
 
-@crossing
 def reshape(x: Any, shape: Any) -> Any:
     """The same elements, in C order, in another shape, where one length may be -1.
 
     An array gives a view if its strides allow one, and else a copy.
     """
-    return x.reshape(shape) if isinstance(x, Value) else shapes.reshape(x, shape)
+    if isinstance(x, Value):
+        return x.reshape(shape)
+    return (shapes.reshape if type(x) is np.ndarray else _reshape)(x, shape)
 
 
-@crossing
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     """`x` with its axes in the order `axes`, or reversed. An array gives a view."""
     if isinstance(x, Value):
         return x._take(x._places().transpose(axes))
-    return shapes.transpose(x, axes)
+    return (shapes.transpose if type(x) is np.ndarray else _transpose)(x, axes)
 
 
-@crossing
 def broadcast_to(x: Any, shape: Any) -> Any:
-    """`x` repeated along new first axes and those of length 1. An array gives a read-only view."""
+    """`x` repeated along new first axes and those of length 1. An array gives a read-only view.
+
+    A tensor gives an expanded one.
+    """
     if isinstance(x, Value):
         sizes = check_shape(shape if isinstance(shape, Sequence) else (shape,))
         return x._take(np.broadcast_to(x._places(), sizes))
-    return shapes.broadcast_to(x, shape)
+    return (shapes.broadcast_to if type(x) is np.ndarray else _broadcast_to)(x, shape)
 
 
 def concat(
@@ -51,7 +56,7 @@ def concat(
     """
     parts = list(parts if isinstance(parts, Iterable) else as_array(parts))
     if not family(parts):
-        return _concat_arrays(parts, axis, out, dtype)
+        return _concat(parts, axis, out, dtype)
     if out is not None or dtype is not None:
         raise TypeError("out= and dtype= are for arrays; convert a fragment with astype")
     if axis is None:

@@ -130,8 +130,12 @@ def guarded(function: Callable[..., Any], again: Callable[..., Any]) -> Callable
     """`function`, except that a call on tensors is made on their views, by `again`."""
 
     def guard(*args: Any, **keywords: Any) -> Any:
-        if is_foreign(args) or (keywords and is_foreign(keywords.values())):
-            return Crossing().call(again, args, keywords)
+        values = (*args, *keywords.values()) if keywords else args
+        for value in values:  # quicker than a call, for the usual few plain arguments
+            if type(value) not in _plain:
+                if is_foreign(values):
+                    return Crossing().call(again, args, keywords)
+                break
         return function(*args, **keywords)
 
     return guard

@@ -7,33 +7,46 @@ cloudpickle sends the code if the name is in `__main__` or in no module.
 
 from __future__ import annotations
 
-import functools
 import sys
 import types
 from typing import Any
 
 SUFFIX = ".__wrapped__"
+_DOTTED_NAMES = 4  # the first protocol that has them; an older one would pickle the kernel again
 
 
 def _holder(function: Any) -> Any:
     """The kernel or program that has taken this function's name, if any."""
     if not isinstance(function, types.FunctionType):
         return None
-    path = function.__qualname__.removesuffix(SUFFIX).split(".")
-    found: Any = functools.reduce(
-        lambda scope, name: getattr(scope, name, None), path, sys.modules.get(function.__module__)
-    )
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.removesuffix(SUFFIX).split("."):
+        found = getattr(found, name, None)
     return found if getattr(found, "__wrapped__", None) is function else None
 
 
-def reduce(traced: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The `__reduce__` of what its class makes from these arguments."""
-    function = arguments[0]
+class _ByName:
+    """Unpickles as the function."""
+
+    def __init__(self, function: Any) -> None:
+        self._name = f"{function.__module__}:{function.__qualname__}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        return pkgutil.resolve_name, (self._name,)
+
+
+def reduce(traced: Any, arguments: tuple[Any, ...], protocol: int) -> tuple[Any, ...]:
+    """The `__reduce_ex__` of what its class makes from these arguments."""
+    function, *others = arguments
     holder = _holder(function)
     if holder is not None:
         function.__qualname__ = function.__qualname__.removesuffix(SUFFIX) + SUFFIX
+        if protocol < _DOTTED_NAMES:
+            function = _ByName(function)
     # The arguments are the state, as a function that refers to its kernel is whole only by then.
-    return _find, (type(traced), function if holder is traced else None), arguments
+    return _find, (type(traced), function if holder is traced else None), (function, *others)
 
 
 def _find(kind: type, function: Any) -> Any:

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -77,8 +77,8 @@ class TracedFunction(Generic[Runner]):
     def __repr__(self) -> str:
         return f"<simdfrag {type(self).__name__.lower()} {self.__name__}{self._signature}>"
 
-    def __reduce__(self) -> Any:
-        return pickling.reduce(self, self._constructor_args())
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return pickling.reduce(self, self._constructor_args(), int(protocol))
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
         pickling.restore(self, arguments)

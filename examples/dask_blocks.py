@@ -71,7 +71,7 @@ def main() -> None:
     print(f"worker: limit {options.worker_mib} MiB, peak {peak} MiB")
     if not np.array_equal(on_cluster, alone):
         sys.exit("the cluster's bits differ from one process's")
-    print(f"the same bits as one process: {hashlib.sha256(alone).hexdigest()[:16]}")
+    print(f"the same bits as one process: {hashlib.sha256(alone.tobytes()).hexdigest()[:16]}")
 
 
 if __name__ == "__main__":

@@ -245,7 +245,7 @@ def arange(
     """`start + i*step`, up to but not including `stop`. Each element is rounded alone, once.
 
     The length is NumPy's. An integer type needs integer arguments, and must hold every element.
-    The result is on the GPU if the array `like` is.
+    The result is a tensor, or on a GPU, if the array `like` is.
     """
 
 def argmax(
@@ -403,7 +403,10 @@ def bitwise_xor(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: 
 def bitwise_xor(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def broadcast_to(x: _Lanes, shape: int | Sequence[int]) -> _Lanes:
-    """`x` repeated along new first axes and those of length 1. An array gives a read-only view."""
+    """`x` repeated along new first axes and those of length 1. An array gives a read-only view.
+
+    A tensor gives an expanded one.
+    """
 
 @overload
 def broadcast_to(x: _Foreign, shape: int | Sequence[int]) -> _Foreign: ...
@@ -715,7 +718,7 @@ def full(
     *,
     like: _Operand | None = None,
 ) -> Any:
-    """An array of `fill_value`, which broadcasts. It is on the GPU if the array `like` is.
+    """An array of `fill_value`, which broadcasts. It is a tensor, or on a GPU, if `like` is.
 
     With no `dtype`, Python numbers give half, and a NumPy scalar or an array keeps its type.
     """
@@ -1155,8 +1158,8 @@ def normal(
 ) -> Any:
     """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
 
-    A seed gives the same values everywhere, and None draws a fresh one. The result is on the
-    device of `like`.
+    A seed gives the same values everywhere, and None draws a fresh one. The result is a tensor,
+    or on a GPU, if the array `like` is.
     """
 
 @overload
@@ -1557,7 +1560,8 @@ def uniform(
     """Random values that are at least `low` and always below `high`.
 
     Each value of `dtype` in that range is as likely as the gap above it is wide. A seed gives the
-    same values everywhere, and None draws a fresh one. The result is on the device of `like`.
+    same values everywhere, and None draws a fresh one. The result is a tensor, or on a GPU, if
+    the array `like` is.
     """
 
 def var(
@@ -1583,4 +1587,4 @@ def where(
     mask: _Operand, a: _Operand, b: _Operand, /, *, out: _Out | None = None
 ) -> NDArray[Any]: ...
 def zeros(shape: int | Sequence[int], dtype: _Type = ..., *, like: _Operand | None = None) -> Any:
-    """An array of +0. It is on the GPU if the array `like` is."""
+    """An array of +0. It is a tensor, or on a GPU, if the array `like` is."""

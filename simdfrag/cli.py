@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import __version__, check_command, demo
 from .accuracy.wording import printable
 from .api import cuda
-from .runtime import cache, compiler
+from .runtime import cache, compiler, folders
 from .runtime.targets import current_target, targets
 from .runtime.threads import get_num_threads
 
@@ -20,8 +21,6 @@ USAGE_ERROR = 2
 
 def show_info(options: argparse.Namespace) -> int:
     command = compiler.find()
-    entries = [path for path in cache.directory().glob("*") if path.is_file()]
-    size = sum(path.stat().st_size for path in entries)
     facts = {
         "version": __version__,
         "targets": ", ".join(targets()),
@@ -31,11 +30,38 @@ def show_info(options: argparse.Namespace) -> int:
         else "none found; new kernels run on the reference target",
         "cuda": cuda.describe(),
         "threads": get_num_threads(),
-        "cache": f"{cache.directory()}, {len(entries)} entries, {size / 2**20:.1f} MiB",
+        "cache": f"{cache.directory()}, {_cache_contents()}",
     }
-    for name, fact in facts.items():
-        print(f"{name:<9} {fact}")
+    _print_facts(facts)
     return 0
+
+
+def show_cache(options: argparse.Namespace) -> int:
+    if options.clear or options.action == "clear":
+        print(printable(f"removed {_amount(cache.clear())} from {cache.directory()}"))
+        return 0
+    limit = f"{cache.limit() / 2**20:.1f} MiB"
+    _print_facts({"folder": cache.directory(), "holds": _cache_contents(), "limit": limit})
+    return 0
+
+
+def _cache_contents() -> str:
+    try:
+        if os.path.lexists(cache.directory()):
+            folders.private(cache.directory())
+        return _amount(cache.entries(cache.directory()))
+    except OSError as error:
+        return f"nothing that is used: {error.strerror or error}"
+
+
+def _amount(entries: Sequence[cache.Entry]) -> str:
+    noun = "entry" if len(entries) == 1 else "entries"
+    return f"{len(entries)} {noun}, {sum(entry.size for entry in entries) / 2**20:.1f} MiB"
+
+
+def _print_facts(facts: Mapping[str, object]) -> None:
+    for name, fact in facts.items():
+        print(printable(f"{name:<9} {fact}"))
 
 
 def run_demo(options: argparse.Namespace) -> int:
@@ -71,6 +97,10 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     info = commands.add_parser("info", help="show the targets, compiler, GPUs, threads and cache")
     info.set_defaults(run=show_info)
+    cached = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    cached.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cached.add_argument("--clear", dest="clear", action="store_true", help="the same as clear")
+    cached.set_defaults(run=show_cache)
     shown = commands.add_parser("demo", help="time a fused kernel and both dots beside NumPy")
     shown.add_argument(
         "--weights", type=Path, metavar="FILE.safetensors", help="use these instead of seeded data"

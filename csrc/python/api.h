@@ -11,7 +11,6 @@
 
 #include "../runtime/mode.h"
 #include "../runtime/pool.h"
-#include "../runtime/runtime.h"
 
 /* The value of a context variable, which its context keeps alive. */
 static inline PyObject *value_of(PyObject *variable) {

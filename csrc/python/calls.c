@@ -9,12 +9,18 @@ static struct {
     PyObject *target;  /* a context variable */
     PyObject *bars;    /* context variables: while any is set, nothing is replayed */
     PyObject *threads; /* a list of one int */
+    PyObject *whole;   /* wraps a function, so that it finishes writing before Ctrl-C takes effect */
+    PyObject *out;     /* that word */
 } python;
 
 static long long replays;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *dtypes;
+    PyObject *dtypes, *interrupts = PyImport_ImportModule("simdfrag.runtime.interrupts");
+    PyObject *whole = interrupts ? PyObject_GetAttrString(interrupts, "whole") : NULL;
+    Py_XDECREF(interrupts);
+    if (!whole || !(python.out = PyUnicode_InternFromString("out"))) return NULL;
+    python.whole = whole;
     if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.target,
                           &PyTuple_Type, &python.bars, &PyList_Type, &python.threads,
                           &PyTuple_Type, &dtypes))
@@ -31,8 +37,6 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
-    /* An allocation may start a collection, and so let another thread empty a list of arrays. */
-    for (int i = 0; i < k->arrays; i++) Py_INCREF(k->array[i]);
     PyObject *arrays = PyTuple_New(k->arrays), *numbers = PyTuple_New(k->numbers), *returned = NULL;
     if (arrays && numbers) {
         for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, Py_NewRef(k->array[i]));
@@ -41,9 +45,35 @@ static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObje
                                          (Py_ssize_t)k->length * 8, arrays, numbers, function, args,
                                          keywords);
     }
-    for (int i = 0; i < k->arrays; i++) Py_DECREF(k->array[i]);
     Py_XDECREF(arrays);
     Py_XDECREF(numbers);
+    /* A call that raises is marked as unfit to replay, but Ctrl-C says nothing about the call. */
+    if (!returned && !PyErr_ExceptionMatches(PyExc_Exception)) forget_plans();
+    return returned;
+}
+
+/* As in NumPy, an op with an axis also takes `out` by position, somewhere after that axis. */
+static int has_out(PyObject *args, PyObject *keywords, int tensor_op) {
+    for (Py_ssize_t i = 2; tensor_op && i < PyTuple_GET_SIZE(args); i++) {
+        PyObject *axis = PyTuple_GET_ITEM(args, 1);
+        if (axis != Py_None && !PyLong_Check(axis) && !PyTuple_Check(axis)) break;
+        if (PyArray_Check(PyTuple_GET_ITEM(args, i))) return 1;
+    }
+    PyObject *out = PyDict_GET_SIZE(keywords) ? PyDict_GetItem(keywords, python.out) : NULL;
+    return out && out != Py_None;
+}
+
+/* Makes a call in Python, and records it if there is a key. With `whole`, it is a tensor op that
+ * may take many launches to fill `out`. */
+static PyObject *in_python(const key *k, int whole, PyObject *function, PyObject *args,
+                           PyObject *keywords) {
+    /* Python code may run from here on, and so let another thread empty a list of arrays. */
+    for (int i = 0; k && i < k->arrays; i++) Py_INCREF(k->array[i]);
+    PyObject *returned = NULL;
+    function = whole ? PyObject_CallOneArg(python.whole, function) : Py_NewRef(function);
+    if (function) returned = k ? record(k, function, args, keywords) : PyObject_Call(function, args, keywords);
+    Py_XDECREF(function);
+    for (int i = 0; k && i < k->arrays; i++) Py_DECREF(k->array[i]);
     return returned;
 }
 
@@ -59,17 +89,23 @@ static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
     const uint64_t number = PyLong_AsUnsignedLongLongMask(given[0]);
     const int threads = (int)PyLong_AsLong(PyList_GET_ITEM(python.threads, 0));
 
+    const int tensor_op = given[1] != Py_True, out = has_out(args, keywords, tensor_op);
+
     key k;
     /* If no plan serves these floats among others, there may be one for them alone. */
-    for (int loose = given[1] == Py_True; !barred; loose = 0) {
+    for (int loose = !tensor_op; !barred; loose = 0) {
         if (!make_key(&k, number, threads, target, args, keywords, loose)) break;
         const uint64_t hash = hash_words(k.words, k.length);
         plan *p = *find_plan(hash, k.words, (Py_ssize_t)k.length * 8);
-        if (!p && seen_before(hash)) return record(&k, function, args, keywords);
-        if (p && p->steps && numbers_fit(p, &k)) return replays++, replay(p, &k, threads);
+        if (!p && seen_before(hash)) return in_python(&k, tensor_op && out, function, args, keywords);
+        if (p && p->steps && numbers_fit(p, &k)) {
+            replays++;
+            /* To a program, `out` is a parameter like any other. */
+            return replay(p, &k, threads, out && (tensor_op || !starts_with_a_launch(p)));
+        }
         if (!p || !k.numbers) break;
     }
-    return PyObject_Call(function, args, keywords);
+    return in_python(NULL, tensor_op && out, function, args, keywords);
 }
 
 /* store(key, *plan), where a key alone says that its calls cannot be replayed. */
@@ -115,6 +151,9 @@ static PyMethodDef methods[] = {
     {"forget", forget, METH_NOARGS, "Drops every plan."},
     {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
     {"address", address, METH_O, "The address of an array's first element."},
+    {"reraise", reraise, METH_O, "Raises the exception in the sf_watch at an address."},
+    {"keeping_action", (PyCFunction)(void (*)(void))keeping_action, METH_FASTCALL,
+     "Calls a function, and then restores the system's action for SIGINT."},
     {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},
     {"fragment_method", fragment_method, METH_VARARGS, "A method that is such a function if it can."},
     {NULL, NULL, 0, NULL},

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "key.h"
+#include "signals.h"
 
 #define MAX_RESULTS 64
 #define STACK_BYTES 8192
@@ -77,13 +78,14 @@ static uint64_t narrowed(uint64_t bits, const slot *to) {
 }
 
 /* Returns nonzero if memory ran out. */
-static int run_step(step *s, int threads, int large) {
+static int run_step(step *s, int threads, int large, sf_watch *watch) {
     void *code = (void *)(intptr_t)s->code;
     const sf_plan *kernel = code;
     char **operands = (char **)s->words;
-    if (s->kind == LAUNCH) return sf_launch(code, (char *)s->words, s->size, threads, large, NULL);
-    if (s->kind == MAP) sf_map(kernel, operands, (int)s->size, s->words + kernel->operands, threads);
-    else sf_map_dense(kernel, operands, s->size, threads);
+    if (s->kind == LAUNCH)
+        return sf_launch(code, (char *)s->words, s->size, threads, large, NULL, watch);
+    if (s->kind == MAP_DENSE) sf_map_dense(kernel, operands, s->size, threads, watch);
+    else sf_map(kernel, operands, (int)s->size, s->words + kernel->operands, threads, watch);
     return 0;
 }
 
@@ -94,11 +96,11 @@ static int run_step(step *s, int threads, int large) {
 #define SHARED_RUNS 64
 
 /* Shares a step among threads if its earlier runs were long enough for that to pay. */
-static int run_paced(step *s, struct pace *pace, int threads) {
+static int run_paced(step *s, struct pace *pace, int threads, sf_watch *watch) {
     const unsigned untimed = atomic_load_explicit(&pace->untimed, RELAXED);
     if (untimed) {
         atomic_store_explicit(&pace->untimed, untimed - 1, RELAXED);
-        return run_step(s, 1, 0);
+        return run_step(s, 1, 0, watch);
     }
     const int64_t known = atomic_load_explicit(&pace->nanoseconds, RELAXED);
     const int64_t start = sf_nanoseconds();
@@ -106,7 +108,8 @@ static int run_paced(step *s, struct pace *pace, int threads) {
     /* A shared run says little of the time alone, so a short step runs alone now and then. */
     if (shared && known < SHORT_NANOSECONDS)
         shared = atomic_fetch_add_explicit(&pace->shared, 1, RELAXED) % SHARED_RUNS != 0;
-    const int status = run_step(s, shared || !known ? threads : 1, shared);
+    const int status = run_step(s, shared || !known ? threads : 1, shared, watch);
+    if (watch->stopped) return status;
     int64_t taken = (sf_nanoseconds() - start + 1) * (shared ? threads : 1);
     /* One slow run may be an interruption, so the estimate rises by steps. */
     const int64_t most = shared ? known : known + known / 2 + 1;
@@ -116,11 +119,14 @@ static int run_paced(step *s, struct pace *pace, int threads) {
     return status;
 }
 
-static int run_steps(plan *p, int64_t *words, int threads) {
-    for (Py_ssize_t i = 0; i < p->steps; i++) {
+static int run_steps(plan *p, int64_t *words, int threads, sf_watch *watch) {
+    sf_pieces pieces = {0};
+    for (Py_ssize_t i = 0; i < p->steps && !watch->stopped; i++) {
         step *s = (step *)words;
-        if (threads > 1 && s->divisible ? run_paced(s, &p->pace[i], threads) : run_step(s, 1, 0))
-            return -1;
+        if (!p->brief && sf_poll_is_due(watch, &pieces)) sf_poll(watch, sf_get_mode());
+        if (watch->stopped) break;
+        const int paced = threads > 1 && s->divisible;
+        if (paced ? run_paced(s, &p->pace[i], threads, watch) : run_step(s, 1, 0, watch)) return -1;
         words += s->length;
     }
     return 0;
@@ -154,7 +160,9 @@ static PyObject *results(const plan *p, PyObject **objects, char **bases) {
     return all;
 }
 
-static PyObject *replay(plan *p, const key *k, int threads) {
+static int starts_with_a_launch(const plan *p) { return ((const step *)p->words)->kind == LAUNCH; }
+
+static PyObject *replay(plan *p, const key *k, int threads, int patient) {
     char stack[STACK_BYTES], *memory = stack, *bases[1 + KEY_ARRAYS + MAX_RESULTS];
     PyObject *objects[1 + KEY_ARRAYS + MAX_RESULTS], *returned = NULL;
     const size_t bytes = p->workspace + WORKSPACE_ALIGNMENT;
@@ -180,10 +188,11 @@ static PyObject *replay(plan *p, const key *k, int threads) {
     for (int i = 0; i < k->numbers; i++)
         words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
 
+    sf_watch watch = {.poll = sf_run_handlers, .patient = patient};
     PyThreadState *state = p->brief ? NULL : PyEval_SaveThread();
-    const int failed = run_steps(p, words, threads);
+    const int failed = run_steps(p, words, threads, &watch);
     if (state) PyEval_RestoreThread(state);
-    returned = failed ? PyErr_NoMemory() : results(p, objects, bases);
+    returned = watch.raised ? raise_kept(&watch) : failed ? PyErr_NoMemory() : results(p, objects, bases);
 done:
     while (--count) Py_DECREF(objects[count]);
     if (memory != stack) PyMem_RawFree(memory);

@@ -6,7 +6,6 @@
 #include "../abi.h"
 #include "mode.h"
 #include "pool.h"
-#include "runtime.h"
 #include "tasks.h"
 
 #define ARENA_ALIGNMENT 128
@@ -42,15 +41,39 @@ typedef struct {
     int64_t arena_size, first, total, grain;
     atomic_int failed;
     sf_fault fault;
+    sf_watch *watch;
     sf_tasks tasks;
 } job;
 
-static void run_range(job *j, char *arena, int64_t first, int64_t stop) {
+/* One thread's part in a job. Only the caller's has a watch. */
+typedef struct {
+    char *arena;
+    uint64_t mode;
+    sf_watch *watch;
+    sf_pieces pieces;
+} part;
+
+static int is_over(const job *j) { return j->failed || sf_stopped(j->watch); }
+
+/* A call that the poll makes gets another arena, since it could move this one. */
+static void poll_with_arena_aside(const part *p) {
+    void *memory = pthread_getspecific(arena_key);
+    pthread_setspecific(arena_key, NULL);
+    sf_poll(p->watch, p->mode);
+    free(pthread_getspecific(arena_key));
+    pthread_setspecific(arena_key, memory);
+}
+
+static void run_range(job *j, part *p, int64_t first, int64_t stop) {
     const int64_t *grid = j->words;
     int64_t id[3] = {first % grid[0], first / grid[0] % grid[1], first / grid[0] / grid[1]};
     sf_fault fault;
-    for (; first < stop && !j->failed; first++) {
-        if (j->program(j->words, id, arena, &fault) && !atomic_exchange(&j->failed, 1))
+    for (; first < stop && !is_over(j); first++) {
+        if (sf_poll_is_due(p->watch, &p->pieces)) {
+            poll_with_arena_aside(p);
+            if (is_over(j)) return;
+        }
+        if (j->program(j->words, id, p->arena, &fault) && !atomic_exchange(&j->failed, 1))
             j->fault = fault;
         for (int axis = 0; ++id[axis] == grid[axis] && axis < 2; axis++) id[axis] = 0;
     }
@@ -60,20 +83,20 @@ static void work(void *argument, int thread) {
     job *j = argument;
     char *arena = arena_of_size(j->arena_size);
     if (!arena) return; /* the caller has one, and takes what is left */
-    const uint64_t mode = sf_enter_mode();
-    for (int64_t task; !j->failed && (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
+    part p = {arena, sf_enter_mode(), thread ? NULL : j->watch, {0}};
+    for (int64_t task; !is_over(j) && (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
         const int64_t first = j->first + task * j->grain;
-        run_range(j, arena, first, j->total - first < j->grain ? j->total : first + j->grain);
+        run_range(j, &p, first, j->total - first < j->grain ? j->total : first + j->grain);
     }
-    sf_leave_mode(mode);
+    sf_leave_mode(p.mode);
 }
 
 /* Runs instances alone, in doubling batches, until the rest looks long enough to share. */
-static void run_while_quick(job *j, char *arena) {
+static void run_while_quick(job *j, part *p) {
     const int64_t start = sf_nanoseconds();
-    for (int64_t batch = 1; j->first < j->total && !j->failed; batch *= 2) {
+    for (int64_t batch = 1; j->first < j->total && !is_over(j); batch *= 2) {
         const int64_t stop = j->total - j->first < batch ? j->total : j->first + batch;
-        run_range(j, arena, j->first, stop);
+        run_range(j, p, j->first, stop);
         j->first = stop;
         const double elapsed = (double)(sf_nanoseconds() - start);
         const double to_come = elapsed / (double)stop * (double)(j->total - stop);
@@ -82,8 +105,9 @@ static void run_while_quick(job *j, char *arena) {
 }
 
 int sf_launch(void *program, const char *words, int64_t arena_size, int threads, int large,
-              int64_t *fault) {
+              int64_t *fault, sf_watch *watch) {
     job j;
+    j.watch = watch;
     j.program = (sf_program *)program, j.words = (const int64_t *)(const void *)words;
     j.arena_size = arena_size, j.first = 0, j.total = j.words[0] * j.words[1] * j.words[2];
     atomic_init(&j.failed, 0);
@@ -91,17 +115,17 @@ int sf_launch(void *program, const char *words, int64_t arena_size, int threads,
     char *arena = arena_of_size(arena_size);
     if (!arena) return -1;
 
-    const uint64_t mode = sf_enter_mode();
-    if (threads < 2 || j.total < 2) run_range(&j, arena, 0, j.first = j.total);
-    else if (!large) run_while_quick(&j, arena);
-    sf_leave_mode(mode);
+    part p = {arena, sf_enter_mode(), watch, {0}};
+    if (threads < 2 || j.total < 2) run_range(&j, &p, 0, j.first = j.total);
+    else if (!large) run_while_quick(&j, &p);
+    sf_leave_mode(p.mode);
 
     const int64_t left = j.total - j.first;
-    if (left && !j.failed) {
+    if (left && !is_over(&j)) {
         if (threads > left) threads = (int)left;
         j.grain = left / ((int64_t)threads * TASKS_PER_THREAD) + 1;
         sf_tasks_deal(&j.tasks, (left - 1) / j.grain + 1, threads);
-        sf_parallel(work, &j, threads);
+        sf_parallel(work, &j, threads, watch);
     }
     if (j.failed) memcpy(fault, &j.fault, sizeof j.fault);
     return j.failed;

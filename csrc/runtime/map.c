@@ -8,20 +8,21 @@
 #include "../access.h"
 #include "mode.h"
 #include "pool.h"
-#include "runtime.h"
 #include "tasks.h"
 
 #define MAX_OPERANDS 64
 #define MAX_RANK 64
 #define BUFFER_BYTES 16384 /* in use, unless one step of the operands needs more */
 #define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
+#define STRETCH 256 /* grains that a lone thread runs at a time: some milliseconds */
 
 typedef struct {
     const sf_plan *plan;
     char *const *data;
     int rank; /* axes are innermost first */
-    int64_t total, shape[MAX_RANK];
+    int64_t total, grain, shape[MAX_RANK];
     int64_t (*strides)[MAX_OPERANDS];
+    sf_watch *watch;
     sf_tasks tasks;
 } job;
 
@@ -127,20 +128,24 @@ static void run_range(const job *j, int64_t first, int64_t n) {
 static void work(void *argument, int thread) {
     job *j = argument;
     const uint64_t mode = sf_enter_mode();
-    const int64_t grain = j->plan->grain;
+    const int64_t grain = j->grain;
+    sf_pieces pieces = {0};
     for (int64_t task; (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
+        if (!thread && sf_poll_is_due(j->watch, &pieces)) sf_poll(j->watch, mode);
+        if (sf_stopped(j->watch)) break;
         const int64_t left = j->total - task * grain;
         run_range(j, task * grain, left < grain ? left : grain);
     }
     sf_leave_mode(mode);
 }
 
-static void run(job *j, int threads) {
-    const int64_t grain = j->plan->grain, shares = j->total / (2 * grain);
+static void run(job *j, int threads, sf_watch *watch) {
+    const int64_t shares = j->total / (2 * j->plan->grain);
     if (threads > shares) threads = (int)shares;
-    if (threads > 1) {
-        sf_tasks_deal(&j->tasks, (j->total + grain - 1) / grain, threads);
-        sf_parallel(work, j, threads);
+    j->watch = watch, j->grain = j->plan->grain * (threads > 1 ? 1 : STRETCH);
+    if (j->total > j->grain) {
+        sf_tasks_deal(&j->tasks, (j->total + j->grain - 1) / j->grain, threads > 1 ? threads : 1);
+        sf_parallel(work, j, threads, watch);
     } else if (j->total) {
         const uint64_t mode = sf_enter_mode();
         run_range(j, 0, j->total);
@@ -148,7 +153,8 @@ static void run(job *j, int threads) {
     }
 }
 
-void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layout, int threads) {
+void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layout, int threads,
+            sf_watch *watch) {
     int64_t strides[rank + 1][MAX_OPERANDS];
     job j;
     j.plan = plan, j.data = operands, j.strides = strides, j.rank = 0, j.total = 1;
@@ -175,8 +181,8 @@ void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layou
         if (joins) j.shape[j.rank - 1] *= layout[axis];
         else j.shape[j.rank++] = layout[axis];
     }
-    if (j.rank) run(&j, threads);
-    else sf_map_dense(plan, operands, 1, 1);
+    if (j.rank) run(&j, threads, watch);
+    else sf_map_dense(plan, operands, 1, 1, NULL);
 }
 
 /* Whole vectors are computed where they lie, and only the rest is copied. */
@@ -202,8 +208,8 @@ static void run_dense(const sf_plan *plan, char **operands, int64_t n) {
     sf_leave_mode(mode);
 }
 
-void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads) {
-    if (threads < 2) {
+void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads, sf_watch *watch) {
+    if (threads < 2 && n <= STRETCH * plan->grain) {
         run_dense(plan, operands, n);
         return;
     }
@@ -211,5 +217,5 @@ void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads) 
     job j;
     j.plan = plan, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
     for (int k = 0; k < plan->operands; k++) strides[0][k] = plan->sizes[k];
-    run(&j, threads);
+    run(&j, threads, watch);
 }

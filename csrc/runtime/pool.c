@@ -17,6 +17,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     int workers;
+    unsigned forks; /* that this process descends from */
     void (*work)(void *, int);
     void *job;
     atomic_int seats;    /* workers that may still join the job */
@@ -83,6 +84,7 @@ static void forget_workers(void) {
     pthread_mutex_init(&pool.owner, NULL);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.wake, NULL);
+    pool.forks++;
     pool.workers = 0;
     pool.seats = 0;
     pool.sleepers = 0;
@@ -108,13 +110,14 @@ static void hire(int wanted) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void sf_parallel(void (*work)(void *, int), void *job, int threads) {
+void sf_parallel(void (*work)(void *, int), void *job, int threads, sf_watch *watch) {
     /* If another thread has the pool then the cores are busy, and queueing would gain nothing. */
     if (threads < 2 || pthread_mutex_trylock(&pool.owner)) {
         work(job, 0);
         return;
     }
     if (pool.workers < threads - 1) hire(threads - 1);
+    const unsigned forks = pool.forks;
     pool.work = work;
     pool.job = job;
     pool.finished = 0;
@@ -125,8 +128,14 @@ void sf_parallel(void (*work)(void *, int), void *job, int threads) {
         pthread_mutex_unlock(&pool.lock);
     }
     work(job, 0);
+    if (pool.forks != forks) return; /* a poll forked, and the workers stayed with the parent */
     /* Withdraw the empty seats: the caller never waits for a worker to wake. */
     const int joined = threads - 1 - atomic_exchange(&pool.seats, 0);
-    for (unsigned turn = 0; pool.finished < joined; turn++) relax(turn);
+    sf_pieces turns = {0};
+    for (unsigned turn = 0; pool.finished < joined; turn++) {
+        relax(turn);
+        if (!sf_stopped(watch) && sf_poll_is_due(watch, &turns)) sf_poll(watch, sf_get_mode());
+        if (pool.forks != forks) return;
+    }
     pthread_mutex_unlock(&pool.owner);
 }

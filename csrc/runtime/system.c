@@ -31,13 +31,33 @@ int sf_cpu_supports(const char *target) {
     return !strcmp(target, "scalar");
 }
 
+int sf_cpu_features(uint64_t *words) {
+    int count = 0;
+#if defined(__x86_64__)
+    static const unsigned leaves[][2] = {{1, 0}, {7, 0}, {7, 1}, {0x80000001, 0}};
+    for (unsigned i = 0; i < sizeof leaves / sizeof *leaves; i++) {
+        unsigned a = 0, b = 0, c = 0, d = 0;
+        __get_cpuid_count(leaves[i][0], leaves[i][1], &a, &b, &c, &d);
+        words[count++] = (uint64_t)a << 32 | (leaves[i][0] == 1 ? 0 : b); /* that b names the core */
+        words[count++] = (uint64_t)c << 32 | d;
+    }
+#elif defined(__aarch64__) && defined(__linux__)
+    words[count++] = getauxval(AT_HWCAP);
+    words[count++] = getauxval(AT_HWCAP2);
+#endif
+    words[count++] = sf_cpu_supports("avx2") | sf_cpu_supports("avx512") << 1; /* as the system allows */
+    return count;
+}
+
 uint64_t sf_enter_default_mode(void) { return sf_enter_mode(); }
 void sf_leave_default_mode(uint64_t saved) { sf_leave_mode(saved); }
 
-void *sf_load(const char *path, const char *symbol) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    return library ? dlsym(library, symbol) : NULL;
+void *sf_load(const char *path, const char *symbol, void **library) {
+    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return *library ? dlsym(*library, symbol) : NULL;
 }
+
+void sf_unload(void *library) { dlclose(library); }
 
 const char *sf_load_error(void) {
     const char *message = dlerror();

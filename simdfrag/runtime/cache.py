@@ -1,86 +1,207 @@
-"""Compiled kernels on disk.
+"""Compiled kernels on disk. See docs/cache.md.
 
-An entry is a binary followed by its own SHA-256, which the loaders ignore. It is built under a
-temporary name and published by rename, so no process sees half of one.
+An entry is a binary followed by the SHA-256 of its name and content, which the loaders ignore. It
+is built in a folder of its own and published by rename, so no process sees half of one. There are
+no locks: any entry may vanish at any time, and is then built again.
 """
 
 from __future__ import annotations
 
-import atexit
-import functools
+import contextlib
 import hashlib
 import os
+import re
 import shutil
-import tempfile
-import warnings
+import stat
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from . import folders
+from .notices import warn_once
+from .threads import unforked
+
+T = TypeVar("T")
+Build = Callable[[Path], object]
 
 DIGEST_SIZE = hashlib.sha256().digest_size
+DEFAULT_LIMIT = 256 << 20
+SLACK = 16  # a process measures the cache again after adding this fraction of the limit
+ABANDONED_SECONDS = 3600
+ATTEMPTS = 3
+
+# The folder may be any of the user's, so only these names are ever counted or deleted.
+_ENTRY = re.compile(r"simdfrag-[0-9a-f]{40}\.(so|cubin)")
+_WORK = re.compile(folders.WORK_PREFIX + "[0-9a-f]{16}")
+
+_room: dict[tuple[Path, int], int] = {}  # bytes that may be added before the next measurement
+_given_up: set[Path] = set()
+
+
+class Unavailable(OSError):
+    """There is no folder in which a binary could be built and used."""
+
+
+class Entry(NamedTuple):
+    used: int  # the time, in nanoseconds
+    size: int
+    path: Path
 
 
 def directory() -> Path:
     """`SIMDFRAG_CACHE_DIR`, or the user's cache folder."""
     if setting := os.environ.get("SIMDFRAG_CACHE_DIR"):
-        return Path(setting).expanduser().absolute()
-    import platformdirs
+        return Path(os.path.expanduser(setting)).absolute()
+    with unforked:
+        import platformdirs
 
     return platformdirs.user_cache_path("simdfrag")
 
 
+def limit() -> int:
+    """`SIMDFRAG_CACHE_SIZE` in bytes, or the default."""
+    if not (text := os.environ.get("SIMDFRAG_CACHE_SIZE")):
+        return DEFAULT_LIMIT
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMG])I?)?B?", text.strip().upper(), re.ASCII)
+    if not match:
+        raise ValueError(f"SIMDFRAG_CACHE_SIZE must be a size such as 500M or 2G, not {text!r}")
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2] or " "))
+
+
 def key(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:40]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
 
 
-def fetch(name: str, build: Callable[[Path], object]) -> Path:
+def entry_name(suffix: str, *parts: str) -> str:
+    """The name for a binary that is made from `parts`."""
+    return f"simdfrag-{key(*parts)}.{suffix}"
+
+
+def load(name: str, build: Build, use: Callable[[Path], T]) -> T:
+    """`use` of an entry. If the cache fails, the entry is built in a temporary folder instead.
+
+    Either function raises OSError to say that the place is at fault.
+    """
+    wanted, problem = directory(), ""
+    if wanted not in _given_up:
+        for _ in range(ATTEMPTS):
+            path = None
+            try:
+                return use(path := fetch(name, build))
+            except OSError as error:
+                problem = _reason(error)
+                evicted = path is not None and not os.path.lexists(path)
+                if not evicted and not isinstance(error, FileNotFoundError):
+                    break
+    for parent in folders.temporaries():
+        try:
+            with folders.working(folders.guarded(parent)) as work:
+                _seal(work / name, build)
+                result = use(work / name)
+        except OSError as error:
+            problem = problem or _reason(error)
+            continue
+        if wanted not in _given_up:
+            warn_once(
+                wanted,
+                f"cannot cache kernels in {wanted} ({problem}), so they last only for this "
+                "process; set SIMDFRAG_CACHE_DIR to another folder of your own",
+            )
+            _given_up.add(wanted)
+        return result
+    raise Unavailable(f"cannot build kernels in {wanted} or in any temporary folder ({problem})")
+
+
+def _reason(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+def fetch(name: str, build: Build) -> Path:
     """The path of a sound entry, which `build` writes first if there is none."""
-    folder = _usable(directory())
-    path = folder / name
-    if not _is_sound(path):
-        with tempfile.TemporaryDirectory(dir=folder, prefix="building-") as work:
-            draft = Path(work) / name
-            build(draft)
-            content = draft.read_bytes()
-            draft.write_bytes(content + hashlib.sha256(content).digest())
-            draft.replace(path)
+    most = limit()
+    path = folders.private(directory()) / name
+    if _is_sound(path):
+        with contextlib.suppress(OSError):  # a cache that is read-only still serves
+            os.utime(path)
+        return path
+    with folders.working(path.parent) as work:
+        size = _seal(work / name, build)
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        (work / name).replace(path)
+    _make_room(path, size, most)
     return path
+
+
+def _digest(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(name) + b"\0" + content).digest()
+
+
+def _seal(draft: Path, build: Build) -> int:
+    """Builds an entry, and returns its size."""
+    build(draft)
+    draft.chmod(draft.stat().st_mode & 0o700)
+    content = draft.read_bytes()
+    with draft.open("ab") as file:
+        file.write(_digest(draft.name, content))
+    return len(content) + DIGEST_SIZE
 
 
 def _is_sound(path: Path) -> bool:
     try:
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode) or not folders.is_private(status):
+            return False
         content = path.read_bytes()
     except OSError:
         return False
-    return hashlib.sha256(content[:-DIGEST_SIZE]).digest() == content[-DIGEST_SIZE:]
+    return _digest(path.name, content[:-DIGEST_SIZE]) == content[-DIGEST_SIZE:]
 
 
-def _usable(folder: Path) -> Path:
-    """`folder` if only this user can write it; its entries are run as code."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError as error:
-        return _substitute(folder, error.strerror or str(error))
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        return _substitute(folder, "other users can write to it")
-    if not os.access(folder, os.W_OK):
-        return _substitute(folder, "it is read-only")
-    return folder
+def _make_room(added: Path, size: int, most: int) -> None:
+    """Evicts the entries that were used longest ago, but never the one just added."""
+    folder, slack = added.parent, most // SLACK
+    room = _room.get((folder, most), 0) - size
+    if room < 0:
+        _sweep(folder)
+        found = entries(folder)
+        total = sum(entry.size for entry in found)
+        goal = most if total <= most else most - slack
+        for entry in sorted(found):
+            if total > goal and entry.path != added:
+                with contextlib.suppress(OSError):
+                    entry.path.unlink()
+                total -= entry.size
+        room = min(slack, most - total)
+    _room[folder, most] = room
 
 
-@functools.cache
-def _substitute(folder: Path, reason: str) -> Path:
-    warnings.warn(
-        f"cannot cache kernels in {folder} ({reason}), so they last only for this process; "
-        "set SIMDFRAG_CACHE_DIR to a folder of your own",
-        RuntimeWarning,
-        stacklevel=2,
-    )
-    path = tempfile.mkdtemp(prefix="simdfrag-")
-    atexit.register(_remove, path, os.getpid())
-    return Path(path)
+def _listing(folder: Path, pattern: re.Pattern[str]) -> list[tuple[Path, os.stat_result]]:
+    found = []
+    with contextlib.suppress(FileNotFoundError):
+        for name in filter(pattern.fullmatch, os.listdir(folder)):
+            with contextlib.suppress(FileNotFoundError):
+                found.append((folder / name, os.lstat(folder / name)))
+    return found
 
 
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child leaves it to its parent
-        shutil.rmtree(path, ignore_errors=True)
+def entries(folder: Path) -> list[Entry]:
+    files = [pair for pair in _listing(folder, _ENTRY) if not stat.S_ISDIR(pair[1].st_mode)]
+    return [Entry(status.st_mtime_ns, status.st_size, path) for path, status in files]
+
+
+def _sweep(folder: Path) -> None:
+    """Removes what processes left when they were killed in the middle of a build."""
+    for path, status in _listing(folder, _WORK):
+        if time.time() - status.st_mtime > ABANDONED_SECONDS:
+            shutil.rmtree(path, ignore_errors=True)  # which refuses a symbolic link
+
+
+def clear() -> list[Entry]:
+    """Deletes the entries, and returns them."""
+    _sweep(directory())
+    found = entries(directory())
+    for entry in found:
+        entry.path.unlink(missing_ok=True)
+    return found

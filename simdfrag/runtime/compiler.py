@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import folders
 from .sources import CSRC
 from .targets import Target
 
@@ -25,6 +30,16 @@ FLAGS = (
     "-Wno-psabi",  # wide vectors are only passed to functions that are always inlined
 )
 _UNSAFE = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
+_NAMES = ("cc", "gcc", "clang")
+# What a compiler or its wrapper reads, if it can change the output.
+_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
+    *("CCC_OVERRIDE_OPTIONS", "SDKROOT", "DEVELOPER_DIR", "MACOSX_DEPLOYMENT_TARGET"),
+    *("CCACHE_COMPILER", "CCACHE_CC", "CCACHE_PATH", "NIX_CFLAGS_COMPILE", "NIX_LDFLAGS"),
+)
+_SCRIPT_BYTES = 1 << 14  # of a wrapper, searched for the compiler that it runs
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_HEADROOM = 1 << 20  # more than the files of most compiles
 
 
 class CompileError(RuntimeError):
@@ -33,8 +48,11 @@ class CompileError(RuntimeError):
 
 def find() -> list[str] | None:
     """The command that compiles C: `CC` if that is set, else the first of cc, gcc and clang."""
-    setting = shlex.split(os.environ.get("CC", ""))
-    for name, *arguments in [setting] if setting else [["cc"], ["gcc"], ["clang"]]:
+    try:
+        setting = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise CompileError(f"CC is {os.environ['CC']!r}, which is no command: {error}") from None
+    for name, *arguments in [setting] if setting else [[name] for name in _NAMES]:
         if path := shutil.which(name):
             # Linking with one of these would turn on flush-to-zero for the whole process.
             return [path, *(word for word in arguments if word not in _UNSAFE)]
@@ -42,9 +60,23 @@ def find() -> list[str] | None:
 
 
 def identity(command: Sequence[str]) -> str:
-    """Changes when the compiler does, and is cheaper to get than its version."""
-    programs = [os.stat(path) for word in command if (path := shutil.which(word))]
-    return repr([*command, *((status.st_size, status.st_mtime_ns) for status in programs)])
+    """Changes when the compiler does, or a file or variable that steers it. It runs nothing."""
+    words = [*command, *_compilers_named_in(command[0])]
+    # A wrapper such as ccache may go by a compiler's name, and run the next one on the path.
+    names = sorted({os.path.basename(command[0]), *_NAMES, *words})
+    paths = [os.path.join(folder, name) for folder in os.get_exec_path() for name in names]
+    paths += [word.removeprefix("@").rpartition("=")[2] for word in command]  # files of options
+    files = [(path, os.stat(path)) for path in dict.fromkeys(paths) if os.path.isfile(path)]
+    stamps = sorted({(os.path.realpath(path), s.st_size, s.st_mtime_ns) for path, s in files})
+    return repr([*command, stamps, *map(os.environ.get, _VARIABLES)])
+
+
+def _compilers_named_in(program: str) -> list[str]:
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        if (text := file.read(_SCRIPT_BYTES)).startswith(b"#!"):
+            words = re.findall(r"[\w./+-]+", os.fsdecode(text))
+            return [word for word in words if re.search(r"(cc|clang)[-.\d]*$", word)]
+    return []
 
 
 def version(command: Sequence[str]) -> str:
@@ -57,14 +89,55 @@ def flags(target: Target) -> list[str]:
 
 
 def run(command: Sequence[str], source: str, output: Path, options: Sequence[str]) -> str:
-    """Compiles source text with csrc/ on the include path. Returns the compiler's warnings."""
-    words = [*command, f"-I{CSRC}", "-x", "c", "-", "-o", str(output), *options]
-    done = subprocess.run(
-        words, input=source, capture_output=True, text=True, errors="replace", check=False
+    """Compiles source text with csrc/ on the include path. Returns the compiler's warnings.
+
+    All its files go beside `output`. If that folder is why it failed, this raises OSError.
+    """
+    words = [*command, f"-I{CSRC}", "-x", "c", "-", "-o", str(output.absolute()), *options]
+    with folders.working(output.parent) as work:
+        (work / "source").write_bytes(source.encode())
+        (work / "log").touch()
+        status = _execute(words, work)
+        log = (work / "log").read_text(errors="replace")
+        if not status and output.exists():
+            return log
+        for number in _FULL:
+            if os.strerror(number) in log:
+                raise OSError(number, os.strerror(number))
+        (work / "source").write_bytes(bytes(_HEADROOM))  # a full disk may have left the log empty
+    raise CompileError(
+        f"the C compiler {f'failed with status {status}' if status else 'wrote nothing'}. Set CC "
+        "to a working GCC or Clang, or SIMDFRAG_TARGET to reference.\n"
+        f"{shlex.join(words)}\n{log[-4000:]}"
     )
-    if done.returncode:
+
+
+def _execute(words: list[str], work: Path) -> int:
+    """Runs the compiler, and kills it with all its passes if this thread is interrupted.
+
+    It has files, not pipes: the child of a fork on another thread would hold a pipe open.
+    """
+    variables = {**os.environ, "TMPDIR": str(work), "LC_ALL": "C"}
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, work / "source", os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, work / "log", os.O_WRONLY, 0),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    try:
+        child = os.posix_spawn(words[0], words, variables, file_actions=streams, setpgroup=0)
+    except OSError as error:
+        if not work.exists():
+            raise
         raise CompileError(
-            f"the C compiler failed with status {done.returncode}. Set CC to a working GCC or "
-            f"Clang, or SIMDFRAG_TARGET to reference.\n{shlex.join(words)}\n{done.stderr[-4000:]}"
-        )
-    return done.stderr
+            f"cannot run the C compiler {words[0]}: {error.strerror}. Set CC to a working GCC or "
+            "Clang, or SIMDFRAG_TARGET to reference."
+        ) from None
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except ChildProcessError:  # SIGCHLD is ignored, so only the output can tell
+        return 0
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        raise

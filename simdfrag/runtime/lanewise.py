@@ -13,7 +13,7 @@ from ..ir.dtypes import NDArray
 from ..ir.nodes import Function, Shape
 from ..ir.ops import OPS
 from ..ir.reference import evaluate_lanewise
-from . import arrays, loader, native
+from . import arrays, interrupts, loader, native
 from .observer import observing
 from .reference import running
 from .tape import MAP, MAP_DENSE, Tape, Word, fresh, refuse, taping
@@ -90,9 +90,13 @@ class Lanewise:
             return results
         target = current_target() if type(results[0]) is np.ndarray else CUDA
         runner = self.runner(target)
-        if type(runner) is not NativeRunner:
+        if type(runner) is NativeRunner:
+            runner.run(inputs, results, dense, not interrupts.launching() and outs is not None)
+        else:
             refuse()
-        runner.run(inputs, results, dense)
+            # The reference writes a block at a time, from Python.
+            in_blocks = outs is not None and type(runner) is ReferenceRunner
+            (interrupts.whole(_start) if in_blocks else _start)(runner, inputs, results, dense)
         return results
 
     def _results(self, outs: Sequence[Any], shape: Shape, operands: list[NDArray]) -> list[Any]:
@@ -113,6 +117,11 @@ class Lanewise:
             _empty(shape, dtype, model, place) if out is None else out
             for out, dtype in zip(checked, self._types, strict=True)
         ]
+
+
+def _start(runner: Runner, inputs: Sequence[NDArray], outs: Sequence[NDArray], dense: bool) -> None:
+    interrupts.launching()
+    runner.run(inputs, outs, dense)
 
 
 def _empty(shape: Shape, dtype: np.dtype[Any], model: NDArray | None, place: Place | None) -> Any:
@@ -143,24 +152,37 @@ class NativeRunner:
 
     def __init__(self, function: Function, loaded: loader.Loaded) -> None:
         self._ffi, self._lib = native.extension().ffi, native.extension().lib
-        self._tables = loaded.tables
+        self._code, self._tables = loaded.address, loaded.tables  # which keeps the code loaded
         sizes = [param.dtype.size if param.shape else 0 for param in function.params]
         sizes += [0] * len(self._tables) + [result.dtype.size for result in function.results]
-        grain = 1 << max(10, (TASK_WORK // (loaded.source.cost + len(sizes))).bit_length() - 1)
+        self._grain = grain = 1 << max(
+            10, (TASK_WORK // (loaded.source.cost + len(sizes))).bit_length() - 1
+        )
         fields = (loaded.address, len(sizes), len(function.results), grain, sizes)
         self.plan = self._ffi.new("sf_plan *", fields)
         self.address = native.address(self.plan)
         self.table_addresses = tuple(map(native.address, self._tables))
 
-    def run(self, inputs: Sequence[NDArray], outs: Sequence[NDArray], dense: bool) -> None:
+    def run(
+        self, inputs: Sequence[NDArray], outs: Sequence[NDArray], dense: bool, patient: bool = False
+    ) -> None:
+        """If `patient`, it finishes before one Ctrl-C takes effect."""
         tape = taping.get()
+        watch = interrupts.watch(patient) if outs[0].size > self._grain else self._ffi.NULL
         if dense:
             if tape:
                 self._note(tape, MAP_DENSE, outs[0].size, inputs, outs, [])
             view: Callable[[NDArray], Any] = self._ffi.from_buffer
             pointers = [*map(view, inputs), *self._tables, *map(view, outs)]
-            self._lib.sf_map_dense(self.plan, pointers, outs[0].size, get_num_threads())
-            return
+            self._lib.sf_map_dense(self.plan, pointers, outs[0].size, get_num_threads(), watch)
+        else:
+            self._run_strided(inputs, outs, tape, watch)
+        if watch:
+            interrupts.check(watch)
+
+    def _run_strided(
+        self, inputs: Sequence[NDArray], outs: Sequence[NDArray], tape: Tape | None, watch: Any
+    ) -> None:
         rank = outs[0].ndim
         layout = list(outs[0].shape)
         for array in inputs:
@@ -171,7 +193,7 @@ class NativeRunner:
         if tape:
             self._note(tape, MAP, rank, inputs, outs, layout)
         pointers = [*map(self._pointer, inputs), *self._tables, *map(self._pointer, outs)]
-        self._lib.sf_map(self.plan, pointers, rank, layout, get_num_threads())
+        self._lib.sf_map(self.plan, pointers, rank, layout, get_num_threads(), watch)
 
     def _note(
         self,

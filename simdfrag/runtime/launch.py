@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 from ..ir.dtypes import NDArray
 from ..ir.interpreter import bad_index, run_program
 from ..ir.nodes import Function
-from . import arrays, loader, native
+from . import arrays, interrupts, loader, native
 from .observer import observing
 from .reference import running
 from .tape import LAUNCH, Tape, Word, refuse, taping
@@ -59,6 +59,7 @@ class Launcher:
         runner = self.runner(target)
         if type(runner) is not NativeRunner:
             refuse()
+        interrupts.launching()
         runner.run(grid, args)
 
 
@@ -88,7 +89,9 @@ class NativeRunner:
         fault = self._ffi.new("int64_t[3]") if source.gathers else self._ffi.NULL
         packed = self._pack(*words, *self._tables)
         threads, large = get_num_threads(), size >= LARGE_BYTES
-        status = self._lib.sf_launch(entry, packed, source.arena, threads, large, fault)
+        watch = interrupts.watch()
+        status = self._lib.sf_launch(entry, packed, source.arena, threads, large, fault, watch)
+        interrupts.check(watch)
         if status < 0:
             raise MemoryError(f"cannot allocate the {source.arena} bytes that an instance needs")
         if status:

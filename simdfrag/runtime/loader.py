@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
-import warnings
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from ..codegen import c
@@ -15,10 +14,13 @@ from ..ir.dtypes import BY_NAME
 from ..ir.dump import fingerprint
 from ..ir.nodes import Function
 from . import cache, compiler, native, sources
+from .notices import warn_once
 from .reference import default_arithmetic
 from .targets import CPU_TARGETS, CUDA, Target
 
 ENTRY = "sf_main"
+MAX_KEPT = 256
+"""Functions that stay loaded after their last user has gone, in case another comes."""
 
 
 class Loaded(NamedTuple):
@@ -67,12 +69,13 @@ def source_text(function: Function, name: str) -> str:
 
 
 def load(function: Function, name: str) -> Loaded | None:
-    """The function on a CPU target; None if that takes a compiler and there is none."""
+    """The function on a CPU target; None, after a warning, if it cannot be compiled here."""
     target = CPU_TARGETS[name]
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
-    if symbol not in _loaded or _loaded[symbol].source.gathers:
-        address, known = native.builtin(symbol)
+    loaded = _loaded.pop(symbol, None)
+    if loaded is None or loaded.source.gathers:
+        address, known = (loaded.address, "") if loaded else native.builtin(symbol)
         with default_arithmetic():  # lowering computes constants, and tables are computed too
             source = _from_summary(known) if known else c.generate(function, target.dialect, ENTRY)
             contents = [reference.table(*table) for table in source.tables]
@@ -80,27 +83,35 @@ def load(function: Function, name: str) -> Loaded | None:
         if address is None:
             return None
         tables = [*map(native.extension().ffi.from_buffer, contents)]
-        _loaded[symbol] = Loaded(address, source, tables)
-    return _loaded[symbol]
+        loaded = Loaded(address, source, tables)
+    _loaded[symbol] = loaded  # as the newest
+    for oldest in list(_loaded)[:-MAX_KEPT]:
+        _loaded.pop(oldest, None)
+    return loaded
 
 
 def _compile(text: str, target: Target) -> Any | None:
     command = compiler.find()
     if command is None:
-        _warn_once(os.environ.get("CC"))
+        setting = os.environ.get("CC")
+        cause = f"CC is {setting!r}, which was not found" if setting else "no C compiler was found"
+        _warn_of_reference(cause, cause, "install GCC or Clang, or point CC at one")
         return None
     options = [*compiler.flags(target), "-shared", "-lm"]
-    key = cache.key(text, sources.header_stamp(), compiler.identity(command), *options)
-    path = cache.fetch(f"{key}.so", lambda draft: compiler.run(command, text, draft, options))
-    return native.load(str(path), ENTRY)
+    # The CPU counts because CC, or a wrapper that it names, may say -march=native.
+    makers = compiler.identity(command), native.cpu_features(), *options
+    try:
+        return cache.load(
+            cache.entry_name("so", text, sources.header_stamp(), *makers),
+            lambda draft: compiler.run(command, text, draft, options),
+            lambda path: native.load(path, ENTRY),
+        )
+    except cache.Unavailable as error:
+        remedy = "set SIMDFRAG_CACHE_DIR to a folder of your own that has room and may hold code"
+        _warn_of_reference(("unavailable", cache.directory()), str(error), remedy)
+        return None
 
 
-@functools.cache
-def _warn_once(setting: str | None) -> None:
-    cause = f"CC is {setting!r}, which was not found" if setting else "no C compiler was found"
-    warnings.warn(
-        f"{cause}, so kernels that are not built in run on the slow reference target; "
-        "install GCC or Clang, or point CC at one",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+def _warn_of_reference(key: Hashable, cause: str, remedy: str) -> None:
+    effect = "kernels that are not built in run on the slow reference target"
+    warn_once(key, f"{cause}, so {effect}; {remedy}")

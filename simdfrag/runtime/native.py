@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
-import warnings
+import os
+import weakref
 from typing import Any
 
 from . import sources
+from .notices import warn_once
+from .threads import unforked
 
 _REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
 
@@ -17,7 +20,8 @@ _REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
 def extension() -> Any:
     """The module, with `ffi` and `lib`."""
     try:
-        module = importlib.import_module("simdfrag._native")
+        with unforked:
+            module = importlib.import_module("simdfrag._native")
     except ImportError as error:
         raise ImportError(f"simdfrag's extension did not load ({error}); {_REMEDY}") from error
     if module.ffi.string(module.lib.sf_runtime_stamp()).decode() != sources.runtime_stamp():
@@ -30,7 +34,8 @@ def calls() -> Any:
     """The module of csrc/python, which lies in the same file."""
     spec = importlib.util.spec_from_file_location("simdfrag._calls", extension().__file__)
     assert spec is not None
-    return importlib.util.module_from_spec(spec)
+    with unforked:
+        return importlib.util.module_from_spec(spec)
 
 
 @functools.cache
@@ -40,7 +45,7 @@ def builtins_are_current() -> bool:
     if module.ffi.string(module.lib.sf_generator_stamp()).decode() == sources.generator_stamp():
         return True
     message = f"simdfrag's built-in ops are stale, so each is compiled on first use; {_REMEDY}"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    warn_once("stale", message)
     return False
 
 
@@ -58,10 +63,26 @@ def address(pointer: Any) -> int:
     return int(extension().ffi.cast("intptr_t", pointer))
 
 
-def load(path: str, symbol: str) -> Any:
-    """The address of a function in a shared library, which stays loaded."""
+@functools.cache
+def cpu_features() -> str:
+    """Differs between CPUs for which a compiler might make different code."""
+    words = extension().ffi.new("uint64_t[16]")
+    return repr(list(words)[: extension().lib.sf_cpu_features(words)])
+
+
+def load(path: str | os.PathLike[str], symbol: str) -> Any:
+    """The address of a function in a shared library, which stays loaded while that object lives."""
     ffi, lib = extension().ffi, extension().lib
-    address = lib.sf_load(path.encode(errors="surrogateescape"), symbol.encode())
-    if not address:
-        raise OSError(ffi.string(lib.sf_load_error()).decode(errors="replace"))
+    library = ffi.new("void **")
+    with unforked:
+        address = lib.sf_load(os.fsencode(path), symbol.encode(), library)
+        if not address:
+            raise OSError(ffi.string(lib.sf_load_error()).decode(errors="replace"))
+    # At exit, a daemon thread may still be running the code.
+    weakref.finalize(address, _unload, library[0]).atexit = False
     return address
+
+
+def _unload(library: Any) -> None:
+    with unforked:
+        extension().lib.sf_unload(library)

@@ -1,14 +1,22 @@
-"""How many threads a call may use."""
+"""How many threads a call may use, and what a fork must not catch another thread doing."""
 
 from __future__ import annotations
 
 import operator
 import os
+import threading
 
 MAX_THREADS = 1024
 
 limit = [0]
 """The count, or 0 until it is first needed. It is in a list so that C can watch it."""
+
+unforked = threading.RLock()
+"""Held while importing, or loading a library. The child of a fork could not finish either."""
+
+os.register_at_fork(
+    before=unforked.acquire, after_in_parent=unforked.release, after_in_child=unforked.release
+)
 
 
 def set_num_threads(count: int) -> None:

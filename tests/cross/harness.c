@@ -21,18 +21,18 @@ static void map(void *kernel, int64_t *words) {
     sf_plan plan = {kernel, (int)words[0], (int)words[1], GRAIN, {0}};
     int64_t *sizes = words + 3, *addresses = sizes + plan.operands;
     for (int i = 0; i < plan.operands; i++) plan.sizes[i] = (int)sizes[i];
-    sf_map(&plan, (char **)addresses, (int)words[2], addresses + plan.operands, THREADS);
+    sf_map(&plan, (char **)addresses, (int)words[2], addresses + plan.operands, THREADS, NULL);
 }
 
 /* Room for the status and the fault, the size of the arena, then the program's own words. */
 static void launch(void *program, int64_t *words) {
-    words[0] = sf_launch(program, (char *)(words + 5), words[4], THREADS, 1, words + 1);
+    words[0] = sf_launch(program, (char *)(words + 5), words[4], THREADS, 1, words + 1, NULL);
 }
 
 int main(int argc, char **argv) {
     if (argc == 3) return printf("%d", sf_cpu_supports(argv[2])) < 0;
     if (argc != 5) return 2;
-    void *code = sf_load(argv[2], argv[3]);
+    void *library, *code = sf_load(argv[2], argv[3], &library);
     if (!code) return fputs(sf_load_error(), stderr), 1;
     const int file = open(argv[4], O_RDWR);
     const off_t size = lseek(file, 0, SEEK_END);

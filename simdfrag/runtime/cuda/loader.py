@@ -10,6 +10,7 @@ from ...ir import reference
 from ...ir.dtypes import DType
 from ...ir.nodes import Function
 from .. import cache, sources
+from ..notices import warn_once
 from ..reference import default_arithmetic
 from . import nvrtc
 from .array import DeviceArray, Place
@@ -32,9 +33,16 @@ def generate(function: Function, arch: int, annotate: bool = False) -> cuda.Cuda
 def cubin(text: str, arch: int) -> bytes:
     """The compiled source, from the kernel cache if it is there."""
     stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
-    key = cache.key(text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS)
-    path = cache.fetch(f"{key}.cubin", lambda to: to.write_bytes(nvrtc.compile_cubin(text, arch)))
-    return path.read_bytes()[: -cache.DIGEST_SIZE]
+    image = functools.cache(lambda: nvrtc.compile_cubin(text, arch))
+    try:
+        return cache.load(
+            cache.entry_name("cubin", text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS),
+            lambda draft: draft.write_bytes(image()),
+            lambda path: path.read_bytes()[: -cache.DIGEST_SIZE],
+        )
+    except cache.Unavailable as error:
+        warn_once(("cubins", cache.directory()), f"{error}, so cubins are kept only in memory")
+        return image()
 
 
 @functools.cache

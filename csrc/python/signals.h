@@ -1,0 +1,77 @@
+/* Python's signal handlers, in the middle of a long call. See simdfrag/runtime/interrupts.py. */
+#ifndef SIMDFRAG_SIGNALS_H
+#define SIMDFRAG_SIGNALS_H
+
+#include "api.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
+
+/* Only that thread runs handlers, so no other need wait for the GIL. */
+static int on_main_thread(void) {
+#ifdef __linux__
+    return syscall(SYS_gettid) == getpid();
+#else
+    return pthread_main_np() > 0;
+#endif
+}
+
+static PyObject *take_exception(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback) PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+
+int sf_run_handlers(sf_watch *watch) {
+    if (!on_main_thread()) return 0;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const pid_t process = getpid();
+    int stop = PyErr_CheckSignals();
+    const int forked = getpid() != process; /* what other threads had begun is lost */
+    if (forked && !stop)
+        PyErr_SetString(PyExc_RuntimeError,
+                        "a signal handler forked during this call, which only the parent can finish");
+    if (forked || stop) {
+        PyObject *earlier = watch->raised;
+        stop = forked || earlier || !watch->patient || !PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+        watch->raised = take_exception();
+        Py_XDECREF(earlier);
+    }
+    PyGILState_Release(state);
+    return stop;
+}
+
+/* Raises what a handler raised during the call. */
+static PyObject *raise_kept(sf_watch *watch) {
+    PyObject *value = watch->raised;
+    watch->raised = NULL;
+    PyErr_Restore(Py_NewRef(Py_TYPE(value)), value, PyException_GetTraceback(value));
+    return NULL;
+}
+
+static PyObject *reraise(PyObject *Py_UNUSED(module), PyObject *address) {
+    sf_watch *watch = PyLong_AsVoidPtr(address);
+    if (!watch || !watch->raised) return PyErr_Format(PyExc_ValueError, "nothing was raised");
+    return raise_kept(watch);
+}
+
+/* keeping_action(function, *args). signal.signal also resets the system's action, which another
+ * library may have wrapped. */
+static PyObject *keeping_action(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    struct sigaction action;
+    if (!count || sigaction(SIGINT, NULL, &action))
+        return PyErr_Format(PyExc_TypeError, "keeping_action(function, *args)");
+    PyObject *returned = PyObject_Vectorcall(args[0], args + 1, count - 1, NULL);
+    sigaction(SIGINT, &action, NULL);
+    return returned;
+}
+
+#endif

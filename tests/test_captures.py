@@ -1,0 +1,114 @@
+"""Whatever a traced function reads from outside itself, a change is seen by the next call."""
+
+import builtins
+import sys
+import textwrap
+import types
+
+import numpy as np
+import pytest
+
+import simdfrag as sf
+from simdfrag.lang.captures import MUTABLE_CALLS
+from simdfrag.runtime import native
+
+WARM = 6  # calls that are enough for any plan to be made
+
+# What comes first, an expression that is 2, what makes it 3, and whether calls can be replayed.
+CASES = {
+    "global": ("G = 2", "G", "G = 3", True),
+    "tuple": ("G = (1, (2,))", "G[1][0]", "G = (1, (3,))", True),
+    "closure": (
+        "def make(g):\n return lambda: g\nf = make(2)",
+        "f()",
+        "f.__closure__[0].cell_contents = 3",
+        True,
+    ),
+    "helper": ("f = lambda: 2", "f()", "f = lambda: 3", True),
+    "helper in a tuple": ("G = 2; fs = (lambda: G,)", "fs[0]()", "G = 3", True),
+    "helper's code": ("f = lambda: 2", "f()", "f.__code__ = (lambda: 3).__code__", True),
+    "helper's default": ("f = lambda g=2: g", "f()", "f.__defaults__ = (3,)", True),
+    "helper's keyword": ("f = lambda *, g=2: g", "f()", "f.__kwdefaults__['g'] = 3", True),
+    "helper's keywords": ("f = lambda *, g=2: g", "f()", "f.__kwdefaults__ = {'g': 3}", True),
+    "helper's attribute": ("f = lambda: 0; f.g = 2", "f.g", "f.g = 3", True),
+    "helper that poses as NumPy's": ("G = 2; f = wraps(np.ones)(lambda: G)", "f()", "G = 3", True),
+    "comprehension": ("G = 2", "[G for _ in range(1)][0]", "G = 3", True),
+    "shadowed builtin": ("", "abs(2)", "abs = lambda n: 3", True),
+    "added builtin": ("builtins.gain = 2", "gain", "builtins.gain = 3", True),
+    "module": ("m.g = 2", "m.g", "m.g = 3", True),
+    "inner module": ("m.n = Module('n'); m.n.g = 2", "m.n.g", "m.n.g = 3", True),
+    "module with a standard name": ("m = Module('code'); m.g = 2", "m.g", "m.g = 3", True),
+    "file with a standard name": ("m = sys.modules['this']; m.g = 2", "m.g", "m.g = 3", True),
+    "module passed on": ("m.a = m.g = 1; f = lambda m: m.g", "m.a + f(m)", "m.g = 2", False),
+    "getattr": ("m.a = m.g = 1", "m.a + getattr(m, 'g')", "m.g = 2", False),
+    "globals()": ("G = 2", "globals()['G']", "G = 3", False),
+    "environment": (
+        "os.environ['G'] = '2'",
+        "int(os.environ['G'])",
+        "os.environ['G'] = '3'",
+        False,
+    ),
+    "getenv": ("os.environ['G'] = '2'", "int(os.getenv('G'))", "os.environ['G'] = '3'", False),
+    "list item": ("G = [2]", "G[0]", "G[0] = 3", False),
+    "dict item": ("G = ({0: 2},)", "G[0][0]", "G[0][0] = 3", False),
+    "array element": ("G = np.array([2])", "int(G[0])", "G[0] = 3", False),
+    "record": ("A = np.array([(2,)], 'i4,'); G = A[0]", "int(G[0])", "A[0] = (3,)", False),
+    "mutable default": ("G = [2]; f = lambda g=G: g[0]", "f()", "G[0] = 3", False),
+    "class attribute": ("class C: g = 2", "C.g", "C.g = 3", False),
+    "made class": ("C = types.new_class('C'); C.g = 2", "C.g", "C.g = 3", False),
+    "attribute of a tuple": ("class C(tuple): g = 2\nc = C()", "c.g", "C.g = 3", False),
+    "attribute of a number": ("class C(int): pass\nc = C(); c.g = 2", "c.g", "c.g = 3", False),
+    "named tuple": ("C = namedtuple('C', 'g'); c = C(2)", "c.g", "c = C(3)", True),
+    "enum": ("C = Enum('C', {'a': 2, 'b': 3}); c = C.a", "c.value", "c = C.b", True),
+    "enum of a list": ("c = Enum('C', {'a': [2]}).a", "c.value[0]", "c.value[0] = 3", False),
+    "partial": ("G = 2; f = partial(lambda: G)", "f()", "G = 3", False),
+    "ufunc": ("G = 2; f = np.frompyfunc(lambda _: G, 1, 1)", "f(0)", "G = 3", False),
+}
+
+PRELUDE = """
+    import builtins, os, sys, types, numpy as np, simdfrag as sf
+    from collections import namedtuple
+    from enum import Enum
+    from functools import partial, wraps
+    from types import ModuleType as Module
+    m = Module("m")
+"""
+FORMS = {
+    "kernel": "call = sf.kernel(lambda x: x * ({}))",
+    "inner kernel": "inner = sf.kernel(lambda x: x * ({}))\ncall = sf.kernel(lambda x: inner(x))",
+    "program": "p = sf.program(lambda x, y: y.store(0, x.load(0, 1) * ({})))\n"
+    "def call(x):\n y = x.copy()\n p[1](x, y)\n return y",
+}
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch):
+    own = types.ModuleType("this")
+    own.__file__ = __file__
+    monkeypatch.setitem(sys.modules, "this", own)
+    monkeypatch.setattr(builtins, "gain", 0, raising=False)
+    monkeypatch.setenv("G", "0")
+    with sf.target("scalar"):
+        yield
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("case", CASES)
+def test_a_change_is_seen(case, form):
+    setup, expression, change, replayed = CASES[case]
+    space, x = {"__name__": "__main__"}, np.ones(1, sf.half)
+    exec("\n".join([textwrap.dedent(PRELUDE), setup, FORMS[form].format(expression)]), space)
+    before = native.calls().counts()[1]
+    assert [space["call"](x)[0] for _ in range(WARM)] == [2] * WARM
+    assert (native.calls().counts()[1] > before) == replayed
+    exec(change, space)
+    assert [space["call"](x)[0] for _ in range(WARM)] == [3] * WARM
+
+
+def test_the_traces_of_changing_values_are_dropped():
+    box, x = [0], np.ones(1, sf.float32)
+    kernel = sf.kernel(lambda x: x * box[0])
+    with sf.target("reference"):
+        for box[0] in range(3 * MUTABLE_CALLS):
+            assert kernel(x)[0] == box[0]
+            assert len(kernel._traces) <= MUTABLE_CALLS + 1

@@ -9,18 +9,13 @@ static struct {
     PyObject *target;  /* a context variable */
     PyObject *bars;    /* context variables: while any is set, nothing is replayed */
     PyObject *threads; /* a list of one int */
-    PyObject *whole;   /* wraps a function, so that it finishes writing before Ctrl-C takes effect */
     PyObject *out;     /* that word */
 } python;
 
 static long long replays;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *dtypes, *interrupts = PyImport_ImportModule("simdfrag.runtime.interrupts");
-    PyObject *whole = interrupts ? PyObject_GetAttrString(interrupts, "whole") : NULL;
-    Py_XDECREF(interrupts);
-    if (!whole || !(python.out = PyUnicode_InternFromString("out"))) return NULL;
-    python.whole = whole;
+    PyObject *dtypes;
     if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.target,
                           &PyTuple_Type, &python.bars, &PyList_Type, &python.threads,
                           &PyTuple_Type, &dtypes))
@@ -70,8 +65,9 @@ static PyObject *in_python(const key *k, int whole, PyObject *function, PyObject
     /* Python code may run from here on, and so let another thread empty a list of arrays. */
     for (int i = 0; k && i < k->arrays; i++) Py_INCREF(k->array[i]);
     PyObject *returned = NULL;
-    function = whole ? PyObject_CallOneArg(python.whole, function) : Py_NewRef(function);
-    if (function) returned = k ? record(k, function, args, keywords) : PyObject_Call(function, args, keywords);
+    function = whole ? PyObject_CallOneArg(interrupts.whole, function) : Py_NewRef(function);
+    if (function && k) returned = record(k, function, args, keywords);
+    else if (function) returned = PyObject_Call(function, args, keywords);
     Py_XDECREF(function);
     for (int i = 0; k && i < k->arrays; i++) Py_DECREF(k->array[i]);
     return returned;
@@ -162,5 +158,6 @@ static PyMethodDef methods[] = {
 PyMODINIT_FUNC PyInit__calls(void) {
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "simdfrag._calls", .m_size = -1,
                                  .m_methods = methods};
-    return PyArray_ImportNumPyAPI() < 0 ? NULL : PyModule_Create(&module);
+    if (PyArray_ImportNumPyAPI() < 0 || !import_interrupts()) return NULL;
+    return (python.out = PyUnicode_InternFromString("out")) ? PyModule_Create(&module) : NULL;
 }

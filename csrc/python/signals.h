@@ -30,6 +30,29 @@ static PyObject *take_exception(void) {
     return value;
 }
 
+/* Functions of interrupts.py. */
+static struct {
+    PyObject *whole, *is_pending;
+} interrupts;
+
+static int import_interrupts(void) {
+    PyObject *module = PyImport_ImportModule("simdfrag.runtime.interrupts");
+    const int found = module && (interrupts.whole = PyObject_GetAttrString(module, "whole")) &&
+                      (interrupts.is_pending = PyObject_GetAttrString(module, "is_pending"));
+    Py_XDECREF(module);
+    return found;
+}
+
+/* Whether an exception is the first Ctrl-C of its call, whose Python part may have kept one. */
+static int is_first_interrupt(PyObject *exception) {
+    if (!PyErr_GivenExceptionMatches(exception, PyExc_KeyboardInterrupt)) return 0;
+    PyObject *pending = PyObject_CallNoArgs(interrupts.is_pending);
+    const int first = pending == Py_False;
+    Py_XDECREF(pending);
+    PyErr_Clear(); /* it can only be one more interrupt */
+    return first;
+}
+
 int sf_run_handlers(sf_watch *watch) {
     if (!on_main_thread()) return 0;
     const PyGILState_STATE state = PyGILState_Ensure();
@@ -41,8 +64,8 @@ int sf_run_handlers(sf_watch *watch) {
                         "a signal handler forked during this call, which only the parent can finish");
     if (forked || stop) {
         PyObject *earlier = watch->raised;
-        stop = forked || earlier || !watch->patient || !PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
         watch->raised = take_exception();
+        stop = forked || earlier || !watch->patient || !is_first_interrupt(watch->raised);
         Py_XDECREF(earlier);
     }
     PyGILState_Release(state);

@@ -67,15 +67,21 @@ def _call_whole(function: Callable[..., Any], /, *args: Any, **keywords: Any) ->
             raise hold.kept
 
 
-def launching() -> bool:
-    """Comes before each launch, once it is compiled. Returns whether `whole` is in force."""
+def launching() -> None:
+    """Comes before each launch, once it is compiled."""
     if hold := _hold.get():
         hold.writing = not hold.kept
-    return hold is not None
+
+
+def is_pending() -> bool:
+    """Whether the call in progress has kept a Ctrl-C already."""
+    hold = _hold.get()
+    return bool(hold and hold.kept)
 
 
 @functools.cache
 def _poll() -> Any:
+    native.calls()  # which readies it
     return native.extension().ffi.addressof(native.extension().lib, "sf_run_handlers")
 
 

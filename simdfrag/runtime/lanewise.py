@@ -91,7 +91,8 @@ class Lanewise:
         target = current_target() if type(results[0]) is np.ndarray else CUDA
         runner = self.runner(target)
         if type(runner) is NativeRunner:
-            runner.run(inputs, results, dense, not interrupts.launching() and outs is not None)
+            interrupts.launching()
+            runner.run(inputs, results, dense, patient=outs is not None)
         else:
             refuse()
             # The reference writes a block at a time, from Python.

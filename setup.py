@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import platform
+import shlex
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ Unit = tuple[str, list[str]]  # source text and flags
 
 def builtin_units() -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
-    functions = builtins.functions()
+    functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions()
     symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
     for target in (t for t in targets.built_for(platform.machine()) if t.proven):
@@ -89,7 +90,8 @@ def runtime_units() -> Iterator[Unit]:
         yield f'#include "runtime/{path.name}" /* {sources.runtime_stamp()} */\n', PLAIN
     folders = [*map(sysconfig.get_path, ("include", "platinclude")), np.get_include()]
     versions = f"{sources.runtime_stamp()} {platform.python_version()} {np.__version__}"
-    options = [*PLAIN, "-fno-strict-aliasing", *(f"-isystem{path}" for path in folders)]
+    # The assertions in Python's headers would put this machine's paths in the binary.
+    options = [*PLAIN, "-DNDEBUG", "-fno-strict-aliasing", *(f"-isystem{path}" for path in folders)]
     yield f'#include "python/calls.c" /* {versions} */\n', options
 
 
@@ -105,14 +107,19 @@ def compile_unit(command: list[str], unit: Unit) -> Path:
 
 
 class BuildExtension(build_ext):
-    def build_extension(self, ext: Extension) -> None:
+    def run(self) -> None:
         command = compiler.find()
         if command is None:
             raise SystemExit("simdfrag needs GCC or Clang to build; see docs/building.md")
+        self.command = command
+        os.environ["CC"] = shlex.join(command)  # or setuptools takes the one that built Python
+        super().run()
+
+    def build_extension(self, ext: Extension) -> None:
         units = itertools.chain(runtime_units(), builtin_units())
         OBJECTS.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(lambda unit: compile_unit(command, unit), units))
+            objects = list(pool.map(lambda unit: compile_unit(self.command, unit), units))
         for unused in set(OBJECTS.glob("*.o")) - set(objects):
             unused.unlink()
 
@@ -124,6 +131,9 @@ class BuildExtension(build_ext):
         glue.parent.mkdir(parents=True, exist_ok=True)
         ffi.emit_c_code(str(glue))
         ext.sources, ext.extra_objects = [str(glue)], [str(path) for path in objects]
+        # Python's own link flags may name its library folder, which the extension has no use for.
+        linker = [word for word in self.compiler.linker_so if not word.startswith("-Wl,-rpath")]
+        self.compiler.set_executables(linker_so=linker)
         self.force = True
         super().build_extension(ext)
 
@@ -134,7 +144,7 @@ setup(
             MODULE,
             sources=[],
             libraries=["m", *["dl"] * (sys.platform == "linux")],
-            extra_compile_args=WARNINGS,
+            extra_compile_args=[*WARNINGS, "-g0"],  # debug information holds paths
             extra_link_args=["-pthread"],
         )
     ],

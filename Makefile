@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-integration test-cross test-sass test-slow bench gpu lint build clean
+.PHONY: demo test test-integration test-install test-sanitized test-cross test-sass test-slow bench gpu lint build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -15,6 +15,13 @@ test: $(VENV)/built $(VENV)/extra-test
 
 test-integration: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto -m integration $(ARGS)
+
+# One at a time, since each build uses every core.
+test-install: $(VENV)/built $(VENV)/extra-test
+	$(BIN)/pytest -m install $(ARGS)
+
+test-sanitized: $(VENV)/built $(VENV)/extra-test
+	$(BIN)/python tests/sanitized/run.py -n auto $(ARGS)
 
 test-cross: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto -m cross $(ARGS)
@@ -55,6 +62,8 @@ $(VENV)/built: $(SOURCES) | $(VENV)/installed
 	@$(MAKE) --no-print-directory build
 
 $(VENV)/extra-%: $(VENV)/installed
+	@[ $* = lint ] || $(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	    echo "The $* tools need Python 3.11 or later. Remove $(VENV) and set PYTHON." >&2; exit 1; }
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
 	@touch $@
 

@@ -30,6 +30,13 @@ def built_in_targets():
     return [name for name in sf.targets()[:-1] if CPU_TARGETS[name].proven]
 
 
+def source_files():
+    """The files of the working tree that git tracks or would, relative to ROOT."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output(command, cwd=ROOT, text=True).split("\0")
+    return [name for name in names if (ROOT / name).is_file()]
+
+
 def is_float(dtype):
     return np.dtype(dtype).kind not in "iub"
 

@@ -1,0 +1,74 @@
+"""Runs tests under AddressSanitizer and UBSan. The arguments go to pytest.
+
+A copy of the working tree is built in build/sanitized, with no built-in ops. Each op is then
+compiled on first use, and takes the sanitizers from CC as users' kernels do.
+"""
+
+import compileall
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from support import ROOT, source_files
+
+COPY = ROOT / "build" / "sanitized"
+CHECKS = "address,undefined,float-cast-overflow"
+CC = f"gcc -fsanitize={CHECKS} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1"
+ADDRESS_OPTIONS = [
+    "detect_leaks=0",  # Python frees little when it exits
+    "allocator_may_return_null=1",  # as malloc does, which tests of MemoryError need
+    "malloc_context_size=2",  # Python allocates all the time, and deep stacks make that slow
+    "handle_segv=0",  # pytest's handler names the test
+]
+SUITE = "guard_pages lanewise kernel program replay matmul rows reductions attention"
+CHOICE = "not reference] and not reference- and not (guard_pages and float32)"  # for time
+
+
+def build(variables):
+    for folder in {name.partition("/")[0] for name in source_files() if "/" in name}:
+        shutil.rmtree(COPY / folder, ignore_errors=True)
+    for name in source_files():
+        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, COPY / name)
+    compileall.compile_dir(COPY / "simdfrag", quiet=1)  # parsing is slow under ASan
+    command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+    subprocess.run(command, cwd=COPY, env=variables | {"SIMDFRAG_BUILTINS": "0"}, check=True)
+
+
+def library(name):
+    path = subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+    if not os.path.isabs(path):
+        raise SystemExit(f"GCC has no {name}; see docs/building.md")
+    return path
+
+
+def main(arguments):
+    # Python is not built with ASan, whose library must load first. The C++ library must be there
+    # by then too, or ASan aborts at the first exception that an extension throws.
+    preload = f"{library('libasan.so')} {library('libstdc++.so')}"
+    variables = os.environ | {
+        "CC": f"env -u LD_PRELOAD {CC}",
+        "PYTHONPATH": f"{COPY}:{COPY / 'tests'}",
+    }
+    build(variables)
+    variables |= {
+        "LD_PRELOAD": preload,
+        "PYTHONMALLOC": "malloc",  # or small objects share pools that ASan cannot see into
+        "ASAN_OPTIONS": ":".join(ADDRESS_OPTIONS),
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    if not any(word.startswith("tests/") for word in arguments):
+        files = ["tests/sanitized", *(f"tests/test_{name}.py" for name in SUITE.split())]
+        arguments = ["-k", CHOICE, *arguments, *files]
+    # A report is the last thing that a process writes, so pytest must not hold it back.
+    options = ["-p", "sanitized.plugin", "--capture=sys", "-m", "not slow and not integration"]
+    command = [sys.executable, "-m", "pytest", *options, *arguments]
+    return subprocess.run(command, cwd=COPY, env=variables).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

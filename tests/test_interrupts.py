@@ -16,6 +16,7 @@ from test_replay import WARM, ordinary, replays
 
 import simdfrag as sf
 from simdfrag.runtime import cache, compiler, interrupts, native
+from simdfrag.tensor import shapes
 
 GRID = 1 << 12
 ENDLESS = 1 << 24  # steps of each instance, for minutes in all
@@ -121,6 +122,7 @@ def test_a_program_stops_between_instances(any_threads, path):
     assert (out == 5 + np.arange(GRID)).all()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("op", ["matmul", "kernel"])
 def test_an_op_that_makes_its_own_result_stops(any_threads, monkeypatch, op):
     """To the end, these would take minutes. Untouched pages of a result cost nothing."""
@@ -142,7 +144,7 @@ def test_an_op_that_makes_its_own_result_stops(any_threads, monkeypatch, op):
 
 def writers():
     """Calls of some tenths of a second, with the shape of their `out` and what it should hold."""
-    a, x = np.ones((64, 3, 128, 128), sf.half), np.broadcast_to(sf.float32(99), 1 << 21)
+    a, x = np.ones((32, 3, 128, 128), sf.half), np.broadcast_to(sf.float32(99), 1 << 21)
     return {
         "matmul": (lambda out: sf.matmul(a, a, out=out), a.shape, sf.half(128)),
         "kernel": (lambda out: tangle(x, out=out), x.shape, tangle(x[:1])[0]),
@@ -167,20 +169,25 @@ def test_out_is_finished_unless_ctrl_c_comes_twice(any_threads, path, op):
         assert set(np.unique(out)) == {0, value}
 
 
+@pytest.mark.parametrize("launches_replayed", [False, True])
 @pytest.mark.parametrize("by_position", [False, True])
 @pytest.mark.parametrize("times", [1, 2])
-def test_ctrl_c_between_the_launches_of_one_op(monkeypatch, by_position, times):
-    parts, out, launches = [np.ones(2, sf.half)] * 4, np.zeros(8, sf.half), []
+def test_ctrl_c_between_the_launches_of_one_op(monkeypatch, launches_replayed, by_position, times):
+    parts, out, moves = [np.ones(2, sf.half)] * 4, np.zeros(8, sf.half), []
+    for _ in range(WARM * launches_replayed):
+        shapes.move(np.zeros(8, sf.half)[:2], parts[0])
 
-    def interrupted(real=interrupts.launching):
-        launches.append(real())
-        if 1 < len(launches) <= 1 + times:
+    def interrupted(*args, move=shapes.move):
+        moves.append(move(*args))
+        if len(moves) <= times:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(interrupts, "launching", interrupted)
+    monkeypatch.setattr(shapes, "move", interrupted)
+    before = replays()
     with pytest.raises(KeyboardInterrupt):
         sf.concat(parts, 0, out) if by_position else sf.concat(parts, out=out)
     assert out.sum() == (8 if times == 1 else 4)
+    assert (replays() - before == len(moves)) == launches_replayed
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
@@ -228,13 +235,14 @@ def test_a_handler_may_call_simdfrag_and_has_the_callers_mode(any_threads, path)
 
 
 def test_any_exception_of_a_handler_stops_a_call_at_once(any_threads):
-    a, out = np.broadcast_to(sf.half(1), (1 << 12, 64, 64)), np.zeros((1 << 12, 64, 64), sf.half)
+    a, out = np.ones((1 << 12, 64, 64), sf.half), np.zeros((1 << 12, 64, 64), sf.half)
     signal.signal(signal.SIGINT, lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError) as caught, ctrl_c(out[0].any):
         sf.matmul(a, a, out=out)
     assert (caught.traceback[-1].name, out[-1].any()) == ("<lambda>", False)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_handler_may_fork(count):
     done = run_python(

@@ -302,7 +302,7 @@ MEASURING = """
         ("replayed", 1000, 250_000, 200),  # of four calls each
         ("fragments", 1000, 350_000, 200),  # of three
         ("shapes", 4096, 12_288, 6000),
-        ("definitions", 4096, 8192, 6000),
+        ("definitions", 4096, 4096, 1000),
         ("captures", 1024, 3072, 1000),
     ],
 )

@@ -148,6 +148,7 @@ static PyMethodDef methods[] = {
     {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
     {"address", address, METH_O, "The address of an array's first element."},
     {"reraise", reraise, METH_O, "Raises the exception in the sf_watch at an address."},
+    {"set_holding", set_holding, METH_O, "Says whether replays must tell interrupts.py of launches."},
     {"keeping_action", (PyCFunction)(void (*)(void))keeping_action, METH_FASTCALL,
      "Calls a function, and then restores the system's action for SIGINT."},
     {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},

@@ -188,6 +188,7 @@ static PyObject *replay(plan *p, const key *k, int threads, int patient) {
     for (int i = 0; i < k->numbers; i++)
         words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
 
+    if (!announce_launch()) goto done;
     sf_watch watch = {.poll = sf_run_handlers, .patient = patient};
     PyThreadState *state = p->brief ? NULL : PyEval_SaveThread();
     const int failed = run_steps(p, words, threads, &watch);

@@ -30,17 +30,32 @@ static PyObject *take_exception(void) {
     return value;
 }
 
-/* Functions of interrupts.py. */
+/* The functions of interrupts.py, and whether it has taken over SIGINT. */
 static struct {
-    PyObject *whole, *is_pending;
+    PyObject *whole, *is_pending, *launching;
+    int holding;
 } interrupts;
 
 static int import_interrupts(void) {
     PyObject *module = PyImport_ImportModule("simdfrag.runtime.interrupts");
     const int found = module && (interrupts.whole = PyObject_GetAttrString(module, "whole")) &&
+                      (interrupts.launching = PyObject_GetAttrString(module, "launching")) &&
                       (interrupts.is_pending = PyObject_GetAttrString(module, "is_pending"));
     Py_XDECREF(module);
     return found;
+}
+
+static PyObject *set_holding(PyObject *Py_UNUSED(module), PyObject *flag) {
+    interrupts.holding = flag == Py_True;
+    Py_RETURN_NONE;
+}
+
+/* A replayed call may be one launch of an op that runs in Python. Returns 0 on an error. */
+static inline int announce_launch(void) {
+    if (!interrupts.holding) return 1;
+    PyObject *none = PyObject_CallNoArgs(interrupts.launching);
+    Py_XDECREF(none);
+    return none != NULL;
 }
 
 /* Whether an exception is the first Ctrl-C of its call, whose Python part may have kept one. */

@@ -48,19 +48,21 @@ def _call_whole(function: Callable[..., Any], /, *args: Any, **keywords: Any) ->
     if _hold.get() or not on_main_thread or not callable(handler):
         return function(*args, **keywords)
     try:
-        keeping_action = native.calls().keeping_action
+        calls = native.calls()
     except ImportError:  # the reference needs no extension
         return function(*args, **keywords)
     hold = _Hold(handler)
     try:
         _hold.set(hold)
-        keeping_action(signal.signal, signal.SIGINT, hold)
+        calls.set_holding(True)
+        calls.keeping_action(signal.signal, signal.SIGINT, hold)
         return function(*args, **keywords)
     finally:
         _hold.set(None)
+        calls.set_holding(False)
         try:
             if signal.getsignal(signal.SIGINT) is hold:  # a handler may have set another
-                keeping_action(signal.signal, signal.SIGINT, handler)
+                calls.keeping_action(signal.signal, signal.SIGINT, handler)
         finally:
             hold.writing = False
         if hold.kept:

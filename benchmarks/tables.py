@@ -14,7 +14,10 @@ LEGEND = """\
 A cell is the best time, the normwise relative error against float64, and the share of the ceiling.
 The ceiling is the time to copy as many bytes as the inputs and the result hold, between buffers
 that exist already, or for products the time of their FMAs if that is longer. Work that mostly
-reads can pass 100%. The lead is the fastest peer's time over simdfrag's, and a loss is in bold."""
+reads can pass 100%. The lead is the fastest peer's time over simdfrag's, and a loss is in bold.
+
+Each thread count is a process of its own, run minutes from the other, so their rows do not compare.
+The gain does: it is simdfrag's time on one thread over that on all, in the same race."""
 
 
 class Run(NamedTuple):
@@ -128,6 +131,11 @@ def _lead(case: Sequence[Timing]) -> str:
 
 def size_tables(timings: Sequence[Timing]) -> str:
     parts, titles = [LEGEND], [library.title for library in LIBRARIES.values()]
+    gain = {
+        (t.work, t.threads, t.size): _bold(_figure(1 / ratio), ratio > 1 + NOISE)
+        for t, ratio in slowdowns(timings)
+        if t.contender == OURS
+    }
     for name, work in WORKS.items():
         cases: dict[tuple[int, int], dict[str, Timing]] = {}
         for t in timings:
@@ -141,15 +149,17 @@ def size_tables(timings: Sequence[Timing]) -> str:
         )
         keys = sorted(cases)
         leads = [_lead(list(cases[key].values())) for key in keys]
+        gains = [gain.get((name, *key), "") for key in keys]
         cells = [[_cell(cases[key].get(contender)) for contender in columns] for key in keys]
         if work.size:  # few cases and many contenders
             header = ["Threads", *(str(threads) for threads, _ in keys)]
-            table = _table(header, [["Lead", *leads], *zip(columns, *cells, strict=True)])
+            summary = ["Lead", *leads], ["Gain", *gains]
+            table = _table(header, [*summary, *zip(columns, *cells, strict=True)])
         else:
-            rows = zip(keys, leads, cells, strict=True)
+            rows = zip(keys, zip(leads, gains, strict=True), cells, strict=True)
             table = _table(
-                ["Threads", "Size", "Lead", *columns],
-                ([str(threads), power(size), lead, *row] for (threads, size), lead, row in rows),
+                ["Threads", "Size", "Lead", "Gain", *columns],
+                ([str(threads), power(size), *two, *row] for (threads, size), two, row in rows),
             )
         parts.append(f"### {work.title}\n\n{table}")
     return "\n\n".join(parts)

@@ -175,9 +175,11 @@ SF_INLINE sfv_u16 sfv_mac_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
 /* The same with no branch, for a kernel that does nothing else and so can run rounding down. The
  * sum rounded down and the sum rounded up are equal, or one of them is odd. Equal ones may differ
  * in the sign of a zero, and there rounding up gives the sign that rounding to nearest does. The
- * empty asm keeps the compiler, which assumes rounding to nearest, from merging the two. */
+ * compiler assumes rounding to nearest, so each empty asm hides from it what it would simplify:
+ * a constant operand, and the likeness of the two sums. */
 SF_INLINE sfv_u16 sfv_mac_rounding_down_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
-    const __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
+    __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
+    __asm__("" : "+x"(x), "+x"(y), "+x"(z));
     const __m256 down = _mm256_fmadd_ps(x, y, z);
     __m256 negated = _mm256_fnmsub_ps(x, y, z);
     __asm__("" : "+x"(negated));

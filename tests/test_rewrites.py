@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import softfloat_oracle as oracle
-from support import assert_same_bits, hard_halves, on_every_target
+from support import ROOT, assert_same_bits, hard_halves, on_every_target, run_python
 
 import simdfrag as sf
 from simdfrag import Array, float32, half, int32
@@ -57,6 +57,25 @@ def test_only_a_kernel_of_nothing_but_macs_rounds_down():
     on_every_target(lambda: chained(*operands))
     tiny = float("1e-30")
     assert 1 - tiny == 1 + tiny == 1  # the mode is back
+
+
+@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=pytest.mark.cross)])
+def test_constant_operands_of_a_mac_keep_the_sign_of_zero(compiler):
+    script = """
+        import itertools, numpy as np, simdfrag as sf
+        from support import on_every_target
+
+        def forms(a, b):
+            choices = itertools.product((a, 0, 2), (b, 1, -1, -0.0), (a, b, 0, -0.0))
+            return [sf.mac(*c) for c in choices if not all(isinstance(x, int | float) for x in c)]
+
+        values = [0.0, -0.0, 1, -1, 2, np.inf]
+        a, b = np.array(list(itertools.product(values, values)), sf.half).T
+        on_every_target(lambda: sf.kernel(forms)(a, b))
+        print("sf_round_down" in sf.kernel(forms).source(a, b, target="avx2"))
+    """
+    done = run_python(script, CC=compiler, PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}")
+    assert done.stdout == "True\n", done.stderr
 
 
 def test_a_choice_between_the_compared_values_keeps_its_meaning():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def call(name: str) -> str:
         if parameter.name != "out"
     ]
     bare = str(inspect.Signature(parameters)).replace(", /", "")
+    bare = re.sub(r"<class 'numpy\.(\w+)'>|dtype\('?(\w+)'?\)", r"\1\2", bare)
+    bare = re.sub(r"\bfloat16\b", "half", bare)
     aliases = [other for other in sf.__all__ if other != name and getattr(sf, other) is function]
     return ", ".join(f"`{text}`" for text in [name + bare, *aliases])
 

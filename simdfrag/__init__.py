@@ -6,6 +6,7 @@ import typing as _typing
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 from numpy import (
     bool_,
+    float16,
     float32,
     float64,
     int8,
@@ -53,7 +54,7 @@ from .api.replayed import (
     var,
     zeros,
 )
-from .api.shapes import broadcast_to, reshape, transpose
+from .api.shapes import broadcast_to, repeat, reshape, take, transpose
 from .lang.arrange import interleave
 from .lang.caller import TraceError
 from .lang.composites import equal, mask_fill, mask_where, not_equal, switch
@@ -125,25 +126,28 @@ from .runtime.targets import current_target, target, targets
 from .runtime.threads import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import accuracy
-    from .api import cuda
+    from . import accuracy, cuda
 else:
-    _LAZY = {"accuracy": ".accuracy", "cuda": ".api.cuda"}
+    _OTHER_NAMES = {
+        "absolute": "abs", "bool": "bool_", "concatenate": "concat", "logical_and": "bitwise_and",
+        "logical_not": "invert", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor",
+        "power": "pow", "round": "rint",
+    }  # fmt: skip
 
     def __dir__():
         return [*__all__, "__version__"]
 
     def __getattr__(name):
         """Imports `sf.accuracy` and `sf.cuda` on first use. Finds `Array[half, 2]` for pickle."""
-        if name in _LAZY:
-            return _importlib.import_module(_LAZY[name], __name__)
+        if name in ("accuracy", "cuda"):
+            return _importlib.import_module(f".{name}", __name__)
         if found := _named_class(name):
             return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        hint = f"; it is called {_OTHER_NAMES[name]}" if name in _OTHER_NAMES else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
 
 
 from .tensor.files import load, save
-from .tensor.indexing import repeat, take
 from .tensor.initialisers import arange
 from .tensor.text import format
 
@@ -193,6 +197,7 @@ __all__ = [
     "expm1",
     "float8_e4m3fn",
     "float8_e5m2",
+    "float16",
     "float32",
     "float64",
     "floor",

@@ -11,6 +11,7 @@ from ml_dtypes import bfloat16 as bfloat16
 from ml_dtypes import float8_e4m3fn as float8_e4m3fn
 from ml_dtypes import float8_e5m2 as float8_e5m2
 from numpy import bool_ as bool_
+from numpy import float16 as float16
 from numpy import float16 as half
 from numpy import float32 as float32
 from numpy import float64 as float64
@@ -25,7 +26,7 @@ from numpy import uint64 as uint64
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import accuracy as accuracy
-from .api import cuda as cuda
+from . import cuda as cuda
 from .lang.caller import TraceError as TraceError
 from .lang.control import Carry as Carry
 from .lang.control import when as when
@@ -82,6 +83,7 @@ __all__ = [
     "expm1",
     "float8_e4m3fn",
     "float8_e5m2",
+    "float16",
     "float32",
     "float64",
     "floor",

@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     with _imported(path) as module:
         function = _find(module, path, name, options.grid)
         args, keywords = _bind(function, name, given)
-        dtype = BY_NAME[options.dtype or "half"].numpy
+        dtype = options.dtype and BY_NAME[options.dtype].numpy
         if options.dtype:
             args = [_for_narrowing(arg, dtype) for arg in args]
         if options.grid:

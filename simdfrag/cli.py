@@ -9,9 +9,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import __version__, check_command, demo
+from . import __version__, check_command, cuda, demo
 from .accuracy.wording import printable
-from .api import cuda
 from .runtime import cache, compiler, folders
 from .runtime.targets import current_target, targets
 from .runtime.threads import get_num_threads

@@ -112,3 +112,15 @@ def test_the_traces_of_changing_values_are_dropped():
         for box[0] in range(3 * MUTABLE_CALLS):
             assert kernel(x)[0] == box[0]
             assert len(kernel._traces) <= MUTABLE_CALLS + 1
+
+
+def test_a_change_of_the_functions_own_defaults_is_seen():
+    def function(x, offset=0, *, gain=2):
+        return x * gain + offset
+
+    kernel, x = sf.kernel(function), np.ones(1, sf.half)
+    assert [kernel(x)[0] for _ in range(WARM)] == [2] * WARM
+    function.__kwdefaults__["gain"] = 3
+    assert [kernel(x)[0] for _ in range(WARM)] == [3] * WARM
+    function.__defaults__ = (1,)
+    assert [kernel(x)[0] for _ in range(WARM)] == [4] * WARM

@@ -299,3 +299,24 @@ def test_ctrl_c_ends_the_compiler_and_leaves_nothing(compiles, tmp_path, monkeyp
         time.sleep(0.01)
     assert (alive, os.listdir(cache.directory()), out.any()) == ([], [], False)
     assert call(x, out=out).tolist() == [6] * 4
+
+
+def test_take_finishes_out(monkeypatch):
+    x, out = np.ones((4, 4), sf.half), np.zeros((2, 4), sf.half)
+
+    def interrupted(real=interrupts.launching):
+        real(), signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(interrupts, "launching", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sf.take(x, [0, 1], 0, out)
+    assert out.all()
+
+
+def test_a_tall_matmul_stops(threads):
+    threads(1)
+    a, out = np.broadcast_to(sf.half(1), (1 << 18, 64)), np.zeros((1 << 18, 64), sf.half)
+    signal.signal(signal.SIGINT, lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError), ctrl_c(out[0].any):
+        sf.matmul(a, a[:64], out=out)
+    assert not out[-1].any()

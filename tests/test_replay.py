@@ -432,3 +432,10 @@ def test_plans_survive_a_fork():
         """
     )
     assert done.stdout.split() == ["7"], done.stderr
+
+
+@pytest.mark.parametrize("op", [sf.tile, sf.full])
+def test_an_array_that_is_both_data_and_a_shape_is_read_each_time(op):
+    for n in (1, 2, 3, 4):
+        both = np.array([n])
+        assert op(both, both[:1]).tolist() == [n] * n

@@ -1,5 +1,6 @@
 """What an editor and a type checker see of the package."""
 
+import ast
 import runpy
 import subprocess
 import sys
@@ -13,7 +14,8 @@ USAGE = ROOT / "tests" / "typed_usage.py"
 
 
 def test_the_stub_is_current():
-    current = generate_stub.STUB.read_text() == generate_stub.render()
+    texts = generate_stub.STUB.read_text(), generate_stub.render()
+    current = len({ast.dump(ast.parse(text)) for text in texts}) == 1  # in any version's layout
     assert current, "simdfrag/__init__.pyi is stale: run `python tools/generate_stub.py`"
 
 

@@ -33,7 +33,6 @@ from typing import Any, Protocol, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .api import cuda as cuda
 {imports}
 
 __version__: str
@@ -121,7 +120,7 @@ def imports(spelled_out: list[str]) -> Iterator[str]:
         if isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 name = alias.asname or alias.name
-                if name in sf.__all__ and name not in (*spelled_out, "cuda"):
+                if name in sf.__all__ and name not in spelled_out:
                     module = "." * node.level + (node.module or "")
                     yield f"from {module} import {alias.name} as {name}"
 

@@ -5,15 +5,17 @@ from .comparing import Comparison, compare
 from .report import Report
 from .results import Element, Errors, Finding
 from .sweeping import Sweep, sweep
-from .tuned import TunedKernel, TuneError
+from .tuned import Edit, Measurement, TunedKernel, TuneError
 from .tuning import tune
 from .ulps import assert_ulp, ulp_error
 
 __all__ = [
     "Comparison",
+    "Edit",
     "Element",
     "Errors",
     "Finding",
+    "Measurement",
     "Report",
     "Sweep",
     "TuneError",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -36,26 +37,31 @@ def check(
     /,
     *inputs: Any,
     reference: Any = None,
-    dtype: Any = np.float16,
+    dtype: Any = None,
     progress: Callable[[int, int], object] | None = None,
     **keywords: Any,
 ) -> Report:
     """Measures `function(*inputs)` against float64, and names the lines that lose accuracy.
 
     `function` is a kernel, `program[grid]`, or a plain function of simdfrag ops and operators.
-    float64 arrays are first narrowed to `dtype`, and that loss is reported apart. `reference`
-    replaces the float64 shadow as the truth: a function of the inputs as float64, or its results.
-    `progress(done, total)` is called along the way. The inputs are not changed.
+    float64 arrays are first narrowed to `dtype`, or to half, and that loss is reported apart.
+    `reference` replaces the float64 shadow as the truth: a function of the inputs as float64, or
+    its results. `progress(done, total)` is called along the way. The inputs are not changed.
     """
     if "out" in keywords:
         raise TypeError("check compares the values that a function returns, so it takes no out=")
     if not callable(function):
         raise TypeError(f"check takes a function to run, not {type(function).__name__}")
-    narrow = element_type(dtype)
+    narrow = element_type(np.float16 if dtype is None else dtype)
     if not narrow.is_float:
         raise TypeError(f"the dtype to narrow inputs to must be a float type, not {narrow}")
     hosted = [*map(on_host, inputs)]
     arrays = [x for x in hosted if isinstance(x, np.ndarray)]
+    if dtype is not None and _takes_dtype(function) and all(x.dtype != np.float64 for x in arrays):
+        raise TypeError(
+            "the dtype of check narrows float64 inputs, and there are none. To give the function "
+            "its own dtype, check functools.partial(function, dtype=...)"
+        )
     expected, shape = max((x.size for x in arrays), default=1), None
     if isinstance(function, Kernel) and arrays and (reference is None or callable(reference)):
         shape = np.broadcast_shapes(*(x.shape for x in arrays))
@@ -67,6 +73,13 @@ def check(
         if progress:
             progress(done, expected)
     return comparison.report()
+
+
+def _takes_dtype(function: Callable[..., Any]) -> bool:
+    try:
+        return "dtype" in inspect.signature(function).parameters
+    except ValueError:  # some built-in functions have no signature
+        return False
 
 
 def on_host(value: Any) -> Any:

@@ -116,7 +116,7 @@ def sweep(
             counts = ((lows <= points.T) & (highs >= points.T)).all(axis=1).sum(keepdims=True)
         else:
             counts = np.zeros(0, int)
-    report = check(kernel, *inputs, reference=reference, dtype=element.numpy, **keywords)
+    report = check(kernel, *inputs, reference=reference, **keywords)
     failures = int(np.count_nonzero(~passed))
     found = safe, tuple(counts.tolist())
     return Sweep(report, element.name, max_ulp, exhaustive, passed.size, failures, *found)

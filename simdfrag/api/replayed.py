@@ -21,7 +21,9 @@ from ..tensor.matmul import linear as _linear
 from ..tensor.matmul import matmul as _matmul
 from ..tensor.softmax import softmax as _softmax
 from . import casts, forms, shapes
+from .lanes import on_arrays
 
+MAX_AXES = 64
 _TINY, _VAST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
@@ -32,9 +34,15 @@ def _may_warn(value: Any) -> bool:
     return 0 < abs(value) < _TINY or _VAST < abs(value) < float("inf")
 
 
+def _may_be_option(array: Any) -> bool:
+    """Whether an op could take this array as a number, a shape or a list of axes."""
+    return bool(array.size <= (MAX_AXES if array.dtype.kind in "iu" else 1))
+
+
 def _public(function: replay.Function, *, random: bool = False) -> replay.Function:
     def body(*args: Any, **keywords: Any) -> Any:
-        if tape.taping.get():
+        if recorded := tape.taping.get():
+            recorded.refuse_shared(_may_be_option)
             draws = random or keywords.get("rounding") == "stochastic"
             unseeded = draws and keywords.get("seed") is None
             if unseeded or [value for value in (*args, *keywords.values()) if _may_warn(value)]:
@@ -46,19 +54,22 @@ def _public(function: replay.Function, *, random: bool = False) -> replay.Functi
     return public
 
 
-astype, concat = _public(casts.astype), _public(shapes.concat)
-copy, tile = _public(tensor_shapes.copy), _public(tensor_shapes.tile)
-zeros, full = _public(initialisers.zeros), _public(initialisers.full)
+def _tensor(function: replay.Function, *, random: bool = False) -> replay.Function:
+    return _public(on_arrays(function), random=random)
 
-sum, prod, mean = _public(forms.sum), _public(forms.prod), _public(reductions.mean)
+
+astype, concat, dot = _public(casts.astype), _public(shapes.concat), _public(forms.dot)
+sum, prod = _public(forms.sum), _public(forms.prod)
 min, max, any, all = _public(forms.min), _public(forms.max), _public(forms.any), _public(forms.all)
-argmin, argmax = _public(reductions.argmin), _public(reductions.argmax)
-var, std, norm = _public(reductions.var), _public(reductions.std), _public(reductions.norm)
-cumsum, logsumexp = _public(_cumsum), _public(_logsumexp)
-
-dot, matmul, linear = _public(forms.dot), _public(_matmul), _public(_linear)
-softmax, log_softmax, attention = _public(_softmax), _public(_log_softmax), _public(_attention)
-layer_norm, rms_norm = _public(normalize.layer_norm), _public(normalize.rms_norm)
-
+zeros, full = _public(initialisers.zeros), _public(initialisers.full)
 uniform, normal = _public(random.uniform, random=True), _public(random.normal, random=True)
-dropout = _public(random.dropout, random=True)
+
+copy, tile = _tensor(tensor_shapes.copy), _tensor(tensor_shapes.tile)
+argmin, argmax = _tensor(reductions.argmin), _tensor(reductions.argmax)
+mean, norm = _tensor(reductions.mean), _tensor(reductions.norm)
+var, std = _tensor(reductions.var), _tensor(reductions.std)
+cumsum, logsumexp = _tensor(_cumsum), _tensor(_logsumexp)
+matmul, linear, attention = _tensor(_matmul), _tensor(_linear), _tensor(_attention)
+softmax, log_softmax = _tensor(_softmax), _tensor(_log_softmax)
+layer_norm, rms_norm = _tensor(normalize.layer_norm), _tensor(normalize.rms_norm)
+dropout = _tensor(random.dropout, random=True)

@@ -11,12 +11,16 @@ from ..lang import arrange
 from ..lang.arrays import as_array
 from ..lang.boundary import crossing
 from ..lang.value import Value, check_shape, family
-from ..tensor import shapes
+from ..tensor import indexing, shapes
+from .lanes import on_arrays
 
 # A view of a NumPy array is so quick that it goes around these.
 _reshape, _transpose = crossing(shapes.reshape), crossing(shapes.transpose)
 _broadcast_to = crossing(shapes.broadcast_to)
 _concat = crossing(shapes.concat)  # an iterator shows its tensors only once it is listed
+
+take, repeat = on_arrays(indexing.take), on_arrays(indexing.repeat)
+take.__module__ = repeat.__module__ = "simdfrag"  # where pickle finds them
 
 
 def reshape(x: Any, shape: Any) -> Any:
@@ -54,6 +58,8 @@ def concat(
 
     With `axis=None` each part is flattened first. `out` and `dtype` are for arrays.
     """
+    if getattr(axis, "ndim", 0):
+        raise TypeError("concat takes its parts in one list, as in concat([a, b])")
     parts = list(parts if isinstance(parts, Iterable) else as_array(parts))
     if not family(parts):
         return _concat(parts, axis, out, dtype)

@@ -15,6 +15,7 @@ from ..ir.nodes import Shape
 from ..runtime import arrays
 from ..runtime.arrays import adopt as as_array
 from ..runtime.arrays import finish, overlap, to_host
+from ..runtime.interrupts import whole
 from ..runtime.tape import fresh
 from ..runtime.targets import CUDA, current_target
 from ..runtime.threads import get_num_threads
@@ -36,6 +37,7 @@ __all__ = [
     "overlap",
     "promote_types",
     "to_host",
+    "whole",
 ]
 
 

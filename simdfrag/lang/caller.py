@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import Any
@@ -13,7 +14,8 @@ from ..ir.nodes import Location
 from ..runtime import tape
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in ("ir", "lang", "api")), contextlib.__file__)
+_LAYERS = ("ir", "runtime", "lang", "api")
+_LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in _LAYERS), contextlib.__file__)
 
 
 def _outside(prefixes: tuple[str, ...]) -> tuple[FrameType, int]:
@@ -27,6 +29,11 @@ def location() -> Location:
     """The nearest line that uses the language. A tensor op counts as a user."""
     frame, _ = _outside(_LANGUAGE)
     return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raised_at(error: BaseException) -> Location:
+    frame, line = [*traceback.walk_tb(error.__traceback__)][-1]
+    return Location(frame.f_code.co_filename, line)
 
 
 def is_ours(loc: Location) -> bool:

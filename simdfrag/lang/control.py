@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
@@ -101,6 +101,11 @@ class Carry:
     def _checked(self) -> Node:
         tracing.check_scope(self._trace, self._block, "an sf.Carry", self._var.loc)
         return self._var
+
+    def _not_a_value(self, other: Any) -> NoReturn:
+        raise TraceError("an sf.Carry is a variable: compute with its .value, and assign to that")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_a_value
 
     @property
     def value(self) -> Any:

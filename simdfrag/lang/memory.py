@@ -13,7 +13,7 @@ from ..ir.dtypes import INT64, UINT64, DType
 from ..ir.nodes import Access, Node, Shape, memory_rank
 from ..runtime.tensors import element_type
 from . import trace as tracing
-from .caller import TraceError
+from .caller import TraceError, user_location
 from .trace import Trace
 from .traced import Traced, node_as, node_of
 from .value import check_shape, lanes_or_scalars, shape_of, typed
@@ -121,7 +121,8 @@ class Memory:
     def _not_a_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
             "in a program an array is memory, not a value: read lanes with x.load(index, lanes), "
-            "and its length with x.shape[axis]"
+            "and its length with x.shape[axis]",
+            user_location(),
         )
 
     __len__ = __iter__ = __bool__ = __array__ = __neg__ = _not_a_value

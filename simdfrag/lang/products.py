@@ -30,7 +30,7 @@ def converted(value: Any, dtype: DType) -> Any:
 
 def dot(a: Any, b: Any, accum: Any = 0) -> Any:
     """`accum = mac(a[i], b[i], accum)` for i ascending, in the type of `accum`."""
-    a, b = lanes_or_scalars([a, b])
+    a, b, accum = lanes_or_scalars([a, b, accum])
     shapes = [shape_of(x) for x in (a, b, accum)]
     if len(shapes[0]) != 1 or len(shapes[1]) != 1 or shapes[2]:
         raise ValueError(
@@ -47,7 +47,7 @@ def mma(a: Any, b: Any, c: Any = 0) -> Any:
 
     A scalar `c` fills the tile; a Python number means float32, or int32 for integer tiles.
     """
-    a, b = lanes_or_scalars([a, b])
+    a, b, c = lanes_or_scalars([a, b, c])
     left, right, shape = (shape_of(x) for x in (a, b, c))
     if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
         raise ValueError(f"mma takes an R x K and a K x C tile, not the shapes {left} and {right}")

@@ -64,15 +64,27 @@ class TracedFunction(Generic[Runner]):
         functools.update_wrapper(wrapper, function, updated=())
         self.__qualname__ = self.__qualname__.removesuffix(pickling.SUFFIX)
         self._python_function = function
-        self._signature = inspect.signature(function)
+        self._captures: Captures | None = None
+        self._traces: dict[Hashable, list[Specialized[Runner]]] = {}
+        self._read_signature()
+
+    def _read_signature(self) -> None:
+        self._signature = inspect.signature(self._python_function)
         parameters = self._signature.parameters.values()
         plain_call = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._arity = len(parameters) if plain_call else -1
         self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._run_time = {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
-        self._captures: Captures | None = None
-        self._traces: dict[Hashable, list[Specialized[Runner]]] = {}
+
+    def _current_captures(self) -> Captures:
+        """Starts afresh if anything that the function reads has changed, its defaults included."""
+        captures = self._captures
+        if captures is None or captures.changed():
+            self._read_signature()
+            captures = Captures(self._python_function)
+            self._traces, self._captures = {}, captures
+        return captures
 
     def __repr__(self) -> str:
         return f"<simdfrag {type(self).__name__.lower()} {self.__name__}{self._signature}>"
@@ -92,6 +104,7 @@ class TracedFunction(Generic[Runner]):
         raise NotImplementedError
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
+        self._current_captures()
         if len(args) == self._positional and kwargs.keys() <= self._defaults.keys():
             constants = {**self._defaults, **kwargs}
             if not any(value is inspect.Parameter.empty for value in constants.values()):
@@ -117,13 +130,12 @@ class TracedFunction(Generic[Runner]):
             args, constants = self._bind(args, kwargs)
         data: list[NDArray] = []
         kinds = [self._classify(arg, data) for arg in args]
-        if self._captures is None or self._captures.changed():
-            self._captures, self._traces = Captures(self._python_function), {}
+        captures = self._current_captures()
         fixed: list[Any] = [frozen(value) for value in constants.values()]
         fresh = None
         if None in fixed:
             refuse()
-        if self._captures.mutable or None in fixed:
+        if captures.mutable or None in fixed:
             fresh = self._trace(kinds, data, constants)
             fixed = [fingerprint(fresh.function), repr(fresh.results)]
         variants = self._traces.setdefault((*kinds, *constants, *fixed), [])

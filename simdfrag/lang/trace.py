@@ -85,6 +85,11 @@ class Trace(Builder):
         token = current.set(self)
         try:
             yield
+        except TypeError as error:
+            if "'Traced' does not support ufuncs" not in str(error):
+                raise
+            advice = "NumPy's functions cannot be traced; use simdfrag's, such as sf.exp for np.exp"
+            raise TraceError(advice, caller.raised_at(error)) from error
         finally:
             current.reset(token)
             self.examples.clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
@@ -91,6 +91,8 @@ def lanes_or_scalars(operands: Sequence[Any]) -> list[Any]:
 
 def _foreign_scalar(operand: Any) -> NDArray:
     """Another library's array without axes."""
+    if isinstance(operand, type | np.dtype):
+        raise TypeError(f"expected a value, not the type {operand}; write float32(0), say")
     view = host_view(operand)
     if view is None or view.ndim:
         raise TypeError(
@@ -245,6 +247,9 @@ class Value:
     max = _reduction("maximum", "The greatest")
     any = _reduction("bitwise_or", "The logical OR", logical=True)
     all = _reduction("bitwise_and", "The logical AND", logical=True)
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise TypeError("@ cannot name an accumulator: use sf.dot on fragments, sf.mma on tiles")
 
     def __pos__(self) -> Self:
         return self

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,17 @@ class Tape:
     def refuse(self) -> None:
         """Says that the call did something that its launches would not repeat."""
         self._refused = True
+
+    def refuse_shared(self, suspect: Callable[[NDArray], bool]) -> None:
+        """Refuses if an argument that may be read on the host overlaps another.
+
+        An array that was read on the host is noticed by no launch having used it. A launch on the
+        other would hide that.
+        """
+        for a, b in itertools.permutations(self._arguments, 2):
+            array = a.array()
+            if array is not None and suspect(array) and a.low < b.high and b.low < a.high:
+                self.refuse()
 
     def allocated(self, array: NDArray) -> None:
         if not self._refused:

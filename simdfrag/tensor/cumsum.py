@@ -14,7 +14,7 @@ from ..lang.program import program
 from .accumulators import sum_types
 from .order import LANES, identity
 from .output import Output, copy_into
-from .reducing import FEW, SLAB
+from .reducing import SLAB, by_columns
 from .views import batches, boxes, joined, pieces, slabs
 
 
@@ -48,8 +48,8 @@ def _start(x: Any, shape: tuple[int, int], wide: np.dtype[Any]) -> Any:
 def _scan(x: Any, out: Any, wide: np.dtype[Any]) -> None:
     """Along the last axis."""
     for batch in batches([x, out], x.ndim - 1):
-        outer, inner, length = batch[0].shape
-        if inner >= FEW and (length <= FEW or abs(batch[0].strides[1]) < abs(batch[0].strides[2])):
+        outer, inner, _ = batch[0].shape
+        if by_columns(batch[0]):
             views = (array.transpose(0, 2, 1) for array in batch)
             scan_columns[pieces(inner, LANES), outer](*views, wide=wide)
             continue

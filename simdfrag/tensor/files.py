@@ -56,6 +56,8 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
 
     The suffix names the format. Only .safetensors holds bfloat16 and float8.
     """
+    if isinstance(x, str | os.PathLike):
+        raise TypeError("save takes the path first, as in save(path, x)")
     path = Path(path)
     suffix, lone = _suffix(path), not isinstance(x, Mapping)
     if suffix == ".npy" and not lone:

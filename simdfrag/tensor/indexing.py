@@ -17,6 +17,7 @@ from ..lang.arrays import (
     finish,
     on_device,
     to_host,
+    whole,
 )
 from ..lang.boundary import crossing
 from ..lang.control import loop, program_id
@@ -134,7 +135,7 @@ def take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     for index in (int(known.min()), int(known.max())) if known.size else ():
         if not -length <= index < length:
             raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return _take(x, indices, axis, out)
+    return (_take if out is None else whole(_take))(x, indices, axis, out)
 
 
 def gather(table: Any, indices: Any) -> Any:

@@ -126,6 +126,7 @@ def arange(
     The length is NumPy's. An integer type needs integer arguments, and must hold every element.
     The result is a tensor, or on a GPU, if the array `like` is.
     """
+    dtype = np.float16 if dtype is None else dtype
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
     floating = is_float(element_dtype(dtype))
     whole = all(isinstance(number, int) for number in (start, stop, step))

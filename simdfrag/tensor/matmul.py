@@ -35,6 +35,7 @@ from .views import batches, joined, pieces
 
 SHARES = 4  # blocks shrink until there are this many for each thread
 SMALL = 96  # but a side this short is not halved: packing would cost more than threads gain
+TALLEST = 1536  # rows of a block, which Ctrl-C has to wait for
 WARP_ROWS = 8  # two lanes of each for a thread: 16 registers of float32 sums
 
 
@@ -177,7 +178,7 @@ def _block(m: int, n: int, k: int, wanted: int) -> tuple[int, int, int]:
     """The height, width and depth for about `wanted` instances, within the program's scratch."""
     depth = _side(max(k, 1), DEPTH, LANES)
     width = _side(n, min(WIDTH, PACKED // depth // LANES * LANES), LANES)
-    height = _side(m, m if k <= depth else KEPT // width // STRIP * STRIP, STRIP // 2)
+    height = _side(m, TALLEST if k <= depth else KEPT // width // STRIP * STRIP, STRIP // 2)
     while pieces(m, height) * pieces(n, width) < wanted and max(height, width) > SMALL:
         if height > 4 * width or width <= SMALL:  # `b` is dearer to convert again than `a`
             height = _side(m, pieces(height, 2), STRIP // 2)

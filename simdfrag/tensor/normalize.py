@@ -79,6 +79,8 @@ def normalize_rows(
 def _parameter(name: str, value: Any, length: int) -> Any:
     if value is None:
         return None
+    if isinstance(value, tuple) and value == (length,) != (1,):
+        raise TypeError(f"{name} is an array; a norm is over the last axis, and takes no shape")
     value = as_array(value)
     if value.shape != (length,):
         raise ValueError(f"{name} must have the shape {(length,)} of a row, not {value.shape}")

@@ -127,7 +127,7 @@ def uniform(
     same values everywhere, and None draws a fresh one. The result is a tensor, or on a GPU, if
     the array `like` is.
     """
-    dtype, seed = _float_type("uniform", dtype), _seed(seed)
+    dtype, seed = _float_type("uniform", np.float16 if dtype is None else dtype), _seed(seed)
     low, high = _finite("low", low), _finite("high", high)
     largest = float(ml_dtypes.finfo(dtype).max)
     if max(abs(low), abs(high)) > largest:
@@ -157,7 +157,7 @@ def normal(
     A seed gives the same values everywhere, and None draws a fresh one. The result is a tensor,
     or on a GPU, if the array `like` is.
     """
-    dtype, seed = _float_type("normal", dtype), _seed(seed)
+    dtype, seed = _float_type("normal", np.float16 if dtype is None else dtype), _seed(seed)
     mean, std = _finite("mean", mean), _finite("std", std)
     if std < 0:
         raise ValueError(f"std must not be negative, not {std}")

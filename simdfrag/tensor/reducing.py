@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..lang.arrays import empty
+from .accumulators import is_float
 from .order import BLOCK, combine
 from .output import Output, copy_into
 from .reducers import PANEL, Reducer, along_columns, along_rows
@@ -20,10 +21,21 @@ SLAB = 1 << 18
 FEW = 16  # with fewer columns, or shorter rows, most lanes would be idle
 
 
+def by_columns(x: Any) -> bool:
+    """Whether the rows of (outer, inner, length) are best taken one in each lane."""
+    _, inner, length = x.shape
+    return bool(inner >= FEW and (length <= FEW or abs(x.strides[1]) < abs(x.strides[2])))
+
+
 class Reduction:
     """One call's axes. `run` hands `work` the input as slabs of (outer, inner, *reduced axes)."""
 
     def __init__(self, x: Any, axis: int | Sequence[int] | None, keepdims: bool) -> None:
+        if isinstance(axis, float | np.generic | np.ndarray) and is_float(np.asarray(axis).dtype):
+            raise TypeError(
+                "the axis of a reduction is an int, a tuple of ints or None. To compare two "
+                "operands, use sf.maximum or sf.minimum"
+            )
         every = range(x.ndim)
         reduced = every if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
         kept = [i for i in every if i not in reduced]
@@ -71,7 +83,7 @@ def reduce(x: Any, reducer: Reducer, dtype: Any, given: Any = None) -> Any:
 
 def _launch(x: Any, given: Any, offset: int, partials: Any, reducer: Reducer) -> None:
     outer, inner, blocks = partials.shape
-    if inner >= FEW and (x.shape[2] <= FEW or abs(x.strides[1]) < abs(x.strides[2])):
+    if by_columns(x):
         columns = along_columns[pieces(inner, PANEL), blocks, outer]
         columns(x.transpose(0, 2, 1), given, offset, partials.transpose(0, 2, 1), reducer=reducer)
     else:

@@ -18,7 +18,7 @@ from ..lang.math import minimum, where
 from ..lang.memory import scratch
 from .accumulators import mean_types
 from .order import BLOCK, LANES, first_lanes, greater_of, peak_of
-from .reducing import FEW
+from .reducing import by_columns
 from .views import LINE, batches, pieces
 
 Term: TypeAlias = Callable[[Any], Any]
@@ -200,9 +200,9 @@ def launch(program: Any, arrays: Sequence[Any], axis: int) -> None:
     order = [*range(axis), *range(axis + 1, rank + 1), axis]
     for views in batches([a.transpose(order) for a in arrays if a is not None], rank):
         x = views[0]
-        outer, inner, length = x.shape
+        outer, inner, _ = x.shape
         walk: type[Walk] = Row if on_device(x) else KeepingRow
-        if inner >= FEW and (length <= FEW or abs(x.strides[1]) < abs(x.strides[2])):
+        if by_columns(x):
             walk, inner = Columns, pieces(inner, LANES)
             views = [view.transpose(0, 2, 1) for view in views]
         given = [None if a is None else views.pop(0) for a in arrays]

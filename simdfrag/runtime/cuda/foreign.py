@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import BY_NUMPY, as_dtype
+from ...ir.dtypes import as_dtype
+from .. import tensors
 from . import device, driver
 from .array import LEGACY_STREAM, DeviceArray, Place
-
-_BY_NAME = {dtype.name: dtype for dtype in BY_NUMPY}  # PyTorch uses NumPy's and ml_dtypes' names
 
 
 class Torch:
@@ -19,14 +18,8 @@ class Torch:
 
     def view(self, tensor: Any) -> DeviceArray:
         torch = sys.modules["torch"]
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise TypeError("simdfrag records no gradients; pass tensor.detach() instead")
-        if tensor.layout != torch.strided:
-            raise TypeError(f"a tensor must be dense, not {tensor.layout}; call .to_dense()")
-        if tensor.is_neg():
-            raise TypeError("the tensor is a negated view; call .resolve_neg()")
-        name = str(tensor.dtype).removeprefix("torch.")
-        dtype = as_dtype(_BY_NAME.get(name, name)).numpy
+        tensors.check(tensor)
+        dtype = tensors.numpy_dtype(tensor.dtype)
         stream = torch.cuda.current_stream(tensor.device).cuda_stream
         place = Place(device.get(tensor.device.index), _stream(stream), self)
         strides = [step * dtype.itemsize for step in tensor.stride()]

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-integration test-install test-sanitized test-cross test-sass test-slow bench gpu lint build clean
+.PHONY: demo test test-integration test-install test-sanitized test-cross test-sass test-slow bench gpu lint generated build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -44,6 +44,11 @@ lint: $(VENV)/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generated: $(VENV)/built $(VENV)/extra-lint
+	$(BIN)/python docs/generate_ops.py
+	$(BIN)/python tools/generate_stub.py
+	$(BIN)/python tools/list_public_api.py
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace

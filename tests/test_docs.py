@@ -36,10 +36,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(
-        r"\]\((?!http|#)([^)#]+)", re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
-    )
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    text = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
 
 
 def test_op_page_is_current():
@@ -60,6 +63,17 @@ def test_op_page_has_every_public_function():
 
 
 def test_stated_limits_are_the_real_ones():
-    table = (ROOT / "docs/programs.md").read_text().partition("## Limits")[2]
+    table = (ROOT / "docs/limits.md").read_text()
     stated = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \|", table)]
     assert stated == [MAX_LANES, MAX_NODES, MAX_SCRATCH_BYTES, MAX_OPERANDS]
+
+
+def test_every_environment_variable_is_listed():
+    sources = [ROOT / "setup.py", *(ROOT / "simdfrag").rglob("*.py")]
+    read = {name for p in sources for name in re.findall(r'"(SIMDFRAG_\w+)"', p.read_text())}
+    assert read == set(re.findall(r"SIMDFRAG_\w+", (ROOT / "docs/limits.md").read_text()))
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}

@@ -63,8 +63,9 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[io]'
 	@touch $@ $(VENV)/built
 
+# A first install has just built it, which make does not notice.
 $(VENV)/built: $(SOURCES) | $(VENV)/installed
-	@$(MAKE) --no-print-directory build
+	@[ -e $@ ] && [ -z "$$(find $(SOURCES) -newer $@)" ] || $(MAKE) --no-print-directory build
 
 $(VENV)/extra-%: $(VENV)/installed
 	@[ $* = lint ] || $(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

@@ -24,8 +24,27 @@ ADDRESS_OPTIONS = [
     "malloc_context_size=2",  # Python allocates all the time, and deep stacks make that slow
     "handle_segv=0",  # pytest's handler names the test
 ]
-SUITE = "guard_pages lanewise kernel program replay matmul rows reductions attention"
-CHOICE = "not reference] and not reference- and not (guard_pages and float32)"  # for time
+# Each new signature takes seconds to compile, so the tensor ops run their tests of shapes and
+# edges, and not those of types. The reference and the emulated GPU are no part of the product's C.
+SUITE = [
+    "sanitized",
+    "test_guard_pages.py::test_a_kernel",
+    "test_guard_pages.py::test_a_lookup",
+    "test_guard_pages.py::test_a_program",
+    "test_guard_pages.py::test_gather_in_a_program",
+    "test_guard_pages.py::test_a_call_on_several_threads[scalar]",
+    "test_guard_pages.py::test_products[scalar-float16]",
+    "test_lanewise.py",
+    "test_program.py",
+    "test_replay.py",
+    "test_matmul.py::test_blocks_carry_one_chain_for_any_thread_count",
+    "test_rows.py::test_the_order_is_the_documented_one",
+    "test_reductions.py::test_the_order_is_the_documented_one",
+    "test_attention.py::test_matches_float64_in_any_layout",
+    "test_attention.py::test_same_bits_on_every_target",
+    "test_attention.py::test_a_query_alone_in_a_batch_or_on_any_threads",
+]
+CHOICE = "not reference] and not reference- and not device and not cuda and not gpu"
 
 
 def build(variables):
@@ -62,8 +81,7 @@ def main(arguments):
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     if not any(word.startswith("tests/") for word in arguments):
-        files = ["tests/sanitized", *(f"tests/test_{name}.py" for name in SUITE.split())]
-        arguments = ["-k", CHOICE, *arguments, *files]
+        arguments = ["-k", CHOICE, *arguments, *(f"tests/{name}" for name in SUITE)]
     # A report is the last thing that a process writes, so pytest must not hold it back.
     options = ["-p", "sanitized.plugin", "--capture=sys", "-m", "not slow and not integration"]
     command = [sys.executable, "-m", "pytest", *options, *arguments]

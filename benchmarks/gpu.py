@@ -25,6 +25,8 @@ REQUIRED = ("numpy", "cffi", "ml_dtypes", "rich", "setuptools", "pytest", "hypot
 OPTIONAL = {
     **{name: f"No module named '{name}'" for name in ("gmpy2", "softfloatpy", "safetensors")},
     **{name: f"No module named '{name}'" for name in ("torch", "tokenizers", "huggingface_hub")},
+    **{name: f"No module named '{name}'" for name in ("jax", "dask", "cloudpickle", "build")},
+    "ruff": "'-m', 'ruff'",
     "MiniLM's weights": "LocalEntryNotFoundError",
     "nvidia-cuda-runtime-cu12": "No package metadata was found for nvidia-cuda-runtime-cu12",
     "NVRTC 12": "cannot compile for sm_60",

@@ -33,8 +33,8 @@ class Reduction:
     def __init__(self, x: Any, axis: int | Sequence[int] | None, keepdims: bool) -> None:
         if isinstance(axis, float | np.generic | np.ndarray) and is_float(np.asarray(axis).dtype):
             raise TypeError(
-                "the axis of a reduction is an int, a tuple of ints or None. To compare two "
-                "operands, use sf.maximum or sf.minimum"
+                "the axis of a reduction is an int, a tuple of ints or None, not a float. To "
+                "compare two operands, use sf.maximum or sf.minimum"
             )
         every = range(x.ndim)
         reduced = every if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)

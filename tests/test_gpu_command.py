@@ -11,6 +11,8 @@ from support import ROOT, run_python
 
 import simdfrag as sf
 
+pytestmark = pytest.mark.integration
+
 CUDA_TEST = """
     import pytest
     @pytest.mark.parametrize("target", ["scalar", "cuda"])

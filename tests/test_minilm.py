@@ -64,7 +64,9 @@ def test_the_batch_and_its_padding_change_no_bit(model, batch, embeddings, rows)
     assert_same_bits(minilm.encode(model, tokens, mask), embeddings[rows])
 
 
-@pytest.mark.parametrize("name", all_targets())
+@pytest.mark.parametrize(
+    "name", [*all_targets()[:-1], pytest.param("reference", marks=pytest.mark.integration)]
+)
 def test_the_target_changes_no_bit(model, name):
     # The reference interprets each op and a GPU may be emulated: they get a layer and three tokens.
     slow = name in ("reference", "cuda")

@@ -144,6 +144,7 @@ def test_compare_shows_narrowing_apart():
         assert f"{loss:.1e}" in line
 
 
+@pytest.mark.integration
 def test_compare_across_accumulators():
     a, b = np.ones((1, 4096)), np.ones((4096, 1))
     table = compare(sf.matmul, a, b, dtypes=[half], accumulators=[half, float32, None])

@@ -149,8 +149,8 @@ SF_EACH_SIGNED(SF_SIGNED)
     SF_UNARY(floor, T, floor##f(a)) \
     SF_UNARY(trunc, T, trunc##f(a)) \
     SF_UNARY(rint, T, rint##f(a)) \
-    SF_BINARY(at_least, T, a < b ? b : a) \
-    SF_BINARY(at_most, T, a > b ? b : a) \
+    SF_BINARY(at_least, T, sf_less_##T(a, b) ? b : a) \
+    SF_BINARY(at_most, T, sf_less_##T(b, a) ? b : a) \
     SF_BINARY(minimum, T, a < b ? a : b < a ? b : sf_view_##T(sf_bits_##T(a) | sf_bits_##T(b))) \
     SF_BINARY(maximum, T, -sf_minimum_##T(-a, -b))
 SF_FLOAT(f32, f)

@@ -163,8 +163,8 @@ SF_EACH_SIGNED(SFV_SIGNED)
     SFV_BY_LANE1(floor, T) \
     SFV_BY_LANE1(trunc, T) \
     SFV_BY_LANE1(rint, T) \
-    SFV_BINARY(at_least, T, SFV_PICK(U, a < b, (sfv_##U)b, (sfv_##U)a)) \
-    SFV_BINARY(at_most, T, SFV_PICK(U, a > b, (sfv_##U)b, (sfv_##U)a)) \
+    SFV_BINARY(at_least, T, sfv_where_##T(sfv_less_##T(a, b), b, a)) \
+    SFV_BINARY(at_most, T, sfv_where_##T(sfv_less_##T(b, a), b, a)) \
     SFV_BINARY(minimum, T, ((sfv_##U)a & ~(sfv_##U)(b < a)) | ((sfv_##U)b & ~(sfv_##U)(a < b))) \
     SFV_BINARY(maximum, T, -sfv_minimum_##T(-a, -b))
 SF_EACH_FLOAT(SFV_FLOAT)

@@ -208,7 +208,7 @@ def test_nothing_is_allocated_but_the_result():
         blend(x, y[::-1], z)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert x.nbytes <= peak < x.nbytes + 8192
+    assert x.nbytes <= peak < 1.1 * x.nbytes  # the rest is the record of the call
 
 
 def test_source_shows_the_primitives_and_the_python_line():

@@ -44,14 +44,18 @@ class Plan(NamedTuple):
 
 def in_new_process(plan: Plan) -> Iterator[dict[str, Any]]:
     """Runs a plan on as many cores as it has threads. Each record is a timing or the ceilings."""
-    cores = sorted(os.sched_getaffinity(0))[: plan.threads]
+    cores = sorted(os.sched_getaffinity(0))
     limits = {f"{name}_NUM_THREADS": str(plan.threads) for name in THREAD_LIMITS}
-    with subprocess.Popen(
-        [sys.executable, __file__, json.dumps(plan)],
-        env=os.environ | limits | ALLOCATOR,
-        preexec_fn=lambda: os.sched_setaffinity(0, cores),
-        stdout=subprocess.PIPE,
-    ) as child:
+    command = [sys.executable, __file__, json.dumps(plan)]
+    # The child inherits this. A preexec_fn would run the fork handlers, and JAX's warns.
+    os.sched_setaffinity(0, cores[: plan.threads])
+    try:
+        child = subprocess.Popen(
+            command, env=os.environ | limits | ALLOCATOR, stdout=subprocess.PIPE
+        )
+    finally:
+        os.sched_setaffinity(0, cores)
+    with child:
         assert child.stdout
         yield from map(json.loads, child.stdout)
     if child.returncode:

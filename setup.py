@@ -26,8 +26,10 @@ ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
 from simdfrag.api import builtins
-from simdfrag.codegen import c
-from simdfrag.runtime import cache, compiler, loader, sources, targets
+from simdfrag.backends.cpu import loader
+from simdfrag.codegen.cpu import c
+from simdfrag.runtime import cache, compiler, sources
+from simdfrag.targets import built_for
 
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
@@ -43,15 +45,15 @@ def builtin_units() -> Iterator[Unit]:
     functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions()
     symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
-    for target in (t for t in targets.built_for(platform.machine()) if t.proven):
+    for target in (t for t in built_for(platform.machine()) if t.proven):
         named = {loader.builtin_symbol(function, target): function for function in functions}
         text = ""
         for count, (symbol, function) in enumerate(named.items(), 1):
-            source = c.generate(function, target.dialect, symbol)
+            source = c.generate(function, target, symbol)
             text += source.text
             symbols[symbol] = loader.summary(source)
             if len(text) > UNIT_SIZE or count == len(named):
-                yield target.dialect.prelude() + text, compiler.flags(target)
+                yield c.prelude(target) + text, compiler.flags(target)
                 text = ""
     yield index_source(symbols), PLAIN
 

@@ -11,7 +11,7 @@ from timing import race
 from verdicts import FAILED, MET, MISSED, NOT_RUN, Row
 
 import simdfrag as sf
-from simdfrag.demo import blend
+from simdfrag.cli.demo import blend
 
 SHARE_GOAL = 0.9  # of the copy's bandwidth
 FUSED_GOAL = 3  # times the speed of eager PyTorch

@@ -14,7 +14,7 @@ import numpy as np
 from timing import machine, peak_bytes, race
 
 import simdfrag as sf
-from simdfrag.runtime import loader
+from simdfrag.backends.cpu import loader
 
 ROWS, COLUMNS = 2000, 1024
 

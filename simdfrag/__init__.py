@@ -55,14 +55,15 @@ from .api.replayed import (
     zeros,
 )
 from .api.shapes import broadcast_to, repeat, reshape, take, transpose
+from .jit.composites import equal, mask_fill, mask_where, not_equal, switch
+from .jit.kernel import Kernel, kernel
+from .jit.program import Program, program
 from .lang.arrange import interleave
 from .lang.caller import TraceError
-from .lang.composites import equal, mask_fill, mask_where, not_equal, switch
 from .lang.control import Carry, num_programs, program_id, when
 from .lang.control import loop as range
 from .lang.fragments import Array, Tile
 from .lang.fragments import named_class as _named_class
-from .lang.kernel import Kernel, kernel
 from .lang.math import (
     abs,
     add,
@@ -120,7 +121,6 @@ from .lang.math import (
 from .lang.math import mac as fma
 from .lang.memory import Memory, scratch
 from .lang.products import mma
-from .lang.program import Program, program
 from .runtime.compiler import CompileError
 from .runtime.targets import current_target, target, targets
 from .runtime.threads import get_num_threads, set_num_threads
@@ -147,9 +147,9 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
 
 
-from .tensor.files import load, save
+from .io.files import load, save
+from .io.text import format
 from .tensor.initialisers import arange
-from .tensor.text import format
 
 __version__ = "0.1.0"
 

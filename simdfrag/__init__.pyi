@@ -27,15 +27,15 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import accuracy as accuracy
 from . import cuda as cuda
+from .jit.kernel import Kernel as Kernel
+from .jit.program import Program as Program
+from .jit.program import program as program
 from .lang.caller import TraceError as TraceError
 from .lang.control import Carry as Carry
 from .lang.control import when as when
 from .lang.fragments import Array as Array
 from .lang.fragments import Tile as Tile
-from .lang.kernel import Kernel as Kernel
 from .lang.memory import Memory as Memory
-from .lang.program import Program as Program
-from .lang.program import program as program
 from .runtime.compiler import CompileError as CompileError
 
 __version__: str

@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from .lang.specialize import TracedFunction
+from .backends.cuda import device as devices
+from .backends.cuda import driver, loader, nvrtc
+from .backends.cuda.array import DeviceArray, Place
+from .backends.cuda.driver import CudaError
+from .jit.specialize import TracedFunction
 from .runtime import arrays
-from .runtime.cuda import device as devices
-from .runtime.cuda import driver, loader, nvrtc
-from .runtime.cuda.array import DeviceArray, Place
-from .runtime.cuda.driver import CudaError
 
 __all__ = [
     "CudaError",

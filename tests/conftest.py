@@ -83,7 +83,7 @@ def threads():
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
     """The source of each run of the C compiler, starting from an empty cache."""
-    from simdfrag.runtime import loader
+    from simdfrag.backends.cpu import loader
 
     seen, run = [], compiler.run
     monkeypatch.setenv("SIMDFRAG_CACHE_DIR", str(tmp_path / "cache"))

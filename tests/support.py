@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import simdfrag as sf
-from simdfrag.runtime.targets import CPU_TARGETS
+from simdfrag.targets import CPU_TARGETS
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -17,10 +17,11 @@ import pytest
 from support import ROOT, run_python
 
 import simdfrag as sf
-from simdfrag import cli
-from simdfrag.runtime import cache, compiler, folders, loader, native, sources
-from simdfrag.runtime.cuda import loader as cuda_loader
-from simdfrag.runtime.cuda import nvrtc
+from simdfrag.backends.cpu import loader
+from simdfrag.backends.cuda import loader as cuda_loader
+from simdfrag.backends.cuda import nvrtc
+from simdfrag.cli import main as cli
+from simdfrag.runtime import cache, compiler, folders, native, sources
 
 X = np.full(3, 3, sf.half)
 CC = shlex.join(compiler.find())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.lang.captures import MUTABLE_CALLS
+from simdfrag.jit.captures import MUTABLE_CALLS
 from simdfrag.runtime import native
 
 WARM = 6  # calls that are enough for any plan to be made

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag import check_command, cli
+from simdfrag.cli import check_command
+from simdfrag.cli import main as cli
 
 SOURCE = """\
 import simdfrag as sf

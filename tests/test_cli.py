@@ -4,7 +4,8 @@ import safetensors.numpy
 from support import normal
 
 import simdfrag as sf
-from simdfrag import cli, demo
+from simdfrag.cli import demo
+from simdfrag.cli import main as cli
 
 
 @pytest.fixture(autouse=True)

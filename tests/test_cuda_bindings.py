@@ -9,8 +9,8 @@ from emulation.build import cuda_include
 from support import run_python
 
 import simdfrag as sf
+from simdfrag.backends.cuda import driver, nvrtc
 from simdfrag.runtime import cache, sources
-from simdfrag.runtime.cuda import driver, nvrtc
 
 X = np.ones(8, sf.half)
 
@@ -73,7 +73,7 @@ def no_driver(monkeypatch, tmp_path):
 def test_source_and_cubins_need_no_driver_and_are_cached(tmp_path):
     code = """
         import numpy as np, simdfrag as sf
-        from simdfrag.runtime.cuda import driver, nvrtc
+        from simdfrag.backends.cuda import driver, nvrtc
 
         driver.load = None
         runs, real = [], nvrtc.compile_cubin
@@ -124,7 +124,9 @@ def test_compile_takes_only_traced_functions():
 
 
 def test_a_compile_error_carries_the_log():
-    done = run_python("from simdfrag.runtime.cuda import nvrtc; nvrtc.compile_cubin('oops x;', 75)")
+    done = run_python(
+        "from simdfrag.backends.cuda import nvrtc; nvrtc.compile_cubin('oops x;', 75)"
+    )
     assert re.search(r"CompileError: NVRTC failed for sm_75:\n.*oops", done.stderr)
 
 
@@ -167,7 +169,7 @@ def test_nvrtc_is_found_without_cuda_pathfinder():
     done = run_python("""
         import sys
         sys.modules["cuda.pathfinder"] = None
-        from simdfrag.runtime.cuda import nvrtc
+        from simdfrag.backends.cuda import nvrtc
         assert nvrtc.compile_cubin('extern "C" __global__ void f() {}', 75)[:4] == b"\\x7fELF"
     """)
     assert done.returncode == 0, done.stderr

@@ -11,10 +11,10 @@ from support import LENGTHS, any_bits, assert_same_bits, hard_halves, normal
 
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
-from simdfrag.codegen.cuda import SHARED_LIMIT
+from simdfrag.backends.cuda import device
+from simdfrag.backends.cuda.array import Place
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT64, HALF, INT8
-from simdfrag.runtime.cuda import device
-from simdfrag.runtime.cuda.array import Place
+from simdfrag.targets import gpu as gpu_target
 
 
 @pytest.fixture
@@ -245,7 +245,7 @@ def test_scratch(emulated_gpu, running, bins, shared):
 
     assert_conforms(running, launch)
     (call,) = emulated_gpu.launches()
-    assert (4 * bins <= call.size <= SHARED_LIMIT) if shared else call.size == 0
+    assert (4 * bins <= call.size <= gpu_target(60).l1_bytes) if shared else call.size == 0
 
 
 def test_offsets_have_64_bits(emulated_gpu):

@@ -14,9 +14,9 @@ from hypothesis.extra import numpy as numpy_strategies
 from support import assert_same_bits, normal
 
 import simdfrag as sf
-from simdfrag.cli import main
+from simdfrag.backends.cuda import device, driver, runners
+from simdfrag.cli.main import main
 from simdfrag.lang import arrays
-from simdfrag.runtime.cuda import device, driver, runners
 
 to_device = sf.cuda.to_device
 COPIES = ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync")

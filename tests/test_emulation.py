@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from emulation import build
 
-from simdfrag.runtime.cuda import driver
+from simdfrag.backends.cuda import driver
 
 BODIES = {
     "rotate": "s[t] = t; __syncwarp(); out[t] = s[t ^ 1];",

@@ -13,8 +13,8 @@ from guards import LAYOUTS, SIDES, Island
 from support import LENGTHS, assert_same_bits, normal, run_python
 
 import simdfrag as sf
-from simdfrag.ir import reference
-from simdfrag.runtime import loader
+from simdfrag.backends.cpu import loader
+from simdfrag.ir.eval import reference
 
 EVERY_LENGTH = range(131)  # two steps of a kernel, and more
 LONG = [191, 192, 193, 255, 257, 511, 513, 4095, 4096, 4097, 8193]  # around buffers and blocks

@@ -11,9 +11,9 @@ from simdfrag import Array, Tile, float32, half, int32
 from simdfrag.ir.builder import Builder
 from simdfrag.ir.dtypes import FLOAT32, HALF, INT64
 from simdfrag.ir.dump import fingerprint
-from simdfrag.ir.lower import lower
 from simdfrag.ir.nodes import Location, Node
-from simdfrag.ir.rewrite import Rewriter
+from simdfrag.ir.passes.lower import lower
+from simdfrag.ir.passes.rewrite import Rewriter
 
 HALVES, SINGLES, INTEGERS = (np.zeros(4, dtype) for dtype in (half, float32, int32))
 

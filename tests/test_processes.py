@@ -11,7 +11,8 @@ from test_caller_mode import MODES, caller_mode
 from test_replay import WARM, replays
 
 import simdfrag as sf
-from simdfrag.runtime import compiler, loader, native
+from simdfrag.backends.cpu import loader
+from simdfrag.runtime import compiler, native
 
 
 def test_threads_race_through_the_first_calls_of_a_process(tmp_path):

@@ -36,8 +36,8 @@ def test_completion_offers_no_internal_name(module):
 def test_importing_loads_nothing_that_can_wait():
     done = run_python("import simdfrag, sys; print(*sys.modules)")
     loaded = set(done.stdout.split())
-    assert "simdfrag.lang.kernel" in loaded
-    late = "accuracy cli _native runtime.cuda"
+    assert "simdfrag.jit.kernel" in loaded
+    late = "accuracy cli _native backends.cuda"
     others = "cffi rich platformdirs safetensors torch jax numpy.ma"
     assert not loaded & {*others.split(), *(f"simdfrag.{name}" for name in late.split())}
 

@@ -408,7 +408,7 @@ def test_a_built_in_is_loaded_without_generating_it():
     done = run_python(
         """
         import numpy as np, simdfrag as sf
-        from simdfrag.codegen import c
+        from simdfrag.codegen.cpu import c
         c.generate = None
         x = np.zeros(4, sf.half)
         print(sf.sin(x)[0], sf.gelu(x)[0], sf.softmax(x)[0])

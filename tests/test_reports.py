@@ -9,9 +9,9 @@ from math import inf, nan
 
 import pytest
 
-from simdfrag.accuracy import plots
-from simdfrag.accuracy.report import Report
-from simdfrag.accuracy.results import KINDS, Element, Errors, Finding
+from simdfrag.accuracy.reports import plots
+from simdfrag.accuracy.reports.report import Report
+from simdfrag.accuracy.reports.results import KINDS, Element, Errors, Finding
 
 WORST = Element(0, (7,), -inf, 300.0, inf, (nan, None))
 ERRORS = {

@@ -10,7 +10,8 @@ from support import assert_same_bits, normal, run_python
 
 import simdfrag as sf
 from simdfrag import half
-from simdfrag.runtime import cache, loader, native, sources, targets
+from simdfrag.backends.cpu import loader
+from simdfrag.runtime import cache, native, sources, targets
 
 X = np.full(3, 3, half)
 

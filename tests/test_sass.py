@@ -15,12 +15,13 @@ from support import ROOT
 import simdfrag as sf
 from examples.gemm import gemm_blocks
 from examples.softmax import softmax_rows
-from simdfrag.codegen import cuda
+from simdfrag.backends.cuda import nvrtc
+from simdfrag.codegen.cuda import cu as cuda
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.ir.ops import OPS
-from simdfrag.runtime.cuda import nvrtc
 from simdfrag.runtime.reference import default_arithmetic
 from simdfrag.runtime.sources import CSRC
+from simdfrag.targets import gpu
 from simdfrag.tensor import dot, indexing, order
 
 pytestmark = pytest.mark.sass
@@ -61,7 +62,7 @@ def compile_text(text, arch):
 def compiled(arch, traced, *args, **constants):
     function = traced._specialize(args, constants)[0].function
     with default_arithmetic():
-        return compile_text(cuda.generate(function, arch).text, arch)
+        return compile_text(cuda.generate(function, gpu(arch)).text, arch)
 
 
 def disassemble(cubin):

@@ -3,7 +3,8 @@ import pytest
 
 import simdfrag as sf
 from simdfrag import bfloat16, float8_e4m3fn, float8_e5m2, float32, half
-from simdfrag.accuracy import compare, domains, regions, sweep
+from simdfrag.accuracy import compare, sweep
+from simdfrag.accuracy.sweeps import domains, regions
 from simdfrag.ir.dtypes import FLOATS
 
 INF = float("inf")

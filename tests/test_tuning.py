@@ -9,7 +9,7 @@ import pytest
 import simdfrag as sf
 from simdfrag import float32, half
 from simdfrag.accuracy import TuneError, assert_ulp, check, tune
-from simdfrag.runtime import loader
+from simdfrag.backends.cpu import loader
 
 EPSILON = 1e-8
 SQUARE = True

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import simdfrag as sf
-from simdfrag import cli
+from simdfrag.cli import main as cli
 
 RECORD = Path(__file__).resolve().parent.parent / "tests" / "public_api.txt"
 

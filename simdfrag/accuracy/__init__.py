@@ -2,11 +2,11 @@
 
 from .checking import check
 from .comparing import Comparison, compare
-from .report import Report
-from .results import Element, Errors, Finding
-from .sweeping import Sweep, sweep
-from .tuned import Edit, Measurement, TunedKernel, TuneError
-from .tuning import tune
+from .reports.report import Report
+from .reports.results import Element, Errors, Finding
+from .sweeps.sweeping import Sweep, sweep
+from .tuner.tuned import Edit, Measurement, TunedKernel, TuneError
+from .tuner.tuning import tune
 from .ulps import assert_ulp, ulp_error
 
 __all__ = [

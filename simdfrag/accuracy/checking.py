@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..interop.boundary import Crossing, arrays_only, is_foreign
 from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
 from ..ir.nodes import Location, Shape
 from ..ir.rounding import cast, spacing
-from ..lang.boundary import Crossing, arrays_only, is_foreign
-from ..lang.kernel import Kernel
+from ..jit.kernel import Kernel
 from ..lang.math import astype
 from ..lang.value import as_numpy
 from ..runtime.arrays import as_array, to_host
@@ -21,10 +21,10 @@ from ..runtime.lanewise import blocks
 from ..runtime.reference import default_arithmetic
 from ..runtime.targets import current_target
 from ..runtime.tensors import element_type
-from .blame import KIND_COUNT, KIND_NAMES, Shadow, gap
-from .report import Report
-from .results import Element, Errors, Finding
-from .shadow import Session, private, results_of
+from .reports.report import Report
+from .reports.results import Element, Errors, Finding
+from .shadow.blame import KIND_COUNT, KIND_NAMES, Shadow, gap
+from .shadow.session import Session, private, results_of
 from .tally import Describe, Tally
 from .ulps import ulp_error
 

@@ -13,7 +13,7 @@ from ..ir.dtypes import BFLOAT16, BY_NUMPY, E4M3, E5M2, HALF
 from ..runtime.reference import default_arithmetic
 from ..runtime.tensors import element_type
 from .checking import check, on_host
-from .report import Report
+from .reports.report import Report
 
 Choice = tuple[str, str | None]
 NARROW = tuple(dtype.numpy for dtype in (HALF, BFLOAT16, E4M3, E5M2))

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import cast
-from .blame import gap
-from .results import Element, Errors
+from .reports.results import Element, Errors
+from .shadow.blame import gap
 
 PERCENTILES = (50.0, 90.0, 99.0, 99.9)
 WORST = 10

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.boundary import crossing
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import round_to, spacing
-from ..lang.boundary import crossing
 from ..runtime.arrays import as_array
 from ..runtime.reference import default_arithmetic
 

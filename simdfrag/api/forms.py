@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..interop.boundary import crossing
 from ..lang import arrange, products
 from ..lang.arrays import as_array
-from ..lang.boundary import crossing
 from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..tensor import dot as tensor_dot

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.boundary import crossing
 from ..lang import arrange
 from ..lang.arrays import as_array
-from ..lang.boundary import crossing
 from ..lang.value import Value, check_shape, family
 from ..tensor import indexing, shapes
 from .lanes import on_arrays

@@ -14,7 +14,7 @@ from ..ir.nodes import Location
 from ..runtime import tape
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LAYERS = ("ir", "runtime", "lang", "api")
+_LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api")
 _LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in _LAYERS), contextlib.__file__)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
-from ..ir.peel import BRANCH
+from ..ir.passes.peel import BRANCH
 from . import trace as tracing
 from .caller import TraceError
 from .memory import index_node

@@ -12,12 +12,13 @@ import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from ..interop import boundary
 from ..ir.dtypes import BY_NUMPY, NDArray
 from ..runtime import native, threads
 from ..runtime.observer import observing
 from ..runtime.tape import Tape, taping
 from ..runtime.targets import chosen
-from . import boundary, trace
+from . import trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = tuple[Any, ...]

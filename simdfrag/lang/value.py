@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
+from ..interop import boundary
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
 from ..runtime.arrays import as_array, host_view, refuse_masked
 from ..runtime.tensors import element_type, is_tensor
-from . import boundary
 from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from .observer import observing
 from .tape import refuse, taping
 
 if TYPE_CHECKING:
-    from .cuda.array import Place
+    from ..backends.cuda.array import Place
 
 _OVERLAP_EFFORT = 10_000
 _NUMBERS = frozenset({bool, int, float, *(dtype.type for dtype in BY_NUMPY)})
@@ -46,7 +46,7 @@ def host_view(value: Any) -> NDArray | None:
     else:
         return np.asarray(buffer)
     if hasattr(value, "__dlpack__"):
-        from . import dlpack
+        from ..interop import dlpack
 
         try:
             return dlpack.view(value)
@@ -94,7 +94,7 @@ def _device_view(value: Any) -> Any | None:
     # The class comes first, as the property may raise for an array that serves here.
     elif not (hasattr(type(value), name) or hasattr(value, name)):
         return None
-    from .cuda import foreign
+    from ..interop import foreign
 
     return foreign.view(value)
 
@@ -136,7 +136,7 @@ def place_of(arrays: Sequence[Any]) -> Place | None:
             "one call was given both host and device arrays; move the host arrays to the GPU "
             "with sf.cuda.to_device, or bring the others back"
         )
-    from .cuda.array import common_place
+    from ..backends.cuda.array import common_place
 
     return common_place(resident)
 

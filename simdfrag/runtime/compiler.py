@@ -13,9 +13,9 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..targets import Target
 from . import folders
 from .sources import CSRC
-from .targets import Target
 
 # These follow the words of CC, so they win over a flag there that would change results.
 FLAGS = (

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from ..backends.cpu import loader
 from ..ir.dtypes import NDArray
+from ..ir.eval.reference import evaluate_lanewise
 from ..ir.nodes import Function, Shape
 from ..ir.ops import OPS
-from ..ir.reference import evaluate_lanewise
-from . import arrays, interrupts, loader, native
+from . import arrays, interrupts, native
 from .observer import observing
 from .reference import running
 from .tape import MAP, MAP_DENSE, Tape, Word, fresh, refuse, taping
@@ -21,7 +22,7 @@ from .targets import CUDA, REFERENCE, current_target
 from .threads import get_num_threads
 
 if TYPE_CHECKING:
-    from .cuda.array import Place
+    from ..backends.cuda.array import Place
 
 MAX_OPERANDS = 64  # as in csrc/runtime/runtime.h
 REFERENCE_BLOCK = 1 << 14
@@ -54,7 +55,7 @@ class Lanewise:
 
     def runner(self, target: str) -> Runner:
         if target == CUDA and target not in self._runners:
-            from .cuda.runners import LanewiseRunner
+            from ..backends.cuda.runners import LanewiseRunner
 
             self._runners[target] = LanewiseRunner(self.function)
         if target not in self._runners:

@@ -7,10 +7,11 @@ import struct
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
+from ..backends.cpu import loader
 from ..ir.dtypes import NDArray
-from ..ir.interpreter import bad_index, run_program
+from ..ir.eval.interpreter import bad_index, run_program
 from ..ir.nodes import Function
-from . import arrays, interrupts, loader, native
+from . import arrays, interrupts, native
 from .observer import observing
 from .reference import running
 from .tape import LAUNCH, Tape, Word, refuse, taping
@@ -41,7 +42,7 @@ class Launcher:
 
     def runner(self, target: str) -> Runner:
         if target == CUDA and target not in self._runners:
-            from .cuda.runners import ProgramRunner
+            from ..backends.cuda.runners import ProgramRunner
 
             self._runners[target] = ProgramRunner(self.function, self.written)
         if target not in self._runners:

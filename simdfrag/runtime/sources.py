@@ -45,5 +45,5 @@ def runtime_stamp() -> str:
 
 def generator_stamp() -> str:
     """Covers all that stands between a traced function and its machine code."""
-    generator = [*PACKAGE.glob("ir/*.py"), *PACKAGE.glob("codegen/*.py")]
-    return _digest([*generator, *CSRC.glob("*.h"), PACKAGE / "runtime" / "targets.py"])
+    generator = [*PACKAGE.glob("ir/**/*.py"), *PACKAGE.glob("codegen/**/*.py")]
+    return _digest([*generator, *CSRC.glob("*.h"), PACKAGE / "targets.py"])

@@ -8,63 +8,14 @@ import os
 import platform
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 
-from ..codegen.c import Dialect
+from ..targets import CPU_TARGETS, built_for
 from . import native
 
 REFERENCE = "reference"
 CUDA = "cuda"
 
-
-@dataclass(frozen=True)
-class Target:
-    """A header of primitives and the flags to compile it with."""
-
-    name: str
-    dialect: Dialect
-    flags: tuple[str, ...] = ()
-    machines: tuple[str, ...] = ()  # as platform.machine() names them; none means any
-    needs: str = ""
-    proven: bool = True  # has passed the test suite, and so may be chosen automatically
-
-
-# Best first.
-CPU_TARGETS = {
-    target.name: target
-    for target in (
-        Target(
-            "avx512",
-            Dialect("simd_avx512.h", 16),
-            ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
-            ("x86_64",),
-            "an x86-64 CPU with AVX-512 F, BW, DQ and VL",
-            proven=False,
-        ),
-        Target(
-            "avx2",
-            Dialect("simd_avx2.h", 8, balanced=True, rounds_down=True),
-            ("-mavx2", "-mfma", "-mf16c"),
-            ("x86_64",),
-            "an x86-64 CPU with AVX2, FMA and F16C",
-        ),
-        Target(
-            "neon",
-            Dialect("simd_neon.h", 4),
-            ("-march=armv8.2-a+fp16",),
-            ("aarch64", "arm64"),
-            "an ARMv8.2 CPU with half arithmetic",
-        ),
-        Target("scalar", Dialect("simd_scalar.h", 1)),
-    )
-}
-
 chosen: ContextVar[str | None] = ContextVar("simdfrag_target", default=None)
-
-
-def built_for(machine: str) -> list[Target]:
-    """The targets that this kind of machine may have."""
-    return [t for t in CPU_TARGETS.values() if not t.machines or machine in t.machines]
 
 
 def targets() -> list[str]:
@@ -77,7 +28,7 @@ def targets() -> list[str]:
 def check(name: str, origin: str = "target") -> str:
     """Returns `name` if that target runs here."""
     if name == CUDA:
-        from .cuda import device, nvrtc
+        from ..backends.cuda import device, nvrtc
 
         nvrtc.check_arch(device.get().arch)
         return name

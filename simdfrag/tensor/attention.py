@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, broadcast_to, empty, on_device, promote_types
 from ..lang.control import Carry, loop, program_id, when
 from ..lang.fragments import Array, Tile
 from ..lang.math import exp, isfinite, mac, maximum, minimum, where
 from ..lang.memory import scratch
-from ..lang.program import program
 from .accumulators import mean_types
 from .order import peak_of
 from .output import Output

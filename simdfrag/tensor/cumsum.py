@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, empty
 from ..lang.control import Carry, loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import add
-from ..lang.program import program
 from .accumulators import sum_types
 from .order import LANES, identity
 from .output import Output, copy_into

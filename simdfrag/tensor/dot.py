@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, empty, finish, promote_types, to_host
 from ..lang.control import Carry, loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import add, astype, mac, minimum
 from ..lang.products import accumulator
-from ..lang.program import program
 from .order import BLOCK, LANES, combine, identity
 from .views import pieces
 

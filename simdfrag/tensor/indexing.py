@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..interop.boundary import crossing
+from ..jit.program import program
 from ..lang import arrange
 from ..lang.arrays import (
     as_array,
@@ -19,10 +21,8 @@ from ..lang.arrays import (
     to_host,
     whole,
 )
-from ..lang.boundary import crossing
 from ..lang.control import loop, program_id
 from ..lang.math import maximum, minimum, where
-from ..lang.program import program
 from .order import LANES
 from .output import Output
 from .shapes import as_lengths, bits, move, stretch

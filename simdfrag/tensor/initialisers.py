@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.boundary import crossing
+from ..jit.program import program
 from ..lang.arrays import (
     as_array,
     as_dtype,
@@ -19,11 +21,9 @@ from ..lang.arrays import (
     finish,
     on_host,
 )
-from ..lang.boundary import crossing
 from ..lang.control import loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import astype, mac, minimum, where
-from ..lang.program import program
 from ..lang.promotion import WEAK, narrow, plain
 from .accumulators import is_float
 from .order import LANES

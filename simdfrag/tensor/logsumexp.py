@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..jit.kernel import kernel
+from ..jit.program import program
 from ..lang.arrays import as_array, empty
-from ..lang.kernel import kernel
 from ..lang.math import add, exp, log, maximum, where
-from ..lang.program import program
 from .accumulators import mean_types
 from .reducers import GREATEST, Lanes, Reducer
 from .reducing import Reduction, reduce

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..jit.program import program
 from ..lang.control import Carry, loop, program_id, when
 from ..lang.fragments import Array, Tile
 from ..lang.math import add, mac, maximum, minimum, where
 from ..lang.memory import scratch
-from ..lang.program import program
 from .accumulators import is_float
 from .order import identity
 from .views import LINE, pieces

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, on_device
 from ..lang.control import loop, program_id
 from ..lang.math import astype, mac, minimum, sqrt
 from ..lang.memory import scratch
-from ..lang.program import program
 from .accumulators import mean_types
 from .order import LANES
 from .output import Output

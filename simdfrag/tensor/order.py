@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import empty, limits
 from ..lang.control import program_id
 from ..lang.fragments import Array
 from ..lang.math import add, maximum, minimum, multiply, where
-from ..lang.program import program
 from .views import pieces
 
 LANES = 64  # one warp of half2 pairs, and enough chains to hide the latency of a CPU's adder

@@ -11,10 +11,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, element_dtype, empty, finish, promote_types
 from ..lang.control import loop, program_id
 from ..lang.math import astype, minimum
-from ..lang.program import program
 from . import distributions
 from .order import BLOCK, LANES
 from .output import Output, copy_into

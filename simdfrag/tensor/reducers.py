@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.control import Carry, loop, program_id
 from ..lang.fragments import Array
 from ..lang.math import add, mac, maximum, minimum, multiply, where
 from ..lang.memory import scratch
-from ..lang.program import program
 from .order import BLOCK, LANES, Combine, first_lanes, fold, identity
 
 PANEL = 128  # columns for each instance: their 64 chains of float32 fill a first-level cache

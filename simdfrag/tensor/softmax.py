@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.program import program
 from ..lang.arrays import as_array, broadcast_to
 from ..lang.math import exp, maximum, where
-from ..lang.program import program
 from .accumulators import mean_types
 from .output import Output
 from .walks import Walk, launch

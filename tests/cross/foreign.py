@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.codegen import c
-from simdfrag.ir import reference
-from simdfrag.ir.interpreter import bad_index
-from simdfrag.runtime import cache, compiler, lanewise, launch, loader, native, sources
+from simdfrag.backends.cpu import loader
+from simdfrag.codegen.cpu import c
+from simdfrag.ir.eval import reference
+from simdfrag.ir.eval.interpreter import bad_index
+from simdfrag.runtime import cache, compiler, lanewise, launch, native, sources
 from simdfrag.runtime.arrays import broadcast_strides
-from simdfrag.runtime.targets import Target
+from simdfrag.targets import Target
 
 HERE = Path(__file__).resolve().parent
 ALIGNMENT = 64
@@ -52,8 +53,8 @@ class Machine:
         return cache.fetch(name, write)
 
     def compile(self, function):
-        source = c.generate(function, self.target.dialect, loader.ENTRY)
-        text = self.target.dialect.prelude() + source.text
+        source = c.generate(function, self.target, loader.ENTRY)
+        text = c.prelude(self.target) + source.text
         return self.build(text, *compiler.flags(self.target), "-shared", "-lm"), source
 
     def harness(self, *args):

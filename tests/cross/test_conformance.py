@@ -11,10 +11,10 @@ from support import run_python
 
 import simdfrag as sf
 from simdfrag.api import builtins
-from simdfrag.codegen import c
+from simdfrag.codegen.cpu import c
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.runtime import compiler
-from simdfrag.runtime.targets import CPU_TARGETS, Target
+from simdfrag.targets import CPU_TARGETS
 
 pytestmark = pytest.mark.cross
 
@@ -26,7 +26,9 @@ def arm(cpu):
     return "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu
 
 
-SIXTEEN = Target("sixteen", c.Dialect("sixteen_lanes.h", 16), CPU_TARGETS["avx2"].flags)
+SIXTEEN = dataclasses.replace(
+    CPU_TARGETS["avx512"], name="sixteen", header="sixteen_lanes.h", flags=CPU_TARGETS["avx2"].flags
+)
 MACHINES = {
     "neon_gcc": Machine(CPU_TARGETS["neon"], ARM_GCC, arm("max")),
     "neon_clang": Machine(CPU_TARGETS["neon"], ARM_CLANG, arm("max")),
@@ -107,7 +109,7 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
 def test_builtins_compile_without_warnings(name, cc):
     target = CPU_TARGETS[name]
     functions = builtins.functions()
-    texts = [c.generate(f, target.dialect, f"f{i}").text for i, f in enumerate(functions)]
-    text = target.dialect.prelude() + "".join(texts)
+    texts = [c.generate(f, target, f"f{i}").text for i, f in enumerate(functions)]
+    text = c.prelude(target) + "".join(texts)
     built = Machine(target, cc).build(text, *compiler.flags(target), "-c")
     assert f"f{len(functions) - 1}\0".encode() in built.read_bytes()

@@ -11,7 +11,7 @@ from collections import namedtuple
 import cffi
 import pytest
 
-from simdfrag.runtime.cuda import device, driver, nvrtc
+from simdfrag.backends.cuda import device, driver, nvrtc
 
 from . import build
 

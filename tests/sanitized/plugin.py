@@ -6,11 +6,11 @@ where ASan cannot see one run into the next.
 
 from pathlib import Path
 
-from simdfrag.codegen.c import Dialect
+from simdfrag.codegen.cpu import c
 from simdfrag.codegen.values import Values
 from simdfrag.runtime import compiler
 
-_prelude, _in_arena = Dialect.prelude, Values.in_arena
+_prelude, _in_arena = c.prelude, Values.in_arena
 _HEADER = Path(__file__).with_name("arena.h").read_text()
 
 
@@ -21,7 +21,7 @@ def in_block(self, ctype, name, size):
     self.out.line(f"OWN_BLOCK({ctype}, {name}, {name}_place, {size}, {self.ALIGNMENT});")
 
 
-Dialect.prelude = lambda self: _prelude(self) + _HEADER
+c.prelude = lambda target: _prelude(target) + _HEADER
 Values.in_arena = in_block
 # The same checks compile in a third of the time.
 compiler.FLAGS += ("-Og", "--param=asan-instrumentation-with-call-threshold=0")

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, run_python
 
+from simdfrag.codegen.cpu import c
 from simdfrag.runtime import native
-from simdfrag.runtime.targets import CPU_TARGETS
+from simdfrag.targets import CPU_TARGETS
 
 pytestmark = pytest.mark.sanitized
 
@@ -18,11 +19,11 @@ sys.path.insert(0, sys.argv[1])
 import sanitized.plugin
 import numpy as np, simdfrag as sf
 from numpy.lib.stride_tricks import as_strided
-from simdfrag.codegen.c import Dialect
+from simdfrag.codegen.cpu import c
 
 def plant(macro):
-    prelude = Dialect.prelude
-    Dialect.prelude = lambda self: f"{prelude(self)}\\n#define {macro}\\n"
+    prelude = c.prelude
+    c.prelude = lambda target: f"{prelude(target)}\\n#define {macro}\\n"
 """
 
 SCRATCH = """
@@ -96,4 +97,4 @@ def test_this_process_has_the_sanitized_extension_and_separate_scratch():
     assert b"__asan_report_load8" in content
     assert b"__ubsan_handle_add_overflow_abort" in content
     assert b"python/calls.c" in content
-    assert "OWN_BLOCK" in CPU_TARGETS["scalar"].dialect.prelude()
+    assert "OWN_BLOCK" in c.prelude(CPU_TARGETS["scalar"])

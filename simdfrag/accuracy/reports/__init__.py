@@ -1,0 +1,1 @@
+"""What a check found, as records, text, JSON and HTML."""

@@ -1,0 +1,77 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...io.atomic_write import atomic_write
+from . import page, text
+from .results import Errors, Finding
+
+JSON_VERSION = 1
+"""Goes up when a key is removed or changes its meaning."""
+
+
+@dataclass(frozen=True)
+class Report(Errors):
+    """A function's error against float64 on the same inputs, and the lines that cause it."""
+
+    name: str
+    target: str
+    dtypes: tuple[str, ...]
+    """The type of each result."""
+    findings: tuple[Finding, ...]
+    """Worst first. Sound code has none."""
+    roundings: tuple[Finding, ...]
+    """Ordinary roundings that add up or are magnified to more than 1 ulp, worst first."""
+    narrowing: Errors | None
+    """If float64 inputs were narrowed, what that alone does to exact results, in the same ulps."""
+    sites: tuple[tuple[str, int], ...]
+    """The file and line of each of the user's ops that ran, in order."""
+
+    def __str__(self) -> str:
+        return text.render(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Every field as strict JSON, which is also written to `path` if there is one.
+
+        A number that is not finite is the string "Infinity", "-Infinity" or "NaN".
+        """
+        fields = {"format": "simdfrag.accuracy", "version": JSON_VERSION, **_plain(asdict(self))}
+        return _written(json.dumps(fields, allow_nan=False) + "\n", path)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained page, which is also written to `path` if there is one."""
+        return _written(page.document(self), path)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, dict):
+        return {k if isinstance(k, str) else f"{k:g}": _plain(v) for k, v in value.items()}
+    if isinstance(value, tuple | list):
+        return [*map(_plain, value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return value
+
+
+def _written(content: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        with atomic_write(Path(path)) as file:
+            file.write(content.encode())
+    return content

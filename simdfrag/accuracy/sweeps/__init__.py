@@ -1,0 +1,1 @@
+"""The search for the inputs on which a kernel is accurate."""

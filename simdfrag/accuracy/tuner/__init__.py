@@ -1,0 +1,1 @@
+"""The search for a few ops to widen or fuse."""

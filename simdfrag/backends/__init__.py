@@ -1,0 +1,1 @@
+"""What runs a traced function. Each backend has `empty`, `map` and `launch`: see base.py."""

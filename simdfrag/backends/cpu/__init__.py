@@ -1,0 +1,1 @@
+"""Machine code on the host's own cores."""

@@ -1,0 +1,249 @@
+"""Arrays in the memory of a GPU."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+
+from ...ir.dtypes import NDArray, as_dtype
+from ...ir.nodes import Shape
+from . import layout
+from .device import DEFAULT_STREAM, Block, Device
+
+LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
+
+
+class Framework(Protocol):
+    """A library with device arrays and an allocator of its own."""
+
+    def allocate(self, size: int, ordinal: int) -> tuple[int, Any]:
+        """The address and the owner of new bytes, for use on the library's current stream."""
+
+    def wrap(self, array: DeviceArray) -> Any | None:
+        """The library's view of an array that it owns; None if it lacks the element type."""
+
+
+class Place(NamedTuple):
+    """Where an array is, which stream orders the work on it, and whose kind it is."""
+
+    device: Device
+    stream: int = DEFAULT_STREAM
+    framework: Framework | None = None
+
+    def empty(self, shape: Shape, dtype: Any) -> DeviceArray:
+        dtype = as_dtype(dtype).numpy
+        size = math.prod(shape) * dtype.itemsize
+        if self.framework:
+            address, owner = self.framework.allocate(size, self.device.ordinal)
+            return DeviceArray(address, shape, None, dtype, self, owner)
+        # Someone else's stream may be destroyed before the new array is.
+        block = Block(self.device.pool, size)
+        return DeviceArray(block.address, shape, None, dtype, Place(self.device), block)
+
+    def upload(self, host: NDArray) -> DeviceArray:
+        packed = np.asarray(host, order="C")
+        array = self.empty(packed.shape, packed.dtype)
+        self.device.upload(array.address, packed.ctypes.data, array.nbytes, array._place.stream)
+        return array
+
+
+class DeviceArray:
+    """An array on a GPU, from `sf.cuda.to_device` or a call on such arrays.
+
+    Indexing with integers and slices, `transpose`, `view` and `broadcast_to` give views, as in
+    NumPy. For arithmetic, pass it to simdfrag's functions. `numpy()` copies it to the host.
+    """
+
+    __slots__: ClassVar[dict[str, str | None]] = {
+        "address": "Where the first element is, in the GPU's memory.",
+        "dtype": "The element type.",
+        "shape": "The length of each axis.",
+        "strides": "The bytes from one element to the next, along each axis.",
+        **dict.fromkeys(["_owner", "_place", "_writable", "__weakref__"]),
+    }
+
+    def __init__(
+        self,
+        address: int,
+        shape: Sequence[int],
+        strides: Sequence[int] | None,
+        dtype: np.dtype[Any],
+        place: Place,
+        owner: Any,
+        writable: bool = True,
+    ) -> None:
+        self.address, self.dtype, self._place = address, dtype, place
+        self._owner, self._writable = owner, writable
+        self.shape = tuple(shape)
+        self.strides = tuple(strides or layout.dense_strides(self.shape, dtype.itemsize))
+        if not layout.is_aligned(address, self):
+            raise ValueError(
+                f"a GPU needs the address ({address:#x}) and strides {self.strides} of {dtype} "
+                f"data to be multiples of {dtype.itemsize}; copy the bytes to a new array first"
+            )
+
+    @property
+    def device(self) -> int:
+        """The number of the GPU."""
+        return self._place.device.ordinal
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in an element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all elements."""
+        return self.size * self.itemsize
+
+    @property
+    def flags(self) -> Any:
+        """NumPy's flags for this layout, such as `c_contiguous` and `writeable`."""
+        return self._outline().flags
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a device array without axes has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+    def _outline(self) -> NDArray:
+        return layout.outline(self.address, self.shape, self.strides, self.dtype, self._writable)
+
+    def _from(self, view: NDArray) -> DeviceArray:
+        address = view.ctypes.data if view.size else 0
+        writable = self._writable and view.flags.writeable
+        fields = (view.shape, view.strides, view.dtype, self._place, self._owner, writable)
+        return DeviceArray(address, *fields)
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        parts = [*map(_basic, index if isinstance(index, tuple) else (index,))]
+        # With an ellipsis NumPy gives a view even of one element, and so reads nothing.
+        return self._from(self._outline()[(*parts, *[...] * (... not in parts))])
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        """A view with the axes in this order, or reversed."""
+        return self._from(self._outline().transpose(*axes))
+
+    @property
+    def T(self) -> DeviceArray:
+        """The same as `transpose()`."""
+        return self.transpose()
+
+    def view(self, dtype: Any) -> DeviceArray:
+        """The same bytes as another element type."""
+        return self._from(self._outline().view(as_dtype(dtype).numpy))
+
+    def broadcast_to(self, shape: Any) -> DeviceArray:
+        """A read-only view that repeats the elements."""
+        return self._from(np.broadcast_to(self._outline(), shape, subok=True))
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """The elements in C order in another shape: a view if it can be, and else a copy."""
+        sizes = np.broadcast_to(False, self.size).reshape(*shape).shape
+        strides = layout.reshaped_strides(self, sizes)
+        if strides is None:
+            return self.copy().reshape(sizes)
+        fields = (self.dtype, self._place, self._owner, self._writable)
+        return DeviceArray(self.address, sizes, strides, *fields)
+
+    def copy(self) -> DeviceArray:
+        """A new array in C order, on the same device."""
+        from .runners import copy
+
+        return copy(self)
+
+    def numpy(self) -> NDArray:
+        """A copy on the host, in C order. Waits for the work that computes it."""
+        if layout.is_sparse(self):
+            return self.copy().numpy()
+        low, high = layout.reach(self)
+        if low == high:
+            return np.empty(self.shape, self.dtype)
+        content = np.empty(high - low, np.uint8)
+        self._place.device.download(content, self.address + low, self._place.stream)
+        return np.asarray(
+            np.ndarray(self.shape, self.dtype, content, -low, self.strides), order="C"
+        )
+
+    def item(self) -> Any:
+        """The only element, as a Python scalar."""
+        if self.size != 1:
+            raise ValueError(
+                f"a device array of shape {self.shape} is not one number; use .numpy()"
+            )
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a device array is not copied to the host unasked; call .numpy()")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device address cannot be pickled; use .numpy(), or .copy() for a copy")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if isinstance(self._owner, Block):
+            self._owner.export()
+        return {
+            "version": 3,
+            "data": (self.address if self.size else 0, not self._writable),
+            "shape": self.shape,
+            "strides": None if self.flags.c_contiguous else self.strides,
+            "typestr": self.dtype.str,
+            "stream": self._place.stream or LEGACY_STREAM,
+        }
+
+    def _for_caller(self) -> Any:
+        """This as an array of the library that it came from."""
+        framework = self._place.framework
+        wrapped = framework and framework.wrap(self)
+        return self if wrapped is None else wrapped
+
+
+def _basic(part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return operator.index(part)
+    raise IndexError(
+        f"a device array takes integers, slices, ... and None as indices, not {type(part).__name__}"
+        "; pick rows with sf.gather"
+    )
+
+
+def common_place(arrays: Sequence[DeviceArray]) -> Place:
+    """Where a call on these arrays runs: with the first that has a framework, or a stream."""
+    places = [array._place for array in arrays]
+    if len(ordinals := {place.device.ordinal for place in places}) > 1:
+        numbers = " and ".join(map(str, sorted(ordinals)))
+        raise ValueError(
+            f"the arrays of one call are on CUDA devices {numbers}; move them to one, "
+            "as with sf.cuda.to_device(x, device=0)"
+        )
+    return max(places, key=lambda place: 2 if place.framework else place.stream != DEFAULT_STREAM)

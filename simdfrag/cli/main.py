@@ -1,0 +1,126 @@
+"""The `simdfrag` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .. import __version__, cuda
+from ..accuracy.reports.wording import printable
+from ..runtime import cache, compiler, folders
+from ..runtime.targets import current_target, targets
+from ..runtime.threads import get_num_threads
+from . import check_command, demo
+
+USAGE_ERROR = 2
+
+
+def show_info(options: argparse.Namespace) -> int:
+    command = compiler.find()
+    facts = {
+        "version": __version__,
+        "targets": ", ".join(targets()),
+        "in use": current_target(),
+        "compiler": f"{shlex.join(command)}, {compiler.version(command)}"
+        if command
+        else "none found; new kernels run on the reference target",
+        "cuda": cuda.describe(),
+        "threads": get_num_threads(),
+        "cache": f"{cache.directory()}, {_cache_contents()}",
+    }
+    _print_facts(facts)
+    return 0
+
+
+def show_cache(options: argparse.Namespace) -> int:
+    if options.clear or options.action == "clear":
+        print(printable(f"removed {_amount(cache.clear())} from {cache.directory()}"))
+        return 0
+    limit = f"{cache.limit() / 2**20:.1f} MiB"
+    _print_facts({"folder": cache.directory(), "holds": _cache_contents(), "limit": limit})
+    return 0
+
+
+def _cache_contents() -> str:
+    try:
+        if os.path.lexists(cache.directory()):
+            folders.private(cache.directory())
+        return _amount(cache.entries(cache.directory()))
+    except OSError as error:
+        return f"nothing that is used: {error.strerror or error}"
+
+
+def _amount(entries: Sequence[cache.Entry]) -> str:
+    noun = "entry" if len(entries) == 1 else "entries"
+    return f"{len(entries)} {noun}, {sum(entry.size for entry in entries) / 2**20:.1f} MiB"
+
+
+def _print_facts(facts: Mapping[str, object]) -> None:
+    for name, fact in facts.items():
+        print(printable(f"{name:<9} {fact}"))
+
+
+def run_demo(options: argparse.Namespace) -> int:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    data = demo.weights_data(options.weights) if options.weights else demo.seeded_data()
+    origin = options.weights.name if options.weights else "seeded normal data"
+    print(f"3 x {data.shape[1]:,} halves of {origin}")
+    print(f"target {current_target()}, threads {get_num_threads()}")
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for heading in ("time\n(ms)", "NumPy's\n(ms)", "speed-\nup", "error\n(ulp)", "NumPy's\n(ulp)"):
+        table.add_column(heading, justify="right")
+    rows = demo.measure(data)
+    for row in rows:
+        errors = [
+            f"{worst:.3g}" if worst == mean else f"max {worst:.4g}\nmean {mean:.3g}"
+            for worst, mean in (row.error, row.numpy_error)
+        ]
+        times = (f"{seconds * 1e3:.3f}" for seconds in (row.seconds, row.numpy_seconds))
+        table.add_row(row.work, *times, f"{row.numpy_seconds / row.seconds:.1f}x", *errors)
+    Console().print(table)
+    print("Errors are against float64, in ulps of each result's own type. NumPy runs:")
+    for row in rows:
+        print(f"  {row.work}: {row.numpy_form}")
+    return 0
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="simdfrag", description="SIMD fragments for half precision.")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    info = commands.add_parser("info", help="show the targets, compiler, GPUs, threads and cache")
+    info.set_defaults(run=show_info)
+    cached = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    cached.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cached.add_argument("--clear", dest="clear", action="store_true", help="the same as clear")
+    cached.set_defaults(run=show_cache)
+    shown = commands.add_parser("demo", help="time a fused kernel and both dots beside NumPy")
+    shown.add_argument(
+        "--weights", type=Path, metavar="FILE.safetensors", help="use these instead of seeded data"
+    )
+    shown.set_defaults(run=run_demo)
+    checked = commands.add_parser(
+        "check",
+        help="measure a function against float64, and name the lines that lose bits",
+        epilog="Exits with 0 within the bound, 1 outside it, and 2 for bad usage or input.",
+    )
+    check_command.add_arguments(checked)
+    checked.set_defaults(run=check_command.run)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (OSError, ValueError, ImportError, compiler.CompileError, cuda.CudaError) as error:
+        lines = map(printable, f"simdfrag: {error}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
+        return USAGE_ERROR

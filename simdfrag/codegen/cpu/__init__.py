@@ -1,0 +1,1 @@
+"""IR as C for a CPU."""

@@ -1,0 +1,190 @@
+"""A function as CUDA C++.
+
+Each entry point takes one struct of 64-bit words and loops over whatever grid it is given.
+A lane-wise function's operands are its parameters, its tables and its results, a word each:
+
+    sf_dense     n, operands                   contiguous and aligned to VECTOR_BYTES
+    sf_strided   n, operands, rank, shape, then the strides of each array; innermost axis first
+    sf_grid      a program's words as in csrc/abi.h, then the addresses of its fault and arenas
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...ir.dtypes import DType
+from ...ir.nodes import Function, Location, Node
+from ...ir.passes.lower import lower
+from ...targets import Target
+from ..abi import tables_of
+from ..body import Body
+from ..entry import name_tables, write_instance
+from ..values import Values
+from ..writer import Writer
+from .warp import Warp, WarpValues, as_loaded, lane_type
+
+MAX_RANK = 6  # with 64 operands, the most that fits CUDA's 4 KiB of arguments
+VECTOR_BYTES = 16
+MAX_INLINED = 300  # nodes; a longer kernel is called, not copied for each pair
+
+
+class CudaSource(NamedTuple):
+    """A translation unit, and what the runtime must supply to launch it."""
+
+    text: str
+    tables: list[tuple[str, DType]]
+    gathers: list[Location]
+    arena: int  # bytes for each warp
+    shared: bool  # whether the arena is dynamic shared memory
+    elements: int  # that a thread of sf_dense moves at a time
+
+
+def generate(function: Function, target: Target, annotate: bool = False) -> CudaSource:
+    """The translation unit for one architecture."""
+    lowered = lower(function, target.native, paired=True)
+    out = Writer(annotate)
+    values = WarpValues(lowered, target.vector_lanes, out)
+    warp = Warp(values)
+    body = Body(lowered, values, warp)
+    body.statements.update(permute=warp.permute, dot=warp.dot)
+    out.note(function.name)
+    prelude, tables = f'#include "{target.header}"\n\n', tables_of(lowered)
+    if lowered.results:
+        elements = _Kernel(lowered, body).write()
+        return CudaSource(prelude + out.text(), tables, [], 0, True, elements)
+
+    out.line("struct sf_instance {")
+    words = write_instance(lowered, body, "SF_INLINE int operator()")
+    out.line("};")
+    arena = values.arena + -(-warp.exchange // values.ALIGNMENT) * values.ALIGNMENT
+    shared = arena <= target.l1_bytes
+    with out.block(_entry("sf_grid", words + 2)):
+        place = "true" if shared else "false"
+        out.line(f"sf_run_grid<{place}>(words.at, words.at + {words}, {arena}, sf_instance());")
+    if warp.exchange:
+        prelude += f"constexpr int exchange = {values.arena};\n\n"
+    return CudaSource(prelude + out.text(), tables, warp.gathers, arena, shared, 2)
+
+
+def _entry(name: str, words: int) -> str:
+    return f'extern "C" __global__ void {name}(const sf_words<{words}> words)'
+
+
+class _Array(NamedTuple):
+    """An array operand of a lane-wise function."""
+
+    node: Node
+    name: str
+    word: int  # of its address
+    strides: int  # the first word of them
+
+
+class _Kernel:
+    """Writes a lane-wise function once, for a pair, and the two entry points that call it."""
+
+    def __init__(self, function: Function, body: Body) -> None:
+        self.function, self.body = function, body
+        self.values: Values = body.values
+        self.out = body.out
+        first_result = len(function.params) + len(tables_of(function))
+        self.operands = first_result + len(function.results)
+        named = [(p, self.values.name(p), i) for i, p in enumerate(function.params) if p.shape]
+        named += [(r, f"out{i}", first_result + i) for i, r in enumerate(function.results)]
+        self.arrays = [
+            _Array(node, name, 1 + operand, 2 + self.operands + (1 + i) * MAX_RANK)
+            for i, (node, name, operand) in enumerate(named)
+        ]
+        count = len(function.results)
+        self.inputs, self.results = self.arrays[:-count], self.arrays[-count:]
+
+    def write(self) -> int:
+        elements = VECTOR_BYTES // min(array.node.dtype.size for array in self.arrays)
+        self._pair()
+        self._dense(elements)
+        self._strided()
+        return elements
+
+    def _pair(self) -> None:
+        values, out, function = self.values, self.out, self.function
+        params = [
+            "const sf_i64 *operands",
+            *(f"{values.type(a.node)} {a.name}" for a in self.inputs),
+        ]
+        params += [f"{values.type(a.node)} &{a.name}" for a in self.results]
+        inlined = "SF_INLINE" if len(function.body) <= MAX_INLINED else "__device__ __noinline__"
+        used = {arg for node in function.body for arg in node.args}
+        with out.block(f"static {inlined} void sf_lanes({', '.join(params)})"):
+            for i, param in enumerate(function.params):
+                if not param.shape and param in used:
+                    loaded = f"{values.primitive('load', param)}(operands + {i})"
+                    out.line(f"const {values.type(param)} {values.name(param)} = {loaded};")
+            name_tables(function, out, "(intptr_t)operands", len(function.params))
+            self.body.block(function.body)
+            for result in self.results:
+                out.line(f"{result.name} = {values.name(result.node)};")
+
+    def _call(self, inputs: list[str], results: list[str]) -> None:
+        loaded = (as_loaded(a.node, "sfv", x) for a, x in zip(self.inputs, inputs, strict=True))
+        self.out.line(f"sf_lanes({', '.join(['words.at + 1', *loaded, *results])});")
+
+    def _dense(self, elements: int) -> None:
+        out, pairs = self.out, elements // 2
+
+        def pack(array: _Array) -> str:
+            return f"sf_pack<{self.values.type(array.node)}, {pairs}>"
+
+        def place(array: _Array, index: str, count: int) -> str:
+            return f"(char *)words.at[{array.word}] + {index} * {count * array.node.dtype.size}"
+
+        with out.block(_entry("sf_dense", 1 + self.operands)):
+            out.line(f"const sf_i64 n = words.at[0], packs = n / {elements};")
+            with out.block("for (sf_i64 i = sf_grid_thread(); i < packs; i += sf_grid_threads())"):
+                for a in self.inputs:
+                    out.line(
+                        f"const auto {a.name} = sf_read<{pack(a)}>({place(a, 'i', elements)});"
+                    )
+                for a in self.results:
+                    out.line(f"{pack(a)} {a.name};")
+                out.line("#pragma unroll")
+                with out.block(f"for (int k = 0; k < {pairs}; k++)"):
+                    self._call(
+                        *([f"{a.name}.pair[k]" for a in s] for s in (self.inputs, self.results))
+                    )
+                for a in self.results:
+                    out.line(f"sf_write({place(a, 'i', elements)}, {a.name});")
+            out.line(f"const sf_i64 low = packs * {elements} + 2 * sf_grid_thread();")
+            with out.block("if (low < n)"):
+                self._two_elements(lambda array, which: place(array, which, 1))
+
+    def _strided(self) -> None:
+        out, rank = self.out, 1 + self.operands
+
+        def place(array: _Array, which: str) -> str:
+            return f"sf_element(words.at[{array.word}], words.at + {array.strides}, {which}_index)"
+
+        with out.block(_entry("sf_strided", self.arrays[-1].strides + MAX_RANK)):
+            out.line("const sf_i64 n = words.at[0];")
+            loop = "for (sf_i64 low = 2 * sf_grid_thread(); low < n; low += 2 * sf_grid_threads())"
+            with out.block(loop):
+                out.line("sf_i64 low_index[SF_MAX_RANK], high_index[SF_MAX_RANK];")
+                shape = f"words.at[{rank}], words.at + {rank + 1}"
+                out.line(f"sf_unravel(low, {shape}, low_index);")
+                out.line(f"sf_unravel(sf_minimum_i64(low + 1, n - 1), {shape}, high_index);")
+                self._two_elements(place)
+
+    def _two_elements(self, place: Callable[[_Array, str], str]) -> None:
+        """Elements `low` and `low + 1`, packed as a pair. An odd last one stands in for both."""
+        out = self.out
+        out.line("const sf_i64 high = sf_minimum_i64(low + 1, n - 1);")
+        for a in self.results:
+            out.line(f"{self.values.type(a.node)} {a.name};")
+        for a in self.inputs:
+            lanes = ", ".join(
+                f"sf_read<{lane_type(a.node)}>({place(a, w)})" for w in ("low", "high")
+            )
+            out.line(f"const auto {a.name} = {self.values.type(a.node)}::of({lanes});")
+        self._call([a.name for a in self.inputs], [a.name for a in self.results])
+        for a in self.results:
+            out.line(f"sf_write({place(a, 'low')}, {a.name}.low());")
+            out.line(f"if (high != low) sf_write({place(a, 'high')}, {a.name}.high());")

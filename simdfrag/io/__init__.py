@@ -1,0 +1,1 @@
+"""Arrays as files and as text."""

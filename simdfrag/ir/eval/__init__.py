@@ -1,0 +1,1 @@
+"""The reference: IR evaluated in NumPy. It shares no arithmetic with csrc/."""

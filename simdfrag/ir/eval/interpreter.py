@@ -1,0 +1,137 @@
+"""Runs a program in NumPy: the definition of loops, carried values and memory.
+
+Instances run side by side along the first axis of every value. Where their loops differ in length,
+a mask keeps the finished ones from writing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..dtypes import NDArray
+from ..nodes import Access, Function, Location, Node, access_extent, rows_and_columns
+from . import reference
+
+LANES_AT_ONCE = 1 << 18
+
+
+def bad_index(index: int, rows: int, loc: Location) -> IndexError:
+    return IndexError(f"gather index {index} is out of range for a table of {rows} rows ({loc})")
+
+
+def run_program(function: Function, grid: tuple[int, int, int], args: Sequence[NDArray]) -> None:
+    """Runs every instance of the grid. Scalar arguments come as arrays without axes."""
+    for instances in batches(function, grid):
+        machine = Interpreter(grid, instances, dict(zip(function.params, args, strict=True)))
+        machine.run(function.body, np.ones(instances.shape, bool))
+
+
+def batches(function: Function, grid: tuple[int, int, int]) -> Iterator[NDArray]:
+    """The numbers of the instances, as many at a time as keep memory small."""
+    lanes = [math.prod(n.attr[0] if n.op == "scratch" else n.shape) for n in function.nodes()]
+    batch = max(1, LANES_AT_ONCE // max(lanes, default=1))
+    count = math.prod(grid)
+    for first in range(0, count, batch):
+        yield np.arange(first, min(first + batch, count)).reshape(-1, 1, 1)
+
+
+class Interpreter:
+    """The state of one batch of instances."""
+
+    def __init__(
+        self, grid: tuple[int, int, int], instances: NDArray, values: dict[Node, NDArray]
+    ) -> None:
+        self.grid = grid
+        self.ids = np.unravel_index(instances.ravel(), grid, order="F")
+        self.slots = np.arange(len(instances)).reshape(-1, 1, 1)
+        self.values = values
+
+    def run(self, block: Sequence[Node], active: NDArray) -> None:
+        for node in block:
+            args = [self.values[arg] for arg in node.args]
+            if node.op == "prefetch":
+                continue
+            if node.op != "loop":
+                self.step(node, args, active)
+                continue
+            counter, stop = args
+            while (running := active & (counter < stop)).any():
+                self.values[node] = counter
+                self.run(node.body, running)
+                counter = np.asarray(counter + 1)
+
+    def step(self, node: Node, args: list[NDArray], active: NDArray) -> None:
+        if node.op == "set":
+            self.values[node.args[0]] = np.where(active, args[1], args[0])
+        elif node.op == "store":
+            write(args[0], *self._places(node, args, active), value=args[1])
+        else:
+            self.values[node] = self._value(node, args, active)
+
+    def _value(self, node: Node, args: list[NDArray], active: NDArray) -> NDArray:
+        match node.op:
+            case "var" | "get":
+                return args[0]
+            case "program_id":
+                return np.asarray(self.ids[node.attr], np.int64).reshape(-1, 1, 1)
+            case "num_programs":
+                return np.array(self.grid[node.attr], np.int64)
+            case "dim":
+                return np.array(args[0].shape[node.attr], np.int64)
+            case "dense":
+                return np.array(args[0].strides[-1] == args[0].itemsize)
+            case "scratch":
+                return np.zeros((len(self.slots), *node.attr[0]), node.dtype.numpy)
+            case "load":
+                return read(args[0], *self._places(node, args, active), fill=args[1])
+            case "gather":
+                return self._gather(node, args, active)
+        return reference.evaluate(node, args)
+
+    def _owner(self, node: Node) -> list[NDArray]:
+        """Scratch memory has a first axis that tells the instances apart."""
+        return [self.slots] if node.args[0].op == "scratch" else []
+
+    def _places(
+        self, node: Node, args: list[NDArray], active: NDArray
+    ) -> tuple[list[NDArray], NDArray]:
+        """The index of each lane of an access, and which lanes are inside the memory."""
+        memory, _, *starts = args
+        index, inside = self._owner(node), active
+        for axis, (start, extent) in enumerate(zip(starts, access_extent(node), strict=True)):
+            steps = np.arange(extent)
+            place = start + (steps if axis == len(starts) - 1 else steps[:, None])
+            inside = inside & (place >= 0) & (place < memory.shape[len(index)])
+            index.append(place)
+        if node.attr is not Access.CHECKED and (active & ~inside).any():
+            raise IndexError(f"a {node.op} with bounds_check=False left its array ({node.loc})")
+        return index, inside
+
+    def _gather(self, node: Node, args: list[NDArray], active: NDArray) -> NDArray:
+        memory, rows, start = args
+        height, width = memory.shape[-2:]
+        count, lanes = rows_and_columns(node.shape)
+        rows = np.broadcast_to(rows, (len(active), 1, count)).swapaxes(1, 2)
+        bad = active & ((rows < -height) | (rows >= height))
+        if bad.any():
+            raise bad_index(int(rows[bad][0]), height, node.loc)
+        columns = start + np.arange(lanes)
+        inside = active & (columns >= 0) & (columns < width)
+        zero = np.zeros((), memory.dtype)
+        return read(memory, [*self._owner(node), rows, columns], inside, fill=zero)
+
+
+def read(memory: NDArray, index: list[NDArray], inside: NDArray, fill: NDArray) -> NDArray:
+    if memory.size == 0:
+        return np.where(inside, fill, fill)
+    return np.where(inside, memory[tuple(np.where(inside, axis, 0) for axis in index)], fill)
+
+
+def write(memory: NDArray, index: list[NDArray], inside: NDArray, value: NDArray) -> None:
+    if not index:
+        memory, index = memory[None], [np.array(0)]
+    value, inside, *index = np.broadcast_arrays(value, inside, *index)
+    memory[tuple(axis[inside] for axis in index)] = value[inside]

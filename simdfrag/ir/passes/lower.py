@@ -1,0 +1,128 @@
+"""Rewrites a function until every node is one that a code generator prints."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..builder import lane_numbers
+from ..casts import expand_cast
+from ..dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
+from ..expr import Expr
+from ..nodes import Function, Node, Shape, rows_and_columns
+from ..ops import OPS, Op
+from .peel import Peeler
+from .rewrite import remove_dead_code
+from .simplify import Simplifier
+
+Native: TypeAlias = Collection[tuple[str, DType]]
+"""Pairs of op and operand type that a target has a primitive for, beyond those in the table."""
+
+UNROLLED_DEPTH = 8
+"""A `dot` or `mma` over more steps than this becomes a loop."""
+
+_LOGICAL = {
+    **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), "bitwise_and"),
+}
+
+
+def lower(function: Function, native: Native = (), *, paired: bool = False) -> Function:
+    """The function in primitives, simplified, with bounds checks moved out of its inner loops.
+
+    With `paired`, an access is only direct if it also starts on a whole pair of elements.
+    """
+    function = remove_dead_code(Lowering(native).rewrite(function))
+    return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
+
+
+class Lowering(Simplifier):
+    """Expands an op as it is emitted, so the ops of an expansion are expanded in turn."""
+
+    def __init__(self, native: Native) -> None:
+        super().__init__()
+        self.native = native
+
+    def emit(
+        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
+    ) -> Node:
+        expanded = None
+        if op in OPS:
+            operand = args[-1].dtype
+            if operand not in OPS[op].primitive and (op, operand) not in self.native:
+                expanded = self._expand(OPS[op], [Expr(self, arg) for arg in args], dtype)
+        elif op == "cast" and (attr or args[0].dtype is not dtype):
+            expanded = expand_cast(Expr(self, args[0]), dtype, attr)
+        elif op == "reduce":
+            return self._reshape(self._reduce(args[0], *attr), shape)
+        elif op == "mma" or (op == "dot" and not self._has_dot(*args)):
+            return self._chain(*args, along=-1 if op == "dot" else -2)
+        if expanded is not None:
+            return self.broadcast(expanded.node, shape)
+        return super().emit(op, args, dtype, shape, attr)
+
+    def _has_dot(self, a: Node, b: Node, total: Node) -> bool:
+        alike = a.dtype is b.dtype and a.lanes > 1
+        return alike and total.dtype is INT32 and ("dot", a.dtype) in self.native
+
+    def _expand(self, op: Op, args: list[Expr], result: DType) -> Expr:
+        dtype = args[0].dtype
+        if dtype.is_narrow and op.tabulated:
+            return Expr(self, self.lanewise("lookup", [args[0].node], dtype, op.name))
+        if dtype.is_narrow and op.narrow:
+            return op.narrow(*args)
+        if dtype is BOOL and op.name in _LOGICAL:
+            return args[0].call(_LOGICAL[op.name], args[1])
+        if dtype.is_narrow or dtype is BOOL:
+            # float32 has over twice the bits of these, so rounding in it first changes nothing.
+            first, *others = (arg.to(UINT8 if dtype is BOOL else FLOAT32) for arg in args)
+            return first.call(op.name, *others, dtype=BOOL if op.predicate else None).to(result)
+        expansion = op.float32 if dtype is FLOAT32 and op.float32 else op.expand
+        assert expansion is not None, f"{op.name} has no form for {dtype}"
+        return expansion(*args)
+
+    def _reshape(self, x: Node, shape: Shape) -> Node:
+        return self.permute([x], *lane_numbers(shape))
+
+    def _slice(self, x: Node, axis: int, start: int, stop: int) -> Node:
+        (places,) = lane_numbers(x.shape)
+        return self.permute([x], places.take(range(start, stop), axis))
+
+    def _reduce(self, x: Node, op: str, axis: int) -> Node:
+        while (count := x.shape[axis]) > 1:
+            half = 1 << (count - 1).bit_length() - 1
+            paired = count - half
+            halves = self._slice(x, axis, 0, paired), self._slice(x, axis, half, count)
+            folded = self.lanewise(op, halves, x.dtype)
+            if paired < half:  # the lanes whose partner is the identity pass through
+                new, old = lane_numbers(folded.shape, x.shape)
+                places = np.concatenate([new, old.take(range(paired, half), axis)], axis)
+                folded = self.permute([folded, x], places)
+            x = folded
+        return x
+
+    def _chain(self, a: Node, b: Node, total: Node, *, along: int) -> Node:
+        """One `mac` for each column of `a` and each slice of `b` along an axis, in order."""
+        a, b = self.cast(a, total.dtype), self.cast(b, total.dtype)
+        depth = rows_and_columns(a.shape)[1]
+
+        def step(k: Node, total: Node) -> Node:
+            operands = [self._pick(a, -1, k), self._pick(b, along, k), total]
+            return self.lanewise("mac", operands, total.dtype)
+
+        if depth <= UNROLLED_DEPTH:
+            for k in range(depth):
+                total = step(self.number(k, INT64), total)
+            return total
+        kind = total.dtype, total.shape
+        var = self.emit("var", [total], *kind)
+        with self.loop(self.number(0, INT64), self.number(depth, INT64)) as counter:
+            self.emit("set", [var, step(counter, self.emit("get", [var], *kind))], *kind)
+        return self.emit("get", [var], *kind)
+
+    def _pick(self, x: Node, axis: int, k: Node) -> Node:
+        shape = list(x.shape)
+        shape[axis] = 1
+        return self.emit("pick", [x, k], x.dtype, tuple(shape) if len(shape) == 2 else (), axis)

@@ -1,0 +1,146 @@
+"""Makes bounds checks free: an inner loop is split into its interior and its edge.
+
+Before the loop, one test finds how many trips keep every access inside its array. Those trips run
+without checks. The rest, usually one tail, run with them. A mask of the lanes that come before the
+end, `iota < minimum(n - i, lanes)`, is treated alike: in the interior it is a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..dtypes import BOOL, INT64
+from ..expr import Expr, where
+from ..nodes import Access, Node, access_extent, memory_rank, rows_and_columns
+from ..ops import OPS
+from .simplify import Simplifier
+
+BRANCH = "branch"
+"""The attribute of a loop that runs at most once, and so is not worth splitting."""
+
+_MAX_STEP = 1 << 40  # keeps the arithmetic below clear of wrapping
+_INVARIANT = frozenset({"const", "cast", "dim", "program_id", "num_programs"})
+
+
+class Peeler(Simplifier):
+    """Splits the innermost loops whose indices advance by a constant each trip."""
+
+    def __init__(self, paired: bool = False) -> None:
+        super().__init__()
+        self._paired = paired
+        self._proven: set[Node] = set()
+
+    def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
+        if node.op == "less" and node in self._proven:
+            return self.broadcast(self.number(True, BOOL), node.shape)
+        attr = Access.DIRECT if node in self._proven else node.attr
+        if node.op == "load" and attr is not Access.CHECKED:  # its fill is dead
+            args = [args[0], self.number(0, node.dtype), *args[2:]]
+        return self.emit(node.op, args, node.dtype, node.shape, attr)
+
+    def replay_loop(self, loop: Node, start: Node, stop: Node) -> None:
+        innermost = loop.attr != BRANCH and all(node.op != "loop" for node in loop.body)
+        steps = _steps(loop) if innermost else {}
+        within = set(loop.body)
+        accesses = [
+            node
+            for node in loop.body
+            if innermost
+            and node.op in ("load", "store")
+            and node.args[0] not in within
+            and all(0 <= _step(index, steps, within) < _MAX_STEP for index in node.args[2:])
+            and not (self._in_pairs(node) and _leaves_pairs(node, steps, within))
+        ]
+        if accesses:
+            first, last = Expr(self, start), Expr(self, stop)
+            trips = where(first < last, last - first, 0)
+            for access in accesses:
+                trips = self._limit(trips, access, {loop: start}, steps, within)
+            self._proven = set(accesses)
+            for mask in loop.body:
+                room = _room(mask)
+                if room is not None and -_MAX_STEP < steps.get(room, 0) < 0:
+                    spare = Expr(self, self.substitute(room, {loop: start}, within))
+                    needed = int(mask.args[0].constant.max()) + 1
+                    full = trips.call("minimum", (spare - needed) // -steps[room] + 1)
+                    trips = where(spare >= needed, full, 0)
+                    self._proven.add(mask)
+            middle = (first + trips).node
+            super().replay_loop(loop, start, middle)
+            self._proven = set()
+            self.loc, start = loop.loc, middle
+        super().replay_loop(loop, start, stop)
+
+    def _in_pairs(self, access: Node) -> bool:
+        return self._paired and rows_and_columns(access.shape)[1] > 1
+
+    def _limit(
+        self,
+        trips: Expr,
+        access: Node,
+        first_trip: dict[Node, Node],
+        steps: dict[Node, int],
+        within: set[Node],
+    ) -> Expr:
+        """`trips`, lowered to the number for which `access` is inside and contiguous."""
+        memory = self.current(access.args[0])
+        extents = access_extent(access)
+        if memory.op == "array" and extents and extents[-1] > 1:
+            trips = where(Expr(self, self.emit("dense", [memory], BOOL, ())), trips, 0)
+        if self._in_pairs(access):
+            column = Expr(self, self.substitute(access.args[-1], first_trip, within))
+            trips = where((column & 1).equals(0), trips, 0)
+        if access.attr is not Access.CHECKED:
+            return trips
+        for axis, (index, extent) in enumerate(zip(access.args[2:], extents, strict=True)):
+            begin = Expr(self, self.substitute(index, first_trip, within))
+            limit = Expr(self, self.dim(memory, axis)) - extent
+            if step := _step(index, steps, within):
+                trips = trips.call("minimum", (limit - begin) // step + 1)
+            trips = where((begin >= 0) & (begin <= limit), trips, 0)
+        return trips
+
+
+def _room(mask: Node) -> Node | None:
+    """For a mask `places < minimum(room, most)`, the `room` that alone can make a lane false."""
+    if mask.op != "less" or mask.args[0].op != "const" or not mask.args[0].dtype.is_integer:
+        return None
+    places, bound = mask.args
+    narrowed = bound.args[0] if bound.op == "cast" else bound
+    if narrowed.op != "minimum" or narrowed.dtype is not INT64 or narrowed.shape:
+        return None
+    for room, most in (narrowed.args, narrowed.args[::-1]):
+        if most.op == "const" and 0 <= places.constant.max() < most.constant <= bound.dtype.highest:
+            return room
+    return None
+
+
+def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:
+    """Whether an access that starts on a whole pair may later start inside one."""
+    memory = access.args[0]
+    odd_rows = memory.op == "scratch" and memory_rank(memory) > 1 and memory.attr[0][-1] % 2
+    return bool(odd_rows or _step(access.args[-1], steps, within) % 2)
+
+
+def _step(node: Node, steps: dict[Node, int], within: set[Node]) -> int:
+    """How far a value moves each trip; negative if that is not known, or is backwards."""
+    return steps.get(node, -1 if node in within else 0)
+
+
+def _steps(loop: Node) -> dict[Node, int]:
+    """For each scalar of the body that is affine in the counter, its change in one trip."""
+    within, steps = set(loop.body), {loop: 1}
+    for node in loop.body:
+        if node.shape or any(arg in within and arg not in steps for arg in node.args):
+            continue
+        moves = [steps.get(arg, 0) for arg in node.args]
+        if not any(moves):
+            if node.op in OPS or node.op in _INVARIANT:
+                steps[node] = 0
+        elif node.dtype is INT64 and node.op in ("add", "subtract"):
+            steps[node] = moves[0] + moves[1] if node.op == "add" else moves[0] - moves[1]
+        elif node.dtype is INT64 and node.op == "multiply":
+            for move, factor in zip(moves, node.args[::-1], strict=True):
+                if factor.op == "const":
+                    steps[node] = move * int(factor.constant)
+    return steps

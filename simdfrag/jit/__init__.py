@@ -1,0 +1,1 @@
+"""`@kernel`, `@program` and `@op`: from a Python function to calls of a backend."""

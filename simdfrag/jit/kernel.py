@@ -1,0 +1,176 @@
+"""`@sf.kernel`: a function of fragments, fused into one loop over arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..interop import boundary
+from ..ir.dtypes import DType, NDArray
+from ..ir.nodes import EACH, Node, Shape
+from ..lang import replay
+from ..lang import trace as tracing
+from ..lang.caller import TraceError
+from ..lang.fragments import from_array
+from ..lang.memory import Memory, array_param
+from ..lang.promotion import plain
+from ..lang.trace import NeedsLanes, Trace
+from ..lang.traced import Traced, node_of
+from ..lang.value import Value, is_scalar
+from ..runtime.arrays import finish
+from ..runtime.lanewise import Lanewise
+from ..runtime.launch import Launcher
+from ..runtime.observer import observing
+from ..runtime.tape import fresh
+from .program import parameter
+from .scalars import ScalarChecks
+from .specialize import Kind, Specialized, TracedFunction, scalar_param
+
+
+class Results(NamedTuple):
+    """What a kernel returns."""
+
+    several: bool
+    fragments: bool
+    types: list[tuple[DType, Shape]]
+
+
+class Kernel(TracedFunction[Lanewise | Launcher]):
+    """A function that is traced once for each signature and compiled. See `sf.kernel`."""
+
+    _ranked = False
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if reserved := {"out"} & self._signature.parameters.keys():
+            raise TypeError(f"{self.__name__} cannot name a parameter {reserved.pop()!r}: a kernel "
+                            "returns its results, and the caller may pass out=")  # fmt: skip
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        captures = self._captures
+        if captures is None or captures.mutable or captures.changed():
+            return self._call(*args, **kwargs)
+        return replay.call(captures.number, True, self._call, args, kwargs)
+
+    def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if self._has_tensors((*args, out), kwargs):
+            return self._call_on_tensors(args, out, kwargs)
+        if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
+            if out is not None:
+                raise TraceError("out= is for arrays; in traced code, use the value returned")
+            return self._python_function(*args, **kwargs)
+        variant, data = self._specialize(args, kwargs)
+        results: Results = variant.results
+        if out is not None and results.fragments:
+            raise TypeError("fragments are immutable, so a call on fragments takes no out=")
+        outs = None if out is None else self._outs(out, len(results.types))
+        if isinstance(variant.runner, Lanewise):
+            variant.scalars.check(data)
+            arrays = variant.runner(data, outs)
+        else:
+            arrays = [fresh(np.empty(shape, dtype.numpy)) for dtype, shape in results.types]
+            variant.scalars.check([*data, *arrays])
+            variant.runner((1, 1, 1), [*data, *arrays])
+        deliver = from_array if results.fragments and not observing.get() else finish
+        if outs is None:
+            values = [*map(deliver, arrays)]
+        else:
+            pairs = zip(outs, arrays, strict=True)
+            values = [deliver(new) if given is None else given for given, new in pairs]
+        return tuple(values) if results.several else values[0]
+
+    def _call_on_tensors(self, args: Sequence[Any], out: Any, kwargs: dict[str, Any]) -> Any:
+        crossing = boundary.Crossing()
+        args, constants = self._bind(args, kwargs) if kwargs else (args, kwargs)
+        if out is not None:
+            constants = {**constants, "out": crossing.inward(out)}
+        return crossing.outward(self(*map(crossing.inward, args), **constants))
+
+    def _outs(self, out: Any, count: int) -> Sequence[Any]:
+        outs = out if isinstance(out, tuple) else (out,)
+        if len(outs) != count:
+            raise ValueError(f"{self.__name__} has {count} results, but out has {len(outs)}")
+        return outs
+
+    def _trace(
+        self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]
+    ) -> Specialized[Lanewise | Launcher]:
+        shapes = {kind.shape for kind in kinds if kind and kind.form == "fragment"}
+        arrays = any(kind and kind.form == "array" for kind in kinds)
+        if shapes and arrays:
+            raise TypeError(
+                f"{self.__name__} was given both fragments and arrays; "
+                "convert the fragments with numpy.asarray"
+            )
+        if len(shapes) <= 1:
+            try:
+                return self._trace_lanewise(kinds, constants, fragments=bool(shapes))
+            except NeedsLanes as need:
+                if arrays:
+                    raise TraceError(
+                        "over arrays, a kernel sees one element at a time, so it has no lanes to "
+                        "count, index, reduce or loop over. Call it on fragments, or write an "
+                        "@sf.program",
+                        need.loc,
+                    ) from None
+        return self._trace_fragments(kinds, constants)
+
+    def _trace_lanewise(
+        self, kinds: Sequence[Kind | None], constants: dict[str, Any], fragments: bool
+    ) -> Specialized[Lanewise | Launcher]:
+        """The form that serves arrays of any shape, and fragments of any length."""
+        trace = Trace(self.__name__, lanewise=True)
+
+        def param(kind: Kind) -> Traced:
+            if kind.form in ("array", "fragment"):
+                return Traced(trace, trace.param("param", kind.dtype, (EACH,)))
+            return scalar_param(trace, kind)
+
+        with trace.recording():
+            several, nodes = self._run([kind and param(kind) for kind in kinds], constants)
+            if fragments and not all(node.shape for node in nodes):
+                raise NeedsLanes  # a scalar result stays a scalar
+            function = trace.finish([trace.broadcast(node, (EACH,)) for node in nodes])
+        results = Results(several, fragments, [(node.dtype, ()) for node in nodes])
+        return Specialized(function, Lanewise(function), ScalarChecks(trace), {}, results)
+
+    def _trace_fragments(
+        self, kinds: Sequence[Kind | None], constants: dict[str, Any]
+    ) -> Specialized[Lanewise | Launcher]:
+        """The form for a kernel that works across lanes: a program of one instance."""
+        trace = Trace(self.__name__)
+        with trace.recording():
+            several, nodes = self._run(
+                [kind and parameter(trace, kind) for kind in kinds], constants
+            )
+            for node in nodes:
+                result = array_param(trace, node.dtype, len(node.shape))
+                result.store((0,) * len(node.shape), Traced(trace, node), bounds_check=False)
+        function = trace.finish()
+        results = Results(several, True, [(node.dtype, node.shape) for node in nodes])
+        return Specialized(function, Launcher(function), ScalarChecks(trace), {}, results)
+
+    def _run(self, args: Sequence[Any], constants: dict[str, Any]) -> tuple[bool, list[Node]]:
+        returned = self._python_function(*args, **constants)
+        several = isinstance(returned, tuple | list)
+        values = list(returned) if several else [returned]
+        for value in values or [returned]:
+            if isinstance(value, Memory) or not (
+                isinstance(value, Value) or is_scalar(plain(value))
+            ):
+                raise TypeError(
+                    f"{self.__name__} must return a value or a tuple of values, not {value!r}"
+                )
+        return several, [node_of(value) for value in values]
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Makes a function a kernel: traced once for each signature, and compiled to one fused loop.
+
+    Call it on fragments for a fragment, or on arrays of any shape and stride, which broadcast.
+    `out=` takes an array, or a tuple for several results, and may overlap the inputs. Scalars are
+    run-time values; keyword-only arguments are fixed when tracing.
+    """
+    return Kernel(function)

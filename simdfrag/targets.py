@@ -1,0 +1,174 @@
+"""One record for each target: all that the generator, the compiler and the schedules know of it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .ir.dtypes import ALL, BFLOAT16, HALF, INT8, UINT8, DType
+
+WARP = 32
+OLDEST_ARCH = 60  # the first with half2 arithmetic at full rate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    """What a schedule may be chosen from. `sf.target_of(x)` gives one. No field changes a result.
+
+    The sizes are those of a typical machine of the kind, not of this one, so that a built-in op
+    needs one schedule for each target. On a GPU a register is one of each thread in a warp.
+    """
+
+    name: str
+    """As `sf.current_target()` gives it. Every GPU is "cuda"."""
+    lanes: Mapping[np.dtype[Any], int]
+    """For each `numpy.dtype`, the elements that one arithmetic instruction works on."""
+    registers: int
+    """How many vector registers there are."""
+    l1_bytes: int
+    """The first-level cache; on a GPU, the shared memory of a block."""
+    l2_bytes: int
+    """The second-level cache."""
+    line_bytes: int = 64
+    """What one prefetch brings."""
+    arch: int = 0
+    """Of a GPU, such as 80 for sm_80; else 0."""
+
+    header: str = ""
+    """The file of primitives in csrc/."""
+    native: frozenset[tuple[str, DType]] = frozenset()
+    """The pairs of op and type that the header has a primitive for, beyond the op table's."""
+    flags: tuple[str, ...] = ()
+    """For the C compiler."""
+    machines: tuple[str, ...] = ()
+    """As `platform.machine()` names them. Empty means any."""
+    needs: str = ""
+    """The hardware, in words."""
+    proven: bool = True
+    """Whether it may be chosen automatically, and has built-in ops."""
+    balanced: bool = False
+    """Whether its CPUs gain from moving additions to the multipliers."""
+    rounds_down: bool = False
+    """Whether the header has a faster half `mac` for the mode that rounds down."""
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether an instance of a program is a warp."""
+        return bool(self.arch)
+
+    @property
+    def vector_lanes(self) -> int:
+        """The lanes of the header's vector types. A wide type takes several registers for them."""
+        return max(self.lanes.values())
+
+    def __repr__(self) -> str:
+        return f"<simdfrag target {f'sm_{self.arch}' if self.arch else self.name}>"
+
+
+def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int]:
+    """Types of up to 32 bits have float32's lanes, so that a conversion is one instruction."""
+    return MappingProxyType({t.numpy: wide or count if t.size == 8 else count for t in ALL})
+
+
+_KIB = 1 << 10
+
+# Best first.
+CPU_TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "avx512",
+            _lanes(16, wide=8),
+            registers=32,
+            l1_bytes=32 * _KIB,
+            l2_bytes=1024 * _KIB,
+            header="simd_avx512.h",
+            flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
+            machines=("x86_64",),
+            needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
+            proven=False,
+        ),
+        Target(
+            "avx2",
+            _lanes(8, wide=4),
+            registers=16,
+            l1_bytes=32 * _KIB,
+            l2_bytes=512 * _KIB,
+            header="simd_avx2.h",
+            flags=("-mavx2", "-mfma", "-mf16c"),
+            machines=("x86_64",),
+            needs="an x86-64 CPU with AVX2, FMA and F16C",
+            balanced=True,
+            rounds_down=True,
+        ),
+        Target(
+            "neon",
+            _lanes(4, wide=2),
+            registers=32,
+            l1_bytes=64 * _KIB,
+            l2_bytes=512 * _KIB,
+            header="simd_neon.h",
+            flags=("-march=armv8.2-a+fp16",),
+            machines=("aarch64", "arm64"),
+            needs="an ARMv8.2 CPU with half arithmetic",
+        ),
+        Target(
+            "scalar",
+            _lanes(1),
+            registers=16,
+            l1_bytes=32 * _KIB,
+            l2_bytes=512 * _KIB,
+            header="simd_scalar.h",
+        ),
+    )
+}
+
+REFERENCE = Target("reference", _lanes(8), registers=16, l1_bytes=32 * _KIB, l2_bytes=512 * _KIB)
+"""NumPy has no registers. These sizes only give it schedules, and so tails, like a CPU's."""
+
+CUDA = "cuda"
+
+_GPU_NATIVE: dict[int, list[tuple[str, DType]]] = {  # by the least architecture
+    61: [("dot", INT8), ("dot", UINT8)],
+    80: [
+        *((op, HALF) for op in ("minimum", "maximum")),
+        *((op, BFLOAT16) for op in ("add", "subtract", "multiply", "mac")),
+    ],
+}
+
+
+@functools.cache
+def gpu(arch: int) -> Target:
+    """The record for one CUDA architecture, such as 60 or 90."""
+    native = frozenset(p for least, pairs in _GPU_NATIVE.items() if arch >= least for p in pairs)
+    paired = {HALF, *(dtype for op, dtype in native if op == "mac")}
+    return Target(
+        CUDA,
+        MappingProxyType({t.numpy: 2 * WARP if t in paired else WARP for t in ALL}),
+        registers=255,
+        l1_bytes=48 * _KIB,  # what every architecture gives a block without being asked
+        l2_bytes=4096 * _KIB,
+        line_bytes=128,
+        arch=arch,
+        header="simd_sm60.cu",
+        native=native,
+    )
+
+
+def gpu_named(name: str) -> Target:
+    """The record for a name like "sm_60"."""
+    match = re.fullmatch(r"sm_([1-9]\d{1,2})", name) if isinstance(name, str) else None
+    if not match or int(match[1]) < OLDEST_ARCH:
+        raise ValueError(f"a CUDA architecture is 'sm_60' or a later one, not {name!r}")
+    return gpu(int(match[1]))
+
+
+def built_for(machine: str) -> list[Target]:
+    """The CPU targets that this kind of machine may have."""
+    return [t for t in CPU_TARGETS.values() if not t.machines or machine in t.machines]

@@ -42,10 +42,10 @@ Unit = tuple[str, list[str]]  # source text and flags
 
 def builtin_units() -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
-    functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions()
     symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
     for target in (t for t in built_for(platform.machine()) if t.proven):
+        functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions(target)
         named = {loader.builtin_symbol(function, target): function for function in functions}
         text = ""
         for count, (symbol, function) in enumerate(named.items(), 1):

@@ -1,4 +1,4 @@
-"""SIMD fragments for half precision, with the same correctly rounded bits on every target."""
+"""SIMD fragments for half precision, whose basic arithmetic has the same bits on every target."""
 
 import importlib as _importlib
 import typing as _typing
@@ -55,41 +55,54 @@ from .api.replayed import (
     zeros,
 )
 from .api.shapes import broadcast_to, repeat, reshape, take, transpose
-from .jit.composites import equal, mask_fill, mask_where, not_equal, switch
-from .jit.kernel import Kernel, kernel
-from .jit.program import Program, program
-from .lang.arrange import interleave
-from .lang.caller import TraceError
-from .lang.control import Carry, num_programs, program_id, when
-from .lang.control import loop as range
-from .lang.fragments import Array, Tile
-from .lang.fragments import named_class as _named_class
-from .lang.math import (
+from .core import (
+    Array,
+    Carry,
+    CompileError,
+    Kernel,
+    Memory,
+    Program,
+    Scalar,
+    Target,
+    Tensor,
+    Tile,
+    TraceError,
+    Value,
     abs,
     add,
+    asarray,
     bitcast,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
+    cdiv,
     ceil,
     clip,
+    copyto,
     cos,
+    current_target,
     divide,
+    empty,
+    equal,
     erf,
     exp,
     exp2,
     expm1,
     floor,
     floor_divide,
+    fma,
     fmax,
     fmin,
     gelu,
+    get_num_threads,
     greater,
     greater_equal,
+    interleave,
     invert,
     isfinite,
     isinf,
     isnan,
+    kernel,
     left_shift,
     less,
     less_equal,
@@ -97,33 +110,48 @@ from .lang.math import (
     log1p,
     log2,
     mac,
+    mask_fill,
+    mask_where,
     maximum,
     minimum,
+    mma,
     multiply,
     negative,
+    no_replay,
+    not_equal,
+    num_programs,
+    op,
     pow,
+    program,
+    program_id,
+    range,
     reciprocal,
     relu,
     remainder,
+    result_type,
     right_shift,
     rint,
     rsqrt,
+    scratch,
+    set_num_threads,
     sigmoid,
     silu,
     sin,
     sqrt,
     subtract,
+    switch,
+    tail_mask,
     tan,
     tanh,
+    target,
+    target_of,
+    targets,
     trunc,
+    when,
     where,
 )
-from .lang.math import mac as fma
-from .lang.memory import Memory, scratch
-from .lang.products import mma
-from .runtime.compiler import CompileError
-from .runtime.targets import current_target, target, targets
-from .runtime.threads import get_num_threads, set_num_threads
+from .lang.fragments import named_class as _named_class
+from .moved import install as _forward_moved_modules
 
 if _typing.TYPE_CHECKING:
     from . import accuracy, cuda
@@ -153,6 +181,8 @@ from .tensor.initialisers import arange
 
 __version__ = "0.1.0"
 
+_forward_moved_modules()
+
 __all__ = [
     "Array",
     "Carry",
@@ -160,8 +190,12 @@ __all__ = [
     "Kernel",
     "Memory",
     "Program",
+    "Scalar",
+    "Target",
+    "Tensor",
     "Tile",
     "TraceError",
+    "Value",
     "abs",
     "accuracy",
     "add",
@@ -170,6 +204,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "asarray",
     "astype",
     "attention",
     "bfloat16",
@@ -179,10 +214,12 @@ __all__ = [
     "bitwise_xor",
     "bool_",
     "broadcast_to",
+    "cdiv",
     "ceil",
     "clip",
     "concat",
     "copy",
+    "copyto",
     "cos",
     "cuda",
     "cumsum",
@@ -190,6 +227,7 @@ __all__ = [
     "divide",
     "dot",
     "dropout",
+    "empty",
     "equal",
     "erf",
     "exp",
@@ -246,10 +284,12 @@ __all__ = [
     "mma",
     "multiply",
     "negative",
+    "no_replay",
     "norm",
     "normal",
     "not_equal",
     "num_programs",
+    "op",
     "pow",
     "prod",
     "program",
@@ -260,6 +300,7 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "right_shift",
     "rint",
     "rms_norm",
@@ -276,10 +317,12 @@ __all__ = [
     "subtract",
     "sum",
     "switch",
+    "tail_mask",
     "take",
     "tan",
     "tanh",
     "target",
+    "target_of",
     "targets",
     "tile",
     "transpose",

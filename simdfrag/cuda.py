@@ -5,12 +5,16 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from .backends.cuda import device as devices
 from .backends.cuda import driver, loader, nvrtc
-from .backends.cuda.array import DeviceArray, Place
+from .backends.cuda.array import DeviceArray
+from .backends.cuda.backend import CudaBackend
 from .backends.cuda.driver import CudaError
+from .interop import arrays
 from .jit.specialize import TracedFunction
-from .runtime import arrays
+from .targets import gpu_named
 
 __all__ = [
     "CudaError",
@@ -54,9 +58,9 @@ def compile(function: Any, /, *args: Any, arch: str = "sm_60", **constants: Any)
     """The cubin of a kernel or a program for these arguments. It takes NVRTC, but no GPU."""
     if not isinstance(function, TracedFunction):
         raise TypeError(f"compile takes an @sf.kernel or an @sf.program, not {function!r}")
-    number = loader.parse_arch(arch)
-    traced = function._specialize(args, constants)[0].function
-    return loader.cubin(loader.generate(traced, number).text, number)
+    target = gpu_named(arch)
+    traced = function._specialize(args, constants, target=target)[0].function
+    return loader.cubin(loader.generate(traced, target).text, target.arch)
 
 
 def to_device(x: Any, device: int | None = None) -> DeviceArray:
@@ -67,12 +71,12 @@ def to_device(x: Any, device: int | None = None) -> DeviceArray:
     array = arrays.adopt(x)
     if isinstance(array, DeviceArray):
         if device in (None, array.device):
-            if array._place.framework is None:
+            place = array._place
+            if place.allocator is None:
                 return array
-            fields = (array.dtype, array._place._replace(framework=None), array._owner)
-            return DeviceArray(array.address, array.shape, array.strides, *fields)
+            return array._recast(DeviceArray, CudaBackend(place.device, place.stream))
         array = array.numpy()
-    return Place(_device(device)).upload(array)
+    return CudaBackend(_device(device)).upload(np.asarray(array))
 
 
 def synchronize(device: int | None = None) -> None:

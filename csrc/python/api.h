@@ -20,13 +20,4 @@ static inline PyObject *value_of(PyObject *variable) {
     return value;
 }
 
-/* Whether any in a tuple of context variables is other than None; -1 on an error. */
-static inline int any_is_set(PyObject *variables) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(variables); i++) {
-        PyObject *value = value_of(PyTuple_GET_ITEM(variables, i));
-        if (value != Py_None) return value ? 1 : -1;
-    }
-    return 0;
-}
-
 #endif

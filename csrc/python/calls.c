@@ -6,18 +6,17 @@
 
 static struct {
     PyObject *record;  /* makes a call and stores its plan */
-    PyObject *target;  /* a context variable */
-    PyObject *bars;    /* context variables: while any is set, nothing is replayed */
+    PyObject *backend; /* a context variable */
+    PyObject *cpu;     /* the one class of backend whose calls are replayed, besides the default */
     PyObject *threads; /* a list of one int */
-    PyObject *out;     /* that word */
 } python;
 
 static long long replays;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *dtypes;
-    if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.target,
-                          &PyTuple_Type, &python.bars, &PyList_Type, &python.threads,
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.backend,
+                          &PyType_Type, &python.cpu, &PyList_Type, &python.threads,
                           &PyTuple_Type, &dtypes))
         return NULL;
     Py_INCREF(args); /* for good */
@@ -32,13 +31,17 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
+    /* Python code may run from here on, and so let another thread empty a list of arrays. */
+    for (int i = 0; i < k->arrays; i++) Py_INCREF(k->array[i]);
     PyObject *arrays = PyTuple_New(k->arrays), *numbers = PyTuple_New(k->numbers), *returned = NULL;
     if (arrays && numbers) {
-        for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, Py_NewRef(k->array[i]));
+        for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, (PyObject *)k->array[i]);
         for (int i = 0; i < k->numbers; i++) PyTuple_SET_ITEM(numbers, i, Py_NewRef(k->number[i]));
         returned = PyObject_CallFunction(python.record, "y#OOOOO", (const char *)k->words,
                                          (Py_ssize_t)k->length * 8, arrays, numbers, function, args,
                                          keywords);
+    } else {
+        for (int i = 0; i < k->arrays; i++) Py_DECREF(k->array[i]);
     }
     Py_XDECREF(arrays);
     Py_XDECREF(numbers);
@@ -47,72 +50,43 @@ static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObje
     return returned;
 }
 
-/* As in NumPy, an op with an axis also takes `out` by position, somewhere after that axis. */
-static int has_out(PyObject *args, PyObject *keywords, int tensor_op) {
-    for (Py_ssize_t i = 2; tensor_op && i < PyTuple_GET_SIZE(args); i++) {
-        PyObject *axis = PyTuple_GET_ITEM(args, 1);
-        if (axis != Py_None && !PyLong_Check(axis) && !PyTuple_Check(axis)) break;
-        if (PyArray_Check(PyTuple_GET_ITEM(args, i))) return 1;
-    }
-    PyObject *out = PyDict_GET_SIZE(keywords) ? PyDict_GetItem(keywords, python.out) : NULL;
-    return out && out != Py_None;
-}
-
-/* Makes a call in Python, and records it if there is a key. With `whole`, it is a tensor op that
- * may take many launches to fill `out`. */
-static PyObject *in_python(const key *k, int whole, PyObject *function, PyObject *args,
-                           PyObject *keywords) {
-    /* Python code may run from here on, and so let another thread empty a list of arrays. */
-    for (int i = 0; k && i < k->arrays; i++) Py_INCREF(k->array[i]);
-    PyObject *returned = NULL;
-    function = whole ? PyObject_CallOneArg(interrupts.whole, function) : Py_NewRef(function);
-    if (function && k) returned = record(k, function, args, keywords);
-    else if (function) returned = PyObject_Call(function, args, keywords);
-    Py_XDECREF(function);
-    for (int i = 0; k && i < k->arrays; i++) Py_DECREF(k->array[i]);
-    return returned;
-}
-
-/* call(number, loose, function, args, keywords). See simdfrag/lang/replay.py. */
+/* call(number, loose, function, args, keywords[, written]). See simdfrag/replay/cache.py. */
 static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
-    if (count != 5 || !python.record || !PyLong_CheckExact(given[0]) || !PyTuple_Check(given[3]) ||
+    if (count < 5 || !python.record || !PyLong_CheckExact(given[0]) || !PyTuple_Check(given[3]) ||
         !PyDict_Check(given[4]))
         return PyErr_Format(PyExc_TypeError, "call(number, loose, function, args, keywords)");
     PyObject *function = given[2], *args = given[3], *keywords = given[4];
-    const int barred = any_is_set(python.bars);
-    PyObject *target = barred < 0 ? NULL : value_of(python.target);
-    if (!target) return NULL;
+    PyObject *backend = value_of(python.backend);
+    if (!backend) return NULL;
+    const int replayable = backend == Py_None || (PyObject *)Py_TYPE(backend) == python.cpu;
     const uint64_t number = PyLong_AsUnsignedLongLongMask(given[0]);
     const int threads = (int)PyLong_AsLong(PyList_GET_ITEM(python.threads, 0));
 
-    const int tensor_op = given[1] != Py_True, out = has_out(args, keywords, tensor_op);
-
     key k;
     /* If no plan serves these floats among others, there may be one for them alone. */
-    for (int loose = !tensor_op; !barred; loose = 0) {
-        if (!make_key(&k, number, threads, target, args, keywords, loose)) break;
+    for (int loose = given[1] == Py_True; replayable; loose = 0) {
+        if (!make_key(&k, number, threads, backend, args, keywords, loose)) break;
         const uint64_t hash = hash_words(k.words, k.length);
         plan *p = *find_plan(hash, k.words, (Py_ssize_t)k.length * 8);
-        if (!p && seen_before(hash)) return in_python(&k, tensor_op && out, function, args, keywords);
+        if (!p && seen_before(hash)) return record(&k, function, args, keywords);
         if (p && p->steps && numbers_fit(p, &k)) {
             replays++;
-            /* To a program, `out` is a parameter like any other. */
-            return replay(p, &k, threads, out && (tensor_op || !starts_with_a_launch(p)));
+            return replay(p, &k, threads, count > 5 ? given[5] : NULL);
         }
         if (!p || !k.numbers) break;
     }
-    return in_python(NULL, tensor_op && out, function, args, keywords);
+    return PyObject_Call(function, args, keywords);
 }
 
 /* store(key, *plan), where a key alone says that its calls cannot be replayed. */
 static PyObject *store(PyObject *Py_UNUSED(module), PyObject *args) {
     plan head = {.users = 1, .record = args};
     PyObject *owners;
-    if (!PyArg_ParseTuple(args, "y#|ny#y#y#nO!O!ppO", &head.key, &head.key_bytes, &head.steps,
+    if (!PyArg_ParseTuple(args, "y#|ny#y#y#nO!O!KpppO", &head.key, &head.key_bytes, &head.steps,
                           &head.words, &head.word_bytes, &head.patches, &head.patch_bytes,
                           &head.slots, &head.slot_bytes, &head.workspace, &PyTuple_Type,
-                          &head.allocations, &PyTuple_Type, &head.results, &head.several,
-                          &head.brief, &owners))
+                          &head.allocations, &PyTuple_Type, &head.results, &head.written,
+                          &head.several, &head.brief, &head.uninterruptible, &owners))
         return NULL;
     if (head.allocations && PyTuple_GET_SIZE(head.allocations) > MAX_RESULTS)
         return PyErr_Format(PyExc_ValueError, "a plan has at most %d results", MAX_RESULTS);
@@ -148,7 +122,7 @@ static PyMethodDef methods[] = {
     {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
     {"address", address, METH_O, "The address of an array's first element."},
     {"reraise", reraise, METH_O, "Raises the exception in the sf_watch at an address."},
-    {"set_holding", set_holding, METH_O, "Says whether replays must tell interrupts.py of launches."},
+    {"set_deferring", set_deferring, METH_O, "Says whether interrupts.py must hear of launches."},
     {"keeping_action", (PyCFunction)(void (*)(void))keeping_action, METH_FASTCALL,
      "Calls a function, and then restores the system's action for SIGINT."},
     {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},
@@ -160,5 +134,5 @@ PyMODINIT_FUNC PyInit__calls(void) {
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "simdfrag._calls", .m_size = -1,
                                  .m_methods = methods};
     if (PyArray_ImportNumPyAPI() < 0 || !import_interrupts()) return NULL;
-    return (python.out = PyUnicode_InternFromString("out")) ? PyModule_Create(&module) : NULL;
+    return PyModule_Create(&module);
 }

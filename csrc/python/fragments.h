@@ -6,10 +6,10 @@
 
 #define MAX_FRAGMENTS 3
 
-/* `bound` holds the address of an sf_plan, the number of lanes, the result's class, the descriptor
+/* `bound` holds the address of an sf_mapping, the number of lanes, the result's class, the descriptor
  * of a fragment's bytes, the addresses of the lookup tables, and whatever owns those addresses. */
 static PyObject *compute(PyObject *bound, PyObject *const *args, Py_ssize_t count) {
-    const sf_plan *kernel = PyLong_AsVoidPtr(PyTuple_GET_ITEM(bound, 0));
+    const sf_mapping *kernel = PyLong_AsVoidPtr(PyTuple_GET_ITEM(bound, 0));
     const Py_ssize_t lanes = PyLong_AsSsize_t(PyTuple_GET_ITEM(bound, 1));
     PyTypeObject *type = (PyTypeObject *)PyTuple_GET_ITEM(bound, 2);
     PyObject *field = PyTuple_GET_ITEM(bound, 3), *tables = PyTuple_GET_ITEM(bound, 4);
@@ -51,10 +51,11 @@ static PyObject *fragment_op(PyObject *Py_UNUSED(module), PyObject *bound) {
 }
 
 /* `bound` holds a class, a function for operands that are all of that class, one for any others,
- * and context variables of which any, if set, calls for the second. */
+ * and a context variable that, if set, calls for the second. */
 static PyObject *choose(PyObject *bound, PyObject *const *args, Py_ssize_t count) {
-    int general = any_is_set(PyTuple_GET_ITEM(bound, 3));
-    if (general < 0) return NULL;
+    PyObject *backend = value_of(PyTuple_GET_ITEM(bound, 3));
+    if (!backend) return NULL;
+    int general = backend != Py_None;
     for (Py_ssize_t k = 0; k < count; k++)
         general |= (PyObject *)Py_TYPE(args[k]) != PyTuple_GET_ITEM(bound, 0);
     return PyObject_Vectorcall(PyTuple_GET_ITEM(bound, 1 + general), args, count, NULL);
@@ -63,7 +64,7 @@ static PyObject *choose(PyObject *bound, PyObject *const *args, Py_ssize_t count
 static PyObject *fragment_method(PyObject *Py_UNUSED(module), PyObject *bound) {
     static PyMethodDef method = {"choose", (PyCFunction)(void (*)(void))choose, METH_FASTCALL, NULL};
     PyObject *object;
-    if (!PyArg_ParseTuple(bound, "OOOO!", &object, &object, &object, &PyTuple_Type, &object))
+    if (!PyArg_ParseTuple(bound, "OOOO!", &object, &object, &object, &PyContextVar_Type, &object))
         return NULL;
     PyObject *function = PyCFunction_New(&method, bound);
     PyObject *made = function ? PyInstanceMethod_New(function) : NULL;

@@ -138,12 +138,12 @@ static inline int is_normal_float(PyObject *value) {
 }
 
 /* With `loose`, the values of positional floats are left out, unless they are special. */
-static int make_key(key *k, uint64_t function, int threads, PyObject *target, PyObject *args,
+static int make_key(key *k, uint64_t function, int threads, PyObject *backend, PyObject *args,
                     PyObject *keywords, int loose) {
     const Py_ssize_t count = PyTuple_GET_SIZE(args);
     k->length = k->arrays = k->numbers = 0;
     int fits = put(k, function) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
-               put_value(k, target, 0) && put_tag(k, TUPLE, count);
+               put(k, (uintptr_t)backend) && put_tag(k, TUPLE, count);
     for (Py_ssize_t i = 0; fits && i < count; i++) {
         PyObject *value = PyTuple_GET_ITEM(args, i);
         if (loose && is_normal_float(value) && k->numbers < KEY_NUMBERS) {

@@ -1,4 +1,4 @@
-/* A recorded call, and how to make it again. simdfrag/runtime/tape.py writes these.
+/* A recorded call, and how to make it again. simdfrag/replay/plan.py writes these.
  *
  * A replay copies the plan's words to a workspace of its own, which also holds the temporaries, and
  * adds an address to each word that has a patch. The addresses are numbered: the workspace, then
@@ -20,7 +20,7 @@ enum { LAUNCH, MAP, MAP_DENSE };
 /* The head of a step's words. */
 typedef struct {
     int64_t kind, length; /* in words, with this head */
-    int64_t code;         /* a program, or an sf_plan */
+    int64_t code;         /* a program, or an sf_mapping */
     int64_t size;         /* the arena, the rank or the number of elements */
     int64_t divisible;    /* whether threads could share it */
     int64_t words[];      /* as the runtime takes them; a map has its operands, then its layout */
@@ -44,7 +44,8 @@ typedef struct {
     Py_ssize_t key_bytes, word_bytes, patch_bytes, slot_bytes, workspace, steps;
     PyObject *allocations; /* for each, a dtype, and the shape and strides as bytes */
     PyObject *results;     /* for each, an array's number, or a scalar's dtype, base and offset */
-    int several, brief;
+    unsigned long long written; /* a bit for each array argument */
+    int several, brief, uninterruptible;
     struct pace {
         _Atomic int64_t nanoseconds; /* on one thread, or 0 if not known */
         _Atomic unsigned untimed;    /* runs to go before the next look at the clock */
@@ -80,7 +81,7 @@ static uint64_t narrowed(uint64_t bits, const slot *to) {
 /* Returns nonzero if memory ran out. */
 static int run_step(step *s, int threads, int large, sf_watch *watch) {
     void *code = (void *)(intptr_t)s->code;
-    const sf_plan *kernel = code;
+    const sf_mapping *kernel = code;
     char **operands = (char **)s->words;
     if (s->kind == LAUNCH)
         return sf_launch(code, (char *)s->words, s->size, threads, large, NULL, watch);
@@ -160,9 +161,14 @@ static PyObject *results(const plan *p, PyObject **objects, char **bases) {
     return all;
 }
 
-static int starts_with_a_launch(const plan *p) { return ((const step *)p->words)->kind == LAUNCH; }
+/* Appends to a list the arguments that a plan writes to. Returns nonzero on an error. */
+static int list_written(const plan *p, PyObject **arguments, int count, PyObject *list) {
+    for (int i = 0; i < count; i++)
+        if (p->written >> i & 1 && PyList_Append(list, arguments[i])) return -1;
+    return 0;
+}
 
-static PyObject *replay(plan *p, const key *k, int threads, int patient) {
+static PyObject *replay(plan *p, const key *k, int threads, PyObject *written) {
     char stack[STACK_BYTES], *memory = stack, *bases[1 + KEY_ARRAYS + MAX_RESULTS];
     PyObject *objects[1 + KEY_ARRAYS + MAX_RESULTS], *returned = NULL;
     const size_t bytes = p->workspace + WORKSPACE_ALIGNMENT;
@@ -188,8 +194,9 @@ static PyObject *replay(plan *p, const key *k, int threads, int patient) {
     for (int i = 0; i < k->numbers; i++)
         words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
 
+    if (written && list_written(p, objects + 1, k->arrays, written)) goto done;
     if (!announce_launch()) goto done;
-    sf_watch watch = {.poll = sf_run_handlers, .patient = patient};
+    sf_watch watch = {.poll = sf_run_handlers, .defers = p->uninterruptible};
     PyThreadState *state = p->brief ? NULL : PyEval_SaveThread();
     const int failed = run_steps(p, words, threads, &watch);
     if (state) PyEval_RestoreThread(state);

@@ -32,33 +32,32 @@ static PyObject *take_exception(void) {
 
 /* The functions of interrupts.py, and whether it has taken over SIGINT. */
 static struct {
-    PyObject *whole, *is_pending, *launching;
-    int holding;
+    PyObject *is_pending, *launching;
+    int deferring;
 } interrupts;
 
 static int import_interrupts(void) {
     PyObject *module = PyImport_ImportModule("simdfrag.runtime.interrupts");
-    const int found = module && (interrupts.whole = PyObject_GetAttrString(module, "whole")) &&
-                      (interrupts.launching = PyObject_GetAttrString(module, "launching")) &&
+    const int found = module && (interrupts.launching = PyObject_GetAttrString(module, "launching")) &&
                       (interrupts.is_pending = PyObject_GetAttrString(module, "is_pending"));
     Py_XDECREF(module);
     return found;
 }
 
-static PyObject *set_holding(PyObject *Py_UNUSED(module), PyObject *flag) {
-    interrupts.holding = flag == Py_True;
+static PyObject *set_deferring(PyObject *Py_UNUSED(module), PyObject *flag) {
+    interrupts.deferring = flag == Py_True;
     Py_RETURN_NONE;
 }
 
 /* A replayed call may be one launch of an op that runs in Python. Returns 0 on an error. */
 static inline int announce_launch(void) {
-    if (!interrupts.holding) return 1;
+    if (!interrupts.deferring) return 1;
     PyObject *none = PyObject_CallNoArgs(interrupts.launching);
     Py_XDECREF(none);
     return none != NULL;
 }
 
-/* Whether an exception is the first Ctrl-C of its call, whose Python part may have kept one. */
+/* Whether an exception is the first Ctrl-C of its call, whose Python part may have deferred one. */
 static int is_first_interrupt(PyObject *exception) {
     if (!PyErr_GivenExceptionMatches(exception, PyExc_KeyboardInterrupt)) return 0;
     PyObject *pending = PyObject_CallNoArgs(interrupts.is_pending);
@@ -80,7 +79,7 @@ int sf_run_handlers(sf_watch *watch) {
     if (forked || stop) {
         PyObject *earlier = watch->raised;
         watch->raised = take_exception();
-        stop = forked || earlier || !watch->patient || !is_first_interrupt(watch->raised);
+        stop = forked || earlier || !watch->defers || !is_first_interrupt(watch->raised);
         Py_XDECREF(earlier);
     }
     PyGILState_Release(state);

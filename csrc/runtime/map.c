@@ -17,7 +17,7 @@
 #define STRETCH 256 /* grains that a lone thread runs at a time: some milliseconds */
 
 typedef struct {
-    const sf_plan *plan;
+    const sf_mapping *map;
     char *const *data;
     int rank; /* axes are innermost first */
     int64_t total, grain, shape[MAX_RANK];
@@ -48,7 +48,7 @@ static void advance(const job *j, int64_t *index, int64_t n) {
 
 /* Copies n elements of operand k, from `start` on, to its buffer or back. */
 static void transfer(const job *j, int k, const int64_t *start, int64_t n, char *buffer, int store) {
-    const int size = j->plan->sizes[k];
+    const int size = j->map->sizes[k];
     int64_t index[MAX_RANK];
     memcpy(index, start, j->rank * sizeof *index);
     while (n) {
@@ -64,7 +64,7 @@ static void transfer(const job *j, int k, const int64_t *start, int64_t n, char 
 enum kind { FIXED, CONSTANT, FLAT, DENSE_ROWS, STRIDED };
 
 static enum kind classify(const job *j, int k) {
-    int64_t expected = j->plan->sizes[k];
+    int64_t expected = j->map->sizes[k];
     int flat = 1, constant = 1;
     if (!expected) return FIXED;
     for (int axis = 0; axis < j->rank; expected *= j->shape[axis++]) {
@@ -72,30 +72,30 @@ static enum kind classify(const job *j, int k) {
         constant &= j->strides[axis][k] == 0;
     }
     if (flat) return FLAT;
-    if (constant && k < j->plan->operands - j->plan->results) return CONSTANT;
-    return j->shape[0] >= LONG_ROW && j->strides[0][k] == j->plan->sizes[k] ? DENSE_ROWS : STRIDED;
+    if (constant && k < j->map->operands - j->map->results) return CONSTANT;
+    return j->shape[0] >= LONG_ROW && j->strides[0][k] == j->map->sizes[k] ? DENSE_ROWS : STRIDED;
 }
 
 static void run_range(const job *j, int64_t first, int64_t n) {
-    const sf_plan *plan = j->plan;
-    const int inputs = plan->operands - plan->results;
+    const sf_mapping *map = j->map;
+    const int inputs = map->operands - map->results;
     _Alignas(64) char memory[MAX_OPERANDS * SF_KERNEL_STEP * 8];
     char *buffers[MAX_OPERANDS], *pointers[MAX_OPERANDS];
     enum kind kinds[MAX_OPERANDS];
     int64_t index[MAX_RANK], bytes = 0;
     int buffered = 0, by_rows = 0;
 
-    for (int k = 0; k < plan->operands; k++) bytes += plan->sizes[k];
+    for (int k = 0; k < map->operands; k++) bytes += map->sizes[k];
     const int64_t steps = BUFFER_BYTES / bytes / SF_KERNEL_STEP;
     const int64_t block = (steps ? steps : 1) * SF_KERNEL_STEP;
-    for (int k = 0; k < plan->operands; k++) {
-        buffers[k] = k ? buffers[k - 1] + block * plan->sizes[k - 1] : memory;
+    for (int k = 0; k < map->operands; k++) {
+        buffers[k] = k ? buffers[k - 1] + block * map->sizes[k - 1] : memory;
         kinds[k] = classify(j, k);
         buffered |= kinds[k] == CONSTANT || kinds[k] == STRIDED;
         by_rows |= kinds[k] == DENSE_ROWS;
         if (kinds[k] == CONSTANT) {
             const int64_t copies = n + SF_KERNEL_STEP < block ? n + SF_KERNEL_STEP : block;
-            sf_copy(buffers[k], plan->sizes[k], j->data[k], 0, copies, plan->sizes[k]);
+            sf_copy(buffers[k], map->sizes[k], j->data[k], 0, copies, map->sizes[k]);
         }
     }
     memset(index, 0, j->rank * sizeof *index);
@@ -106,19 +106,19 @@ static void run_range(const job *j, int64_t first, int64_t n) {
         if (by_rows && count > j->shape[0] - index[0]) count = j->shape[0] - index[0];
         const int tail = count < SF_KERNEL_STEP;
         if (!tail) count -= count % SF_KERNEL_STEP;
-        for (int k = 0; k < plan->operands; k++) {
+        for (int k = 0; k < map->operands; k++) {
             if (kinds[k] == FIXED) pointers[k] = j->data[k];
             else if (kinds[k] == CONSTANT) pointers[k] = buffers[k];
             else if (kinds[k] != STRIDED && !tail) pointers[k] = address(j, k, index);
             else {
                 pointers[k] = buffers[k];
                 if (k >= inputs) continue;
-                if (tail) memset(buffers[k], 0, SF_KERNEL_STEP * plan->sizes[k]);
+                if (tail) memset(buffers[k], 0, SF_KERNEL_STEP * map->sizes[k]);
                 transfer(j, k, index, count, buffers[k], 0);
             }
         }
-        ((sf_kernel *)plan->kernel)(tail ? SF_KERNEL_STEP : count, pointers);
-        for (int k = inputs; k < plan->operands; k++)
+        ((sf_kernel *)map->kernel)(tail ? SF_KERNEL_STEP : count, pointers);
+        for (int k = inputs; k < map->operands; k++)
             if (pointers[k] == buffers[k]) transfer(j, k, index, count, buffers[k], 1);
         advance(j, index, count);
         n -= count;
@@ -140,9 +140,9 @@ static void work(void *argument, int thread) {
 }
 
 static void run(job *j, int threads, sf_watch *watch) {
-    const int64_t shares = j->total / (2 * j->plan->grain);
+    const int64_t shares = j->total / (2 * j->map->grain);
     if (threads > shares) threads = (int)shares;
-    j->watch = watch, j->grain = j->plan->grain * (threads > 1 ? 1 : STRETCH);
+    j->watch = watch, j->grain = j->map->grain * (threads > 1 ? 1 : STRETCH);
     if (j->total > j->grain) {
         sf_tasks_deal(&j->tasks, (j->total + j->grain - 1) / j->grain, threads > 1 ? threads : 1);
         sf_parallel(work, j, threads, watch);
@@ -153,14 +153,14 @@ static void run(job *j, int threads, sf_watch *watch) {
     }
 }
 
-void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layout, int threads,
+void sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
             sf_watch *watch) {
     int64_t strides[rank + 1][MAX_OPERANDS];
     job j;
-    j.plan = plan, j.data = operands, j.strides = strides, j.rank = 0, j.total = 1;
+    j.map = map, j.data = operands, j.strides = strides, j.rank = 0, j.total = 1;
 
     /* Walk in the order that the last result has in memory. */
-    const int64_t *leading = layout + plan->operands * rank;
+    const int64_t *leading = layout + map->operands * rank;
     int order[MAX_RANK];
     for (int n = 0; n < rank; n++) {
         const int axis = rank - 1 - n;
@@ -174,7 +174,7 @@ void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layou
         if (layout[axis] == 1) continue;
         j.total *= layout[axis];
         int joins = j.rank > 0;
-        for (int k = 0; k < plan->operands; k++) {
+        for (int k = 0; k < map->operands; k++) {
             strides[j.rank][k] = layout[(k + 1) * rank + axis];
             joins = joins && strides[j.rank][k] == strides[j.rank - 1][k] * j.shape[j.rank - 1];
         }
@@ -182,40 +182,40 @@ void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layou
         else j.shape[j.rank++] = layout[axis];
     }
     if (j.rank) run(&j, threads, watch);
-    else sf_map_dense(plan, operands, 1, 1, NULL);
+    else sf_map_dense(map, operands, 1, 1, NULL);
 }
 
 /* Whole vectors are computed where they lie, and only the rest is copied. */
-static void run_dense(const sf_plan *plan, char **operands, int64_t n) {
+static void run_dense(const sf_mapping *map, char **operands, int64_t n) {
     _Alignas(64) char buffers[MAX_OPERANDS][SF_KERNEL_STEP * 8];
     char *pointers[MAX_OPERANDS];
-    const int inputs = plan->operands - plan->results;
-    const int64_t rest = n % SF_KERNEL_STEP, whole = n - rest;
+    const int inputs = map->operands - map->results;
+    const int64_t rest = n % SF_KERNEL_STEP, body = n - rest;
     const uint64_t mode = sf_enter_mode();
-    if (whole) ((sf_kernel *)plan->kernel)(whole, operands);
+    if (body) ((sf_kernel *)map->kernel)(body, operands);
     if (rest) {
-        for (int k = 0; k < plan->operands; k++) {
-            const int size = plan->sizes[k];
+        for (int k = 0; k < map->operands; k++) {
+            const int size = map->sizes[k];
             pointers[k] = size ? buffers[k] : operands[k];
             if (!size || k >= inputs) continue;
             memset(buffers[k], 0, SF_KERNEL_STEP * size);
-            memcpy(buffers[k], operands[k] + whole * size, rest * size);
+            memcpy(buffers[k], operands[k] + body * size, rest * size);
         }
-        ((sf_kernel *)plan->kernel)(SF_KERNEL_STEP, pointers);
-        for (int k = inputs; k < plan->operands; k++)
-            memcpy(operands[k] + whole * plan->sizes[k], buffers[k], rest * plan->sizes[k]);
+        ((sf_kernel *)map->kernel)(SF_KERNEL_STEP, pointers);
+        for (int k = inputs; k < map->operands; k++)
+            memcpy(operands[k] + body * map->sizes[k], buffers[k], rest * map->sizes[k]);
     }
     sf_leave_mode(mode);
 }
 
-void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads, sf_watch *watch) {
-    if (threads < 2 && n <= STRETCH * plan->grain) {
-        run_dense(plan, operands, n);
+void sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch) {
+    if (threads < 2 && n <= STRETCH * map->grain) {
+        run_dense(map, operands, n);
         return;
     }
     int64_t strides[1][MAX_OPERANDS];
     job j;
-    j.plan = plan, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
-    for (int k = 0; k < plan->operands; k++) strides[0][k] = plan->sizes[k];
+    j.map = map, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
+    for (int k = 0; k < map->operands; k++) strides[0][k] = map->sizes[k];
     run(&j, threads, watch);
 }

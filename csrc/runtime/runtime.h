@@ -5,7 +5,7 @@
  * forks, it must return nonzero in the child. */
 typedef struct sf_watch {
     int (*poll)(struct sf_watch *);
-    int patient;  /* for sf_run_handlers: whether to work on through one KeyboardInterrupt */
+    int defers;   /* for sf_run_handlers: whether to work on through one KeyboardInterrupt */
     void *raised; /* from sf_run_handlers: the exception that the call is to end with */
     int stopped;
     int64_t due;
@@ -21,15 +21,15 @@ typedef struct {
     int operands, results;
     int64_t grain; /* the fewest elements worth giving to a thread */
     int sizes[64];
-} sf_plan;
+} sf_mapping;
 
 /* Runs a kernel over an N-dimensional index space. `layout` holds its shape, then the strides of
  * each operand in bytes. */
-void sf_map(const sf_plan *plan, char **operands, int rank, const int64_t *layout, int threads,
+void sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
             sf_watch *watch);
 
 /* The same for n contiguous elements. */
-void sf_map_dense(const sf_plan *plan, char **operands, int64_t n, int threads, sf_watch *watch);
+void sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch);
 
 /* Runs every instance of a program. Returns 0, -1 if memory ran out, or 1 after writing the site,
  * index and table height of the first failed gather to `fault`. With `large`, threads start at

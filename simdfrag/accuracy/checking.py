@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interop.boundary import Crossing, arrays_only, is_foreign
+from ..backends import choice
+from ..backends.base import Wrapper
+from ..backends.choice import current_target
+from ..backends.layout import blocks
+from ..interop.arrays import as_array, element_type, to_host
+from ..interop.boundary import Crossing, is_foreign
 from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
 from ..ir.nodes import Location, Shape
 from ..ir.rounding import cast, spacing
 from ..jit.kernel import Kernel
 from ..lang.math import astype
 from ..lang.value import as_numpy
-from ..runtime.arrays import as_array, to_host
-from ..runtime.lanewise import blocks
-from ..runtime.reference import default_arithmetic
-from ..runtime.targets import current_target
-from ..runtime.tensors import element_type
+from ..runtime.fp_mode import default_arithmetic
 from .reports.report import Report
 from .reports.results import Element, Errors, Finding
 from .shadow.blame import KIND_COUNT, KIND_NAMES, Shadow, gap
@@ -90,6 +91,12 @@ def on_host(value: Any) -> Any:
     return as_array(value) if isinstance(value, list) else as_numpy(value)
 
 
+class _NumPyResults(Wrapper):
+    """The real run gets the kind of array that the shadowed one does, so both take one path."""
+
+    numpy_results = True
+
+
 class _Piece(NamedTuple):
     inputs: list[Any]
     origin: Shape  # the index of its first element in the whole
@@ -133,7 +140,10 @@ class _Comparison:
         originals = [x if self._is_narrowed(x) else None for x in piece.inputs]
         inputs = [astype(x, self._narrow) if self._is_narrowed(x) else x for x in piece.inputs]
         args = [private(x) for x in inputs]
-        with np.errstate(all="ignore"), arrays_only():  # the report says it better
+        with (
+            np.errstate(all="ignore"),
+            choice.using(_NumPyResults(choice.current())),
+        ):  # the report says it better
             returned = self._function(*args, **self._keywords)
         # After a kernel's first block has named its lines, only spoiled elements are searched.
         sparing = isinstance(self._function, Kernel) and bool(self._session.sites)

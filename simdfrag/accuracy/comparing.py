@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.arrays import element_type
 from ..ir.dtypes import BFLOAT16, BY_NUMPY, E4M3, E5M2, HALF
-from ..runtime.reference import default_arithmetic
-from ..runtime.tensors import element_type
+from ..runtime.fp_mode import default_arithmetic
 from .checking import check, on_host
 from .reports.report import Report
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.arrays import as_array
 from ..interop.boundary import crossing
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import round_to, spacing
-from ..runtime.arrays import as_array
-from ..runtime.reference import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic
 
 
 @crossing

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from .. import __version__, cuda
 from ..accuracy.reports.wording import printable
+from ..backends.choice import current_target, targets
 from ..runtime import cache, compiler, folders
-from ..runtime.targets import current_target, targets
 from ..runtime.threads import get_num_threads
 from . import check_command, demo
 

@@ -1,146 +1,184 @@
-"""PyTorch in, PyTorch out: where a call's CPU tensors become arrays, and its results tensors.
+"""PyTorch or CuPy in, the same out: where a call's arrays become views, and its results theirs.
 
-All below this works on NumPy arrays. A call on tensors cannot be replayed as it is, so it comes
-here by the slow path, and is made again on views. A replayed call on arrays never comes here.
+All below this works on NumPy arrays and DeviceArrays. A call on a library's arrays has no signature
+that can be replayed, so it comes here, and is made again on views. A replayed call on NumPy arrays
+never comes here.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ..ir.dtypes import BY_NUMPY, DType, NDArray
-from ..runtime import tensors
-from ..runtime.arrays import refuse_masked
-from ..runtime.observer import observing
+from ..backends import choice, layout
+from ..backends.base import Backend, Grid, Tensor, Wrapper
+from ..ir.dtypes import BY_NUMPY, DType
+from ..ir.nodes import Function
+from . import torch
+from .arrays import adopt, has_cuda_interface, library_of
+from .library import Foreign, Library
+from .numpy import refuse_masked
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Callee = TypeVar("Callee", bound=Callable[..., Any])
 
-_plain: set[type] = {np.ndarray, bool, int, float, str, type, type(None), DType}
-_plain.update(kind for dtype in BY_NUMPY for kind in (dtype.type, type(dtype)))
-
-
-_arrays_only = ContextVar("simdfrag_arrays_only", default=False)
-
-
-@contextlib.contextmanager
-def arrays_only() -> Iterator[None]:
-    """Makes new results NumPy arrays whatever the arguments, as they are under an observer."""
-    token = _arrays_only.set(True)
-    try:
-        yield
-    finally:
-        _arrays_only.reset(token)
+plain_types: set[type] = {np.ndarray, bool, int, float, str, type, type(None), DType}
+"""Classes whose instances need not be looked at, which keeps calls on them quick."""
+plain_types.update(kind for dtype in BY_NUMPY for kind in (dtype.type, type(dtype)))
 
 
-def own(kind: type) -> None:
-    """Names a class whose instances need not be looked at, to keep calls on them quick."""
-    _plain.add(kind)
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to all that is not a list, a tuple or a dict, inside those too."""
+    if type(value) is dict:
+        return {key: map_nested(function, item) for key, item in value.items()}
+    if not isinstance(value, (list, tuple)):
+        return function(value)
+    items = [map_nested(function, item) for item in value]
+    if isinstance(value, list):
+        return items
+    return value._make(items) if hasattr(value, "_make") else tuple(items)  # a named tuple stays
 
 
-def is_foreign(values: Any) -> bool:
-    """Whether any of these, or of the lists and tuples among them, is for a `Crossing`."""
-    if _plain.issuperset(map(type, values)):
-        return False
+def is_foreign(values: Iterable[object]) -> bool:
+    """Whether any of these, or anything nested in them, is for a `Crossing`."""
     for value in values:
-        if type(value) in _plain:
+        if type(value) in plain_types:
             continue
-        if isinstance(value, (list, tuple)):
-            if is_foreign(value):
+        if isinstance(value, (list, tuple, dict)):
+            if is_foreign(value.values() if isinstance(value, dict) else value):
                 return True
-        elif tensors.is_tensor(value):
-            if not value.is_cuda:
-                return True
-        elif tensors.is_torch_dtype(value):
+        elif library_of(value) or torch.is_dtype(value) or _is_unwrapped(value):
             return True
         else:
             refuse_masked(value)
     return False
 
 
+def _is_unwrapped(value: object) -> bool:
+    if not has_cuda_interface(value):
+        return False
+    from .cuda_interface import is_unwrapped
+
+    return is_unwrapped(value)
+
+
+class _NotingWrites(Wrapper):
+    def __init__(self, inner: Backend, note: Callable[[Tensor], None]) -> None:
+        super().__init__(inner)
+        self._note = note
+
+    def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+        for out in outs:
+            self._note(out)
+        self.inner.map(function, inputs, outs)
+
+    def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
+        for number in function.written:
+            self._note(args[number])
+        self.inner.launch(function, grid, args)
+
+
 class Crossing:
     """One call's way in and back."""
 
-    __slots__ = ("_given", "_tensors")
+    __slots__ = ("_given", "_views", "written")
 
     def __init__(self) -> None:
-        self._given: list[NDArray] = []
-        self._tensors: list[tuple[NDArray, Any]] = []
-
-    def inward(self, value: Any) -> Any:
-        """An argument with NumPy's arrays and types in place of PyTorch's."""
-        if tensors.is_tensor(value):
-            if value.is_cuda:  # a device array keeps track of its own kind
-                return value
-            array = tensors.to_array(value)
-            self._tensors.append((array, value))
-            return array
-        if isinstance(value, np.ndarray):
-            refuse_masked(value)
-            self._given.append(value)
-        elif isinstance(value, (list, tuple)):
-            return (list if isinstance(value, list) else tuple)(map(self.inward, value))
-        elif tensors.is_torch_dtype(value):
-            return tensors.numpy_dtype(value)
-        return value
-
-    def outward(self, result: Any) -> Any:
-        """What the call returned, as its caller gets it. An argument that comes back is `out`."""
-        if type(result) is tuple:
-            return tuple(map(self.outward, result))
-        if not (self._tensors and isinstance(result, (np.ndarray, np.generic))):
-            return result
-        for array, tensor in self._tensors:
-            if result is array:
-                tensors.mark_written(tensor)
-                return tensor
-        for array in self._given:
-            if result is array:
-                return result
-        if observing.get() or _arrays_only.get():  # the accuracy check follows only its own arrays
-            return result
-        if isinstance(result, np.generic):
-            return tensors.from_array(np.array(result))
-        if result.base is not None:
-            for array, tensor in self._tensors:
-                if _starts_at(result, array):
-                    return tensors.view_of(tensor, result)
-            if not result.flags.writeable or min(result.strides, default=0) < 0:
-                result = result.copy()  # a view of a NumPy argument, such as no tensor can be
-        return tensors.from_array(result)
+        self._given: dict[int, tuple[object, object]] = {}  # each argument, by its converted form
+        self._views: list[tuple[Tensor, Foreign, Library]] = []
+        self.written: list[Tensor] = []
+        """The views that the call has written to."""
 
     def call(
-        self, function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
+        self, function: Callable[..., Any], args: Sequence[object], keywords: Mapping[str, object]
     ) -> Any:
-        inward = self.inward
-        named = {name: inward(value) for name, value in keywords.items()} if keywords else keywords
-        return self.outward(function(*map(inward, args), **named))
+        """`function` on views. It has to fill `written`, as `noting_writes` does."""
+        views = [self.inward(arg) for arg in args]
+        named = {name: self.inward(value) for name, value in keywords.items()}
+        if self._views:
+            choice.no_replay()  # of an op that has come by a library's array in its body
+        try:
+            return map_nested(self._outward, function(*views, **named))
+        finally:
+            for view, array, library in self._views if self.written else ():
+                if any(view is written for written in self.written):
+                    library.mark_written(array)
+
+    def noting_writes(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        with choice.using(_NotingWrites(choice.current(), self._note_write)):
+            return function(*args, **keywords)
+
+    def _note_write(self, array: Tensor) -> None:
+        self.written += (view for view, _, _ in self._views if layout.overlap(view, array))
+
+    def inward(self, value: object) -> Any:
+        """An argument with our arrays and NumPy's types in place of another library's."""
+        return map_nested(self._inward, value)
+
+    def _inward(self, value: object) -> object:
+        converted = value
+        if type(value) in plain_types:
+            if type(value) is not np.ndarray:
+                return value
+        elif library := library_of(value):
+            converted = library.view(value)
+            self._views.append((converted, value, library))
+        elif torch.is_dtype(value):
+            return torch.numpy_dtype(value)
+        elif _is_unwrapped(value):
+            converted = adopt(value)
+        else:
+            refuse_masked(value)
+        self._given[id(converted)] = converted, value
+        return converted
+
+    def _outward(self, result: Any) -> object:
+        """A result as the caller gets it. An argument that comes back is `out`."""
+        if id(result) in self._given:
+            return self._given[id(result)][1]
+        if isinstance(result, (np.ndarray, np.generic)):
+            library = next(
+                (own for view, _, own in self._views if not layout.is_device(view)), None
+            )
+            if library is None or choice.current().numpy_results:
+                return result
+            array = np.asarray(result)
+            wrapped = library.wrap(array, None if array.base is None else self._base_of(array))
+            return result if wrapped is None else wrapped
+        if has_cuda_interface(result):
+            from .cuda_interface import handed_back
+
+            return handed_back(result, self._base_of(result))
+        return result
+
+    def _base_of(self, result: Tensor) -> Foreign | None:
+        for view, array, _ in self._views:
+            alike = type(view) is type(result) and view.dtype == result.dtype
+            if alike and result.size and layout.address(view) == layout.address(result):
+                return array
+        return None
 
 
-def _starts_at(view: NDArray, array: NDArray) -> bool:
-    return view.dtype == array.dtype and view.ctypes.data == array.ctypes.data
-
-
-def guarded(function: Callable[..., Any], again: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, except that a call on tensors is made on their views, by `again`."""
+def guarded(
+    function: Callable[..., Any], cross: Callable[[Sequence[Any], dict[str, Any]], Any]
+) -> Callable[..., Any]:
+    """`function`, except that the arguments of a call on a library's arrays go to `cross`."""
 
     def guard(*args: Any, **keywords: Any) -> Any:
-        values = (*args, *keywords.values()) if keywords else args
-        for value in values:  # quicker than a call, for the usual few plain arguments
-            if type(value) not in _plain:
-                if is_foreign(values):
-                    return Crossing().call(again, args, keywords)
-                break
+        if is_foreign(args) or (keywords and is_foreign(keywords.values())):
+            return cross(args, keywords)
         return function(*args, **keywords)
 
     return guard
 
 
-def crossing(function: Function) -> Function:
-    """A function of arrays that is not replayed, made to take and give tensors too."""
-    return cast(Function, functools.wraps(function)(guarded(function, function)))
+def crossing(function: Callee) -> Callee:
+    """A function of arrays that is not replayed, made to take and give any library's."""
+
+    def cross(args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        way = Crossing()
+        return way.call(functools.partial(way.noting_writes, function), args, keywords)
+
+    return cast(Callee, functools.wraps(function)(guarded(function, cross)))

@@ -14,7 +14,7 @@ from typing import IO, Any
 import ml_dtypes
 import numpy as np
 
-from ..lang.arrays import as_array, to_host
+from ..interop.arrays import adopt, as_array, to_host
 from .atomic_write import atomic_write
 
 Arrays = dict[str, np.ndarray[Any, Any]]
@@ -81,7 +81,7 @@ def _storable(name: Any, value: Any, suffix: str) -> Any:
         raise TypeError(f"the name of an array must be a str, not {name!r}")
     if "\0" in name if suffix == ".npz" else name == "__metadata__":
         raise ValueError(f"{suffix} cannot hold an array named {name!r}")
-    array = to_host(as_array(value))
+    array = to_host(adopt(value))
     if suffix != ".safetensors" and array.dtype.type.__module__ != "numpy":
         raise TypeError(f"{suffix} cannot record the type {array.dtype}; save as .safetensors")
     return array

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..lang.arrays import as_array, to_host
-from ..tensor.accumulators import is_float
+from ..interop.arrays import adopt, to_host
+from ..ir.dtypes import as_dtype
 
 _BITS_PER_DIGIT = {"b": 1, "x": 4, "X": 4}
 
@@ -22,8 +22,8 @@ def format(x: Any, spec: str = "") -> str:
     """
     if not isinstance(spec, str):
         raise TypeError(f"spec must be a str such as '.3f' or 'x', not {spec!r}")
-    array = to_host(as_array(x))
-    floats, base = is_float(array.dtype), spec.removeprefix("#")
+    array = to_host(adopt(x))
+    floats, base = as_dtype(array.dtype).is_float, spec.removeprefix("#")
     # NumPy lays out the bit patterns, as it does not know how to print every type here.
     patterns = array.view(f"u{array.itemsize}")
 

@@ -28,6 +28,7 @@ Lane-wise operands have one type and broadcast against each other.
 from __future__ import annotations
 
 import enum
+import functools
 import linecache
 import math
 from collections.abc import Iterable, Iterator
@@ -104,6 +105,11 @@ class Function:
     results: list[Node]
     literals: dict[Node, float] = field(default_factory=dict)
     """For a `const` that is a rounded Python number, the number. The accuracy check reads it."""
+
+    @functools.cached_property
+    def written(self) -> tuple[int, ...]:
+        stored = {node.args[0] for node in self.nodes() if node.op == "store"}
+        return tuple(i for i, param in enumerate(self.params) if param in stored)
 
     def nodes(self) -> Iterator[Node]:
         return walk(self.body)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from ..lang.fragments import Fragment
-from ..lang.replay import new_number
+from ..replay.cache import new_number
 
 MUTABLE_CALLS = 64
 """After this many, the traces of a function that reaches something mutable are dropped. Each call
@@ -33,6 +33,12 @@ _STANDARD = os.path.dirname(types.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8  # in __flags__
 # These reach values that the code does not name.
 _OPAQUE = (globals, vars, eval, exec, open, builtins.__import__, os.getenv)
+# Any other module may answer the same question differently next time, or have an effect.
+_PURE_MODULES = _PACKAGES | {
+    *("builtins", "math", "cmath", "operator", "_operator", "functools", "_functools", "itertools"),
+    *("typing", "collections", "enum", "numbers", "fractions", "dataclasses", "contextlib"),
+}
+_IMPURE_NAMES = {"random", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save"}
 
 
 def _is_library_module(name: Any) -> bool:
@@ -43,12 +49,12 @@ def _is_library_module(name: Any) -> bool:
     return (getattr(sys.modules.get(top), "__file__", None) or _STANDARD).startswith(_STANDARD)
 
 
-def _is_library(value: Any) -> bool:
+def is_library(value: Any) -> bool:
     """Whether this is a module, function or class that nobody redefines while a program runs."""
     if isinstance(value, types.ModuleType):
         return _is_library_module(value.__name__) and sys.modules.get(value.__name__) is value
     if isinstance(value, types.BuiltinFunctionType):  # but not a method of some list or dict
-        return value.__self__ is None or _is_library(value.__self__)
+        return value.__self__ is None or is_library(value.__self__)
     if isinstance(value, types.FunctionType):  # functools.wraps copies __module__
         return all(map(_is_library_module, (value.__module__, value.__globals__.get("__name__"))))
     if isinstance(value, type):
@@ -66,9 +72,9 @@ def _is_library(value: Any) -> bool:
 def _is_only_a_value(value: Any) -> bool:
     """Whether the user's own kind of number, tuple or enum adds no attribute that could change."""
     kind = type(value)
-    if _is_library(kind):
+    if is_library(kind):
         return True
-    spaces = [vars(base) for base in kind.__mro__ if not _is_library(base)]
+    spaces = [vars(base) for base in kind.__mro__ if not is_library(base)]
     names = {*itertools.chain(*spaces, getattr(value, "__dict__", ()))}
     names -= {*getattr(kind, "_fields", ()), *getattr(kind, "__members__", ())}
     fixed = not isinstance(value, enum.Enum) or frozen(value.value) is not None
@@ -79,7 +85,7 @@ def frozen(value: Any) -> tuple[Any, Any] | None:
     """A key that tells immutable values apart, 1 from 1.0 and 0.0 from -0.0; None for others."""
     if isinstance(value, _ATOMS):
         return (type(value), value) if _is_only_a_value(value) else None
-    if _is_library(value):
+    if is_library(value):
         return type(value), value
     if isinstance(value, float | np.generic | Fragment) and not isinstance(value, np.void):
         return (type(value), np.asarray(value).tobytes()) if _is_only_a_value(value) else None
@@ -90,10 +96,13 @@ def frozen(value: Any) -> tuple[Any, Any] | None:
 
 
 class Captures:
-    """What a function could read from outside itself when it was traced."""
+    """What a function could read from outside itself when it was traced.
+
+    It is `impure` if it may also read a clock, a file or a random generator, or rebind an outer name.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.mutable = False
+        self.mutable = self.impure = False
         self.number = new_number()  # of the plans that hold while nothing changes
         self._names: list[tuple[dict[str, Any], str, Any]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
@@ -136,6 +145,7 @@ class Captures:
         self._functions.append((function, code, defaults, keywords))
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self._cells += [(cell, _contents(cell)) for cell in cells.values()]
+        self.impure |= _rebinds(code, code.co_freevars)
         for step, attributes in _reads(code):
             name = step.argval
             if step.opname == "IMPORT_NAME":
@@ -144,7 +154,7 @@ class Captures:
                 self._value(_contents(cells[name]) if name in cells else None, attributes)
             elif (value := self._name(function.__globals__, name)) is not _MISSING:
                 self._value(value, attributes)
-            elif not _is_library(value := getattr(builtins, name, _MISSING)):
+            elif not is_library(value := getattr(builtins, name, _MISSING)):
                 self._value(self._name(vars(builtins), name), attributes)
             else:
                 self._value(value)
@@ -163,6 +173,7 @@ class Captures:
 
     def _value(self, value: Any, attributes: tuple[str, ...] = ()) -> None:
         """Notes a value, of which the code at once reads this chain of attributes."""
+        self.impure |= is_library(value) and not _is_pure(value, attributes)
         if isinstance(value, types.ModuleType):
             self._module(value, attributes)
         elif _is_opaque(value):
@@ -174,7 +185,7 @@ class Captures:
             self._function(getattr(value, "_python_function", value))
 
     def _module(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
-        if _is_library(module):
+        if is_library(module):
             value = vars(module).get(attributes[0]) if attributes else None
             if not callable(value) or _is_opaque(value):  # such as os.environ
                 self._value(value, attributes[1:])
@@ -186,6 +197,21 @@ class Captures:
 
 def _is_opaque(value: Any) -> bool:
     return any(value is function for function in _OPAQUE)
+
+
+def _is_pure(value: Any, attributes: tuple[str, ...]) -> bool:
+    """Of a library's module, function or class, and the attributes that are read from it."""
+    origin = "" if isinstance(value, types.ModuleType) else getattr(value, "__module__", "numpy")
+    path = f"{origin}.{value.__name__}".lstrip(".").split(".")
+    return path[0] in _PURE_MODULES and _IMPURE_NAMES.isdisjoint((*path, *attributes))
+
+
+def _rebinds(code: types.CodeType, outer: tuple[str, ...]) -> bool:
+    """Whether the code assigns to a global, or to one of these closure variables."""
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in outer):
+            return True
+    return any(_rebinds(c, outer) for c in code.co_consts if isinstance(c, types.CodeType))
 
 
 def _reads(code: types.CodeType) -> Iterator[tuple[dis.Instruction, tuple[str, ...]]]:

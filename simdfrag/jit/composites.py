@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..interop.arrays import to_host
 from ..interop.boundary import crossing
 from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from ..lang import single
-from ..lang.arrays import to_host
 from ..lang.fragments import unwrap
 from ..lang.math import (
     add,
@@ -26,9 +26,9 @@ from ..lang.math import (
 )
 from ..lang.products import converted
 from ..lang.promotion import common_type
-from ..lang.replay import replayed
 from ..lang.traced import Traced
 from ..lang.value import family, shape_of, typed
+from ..replay.cache import replayed
 from .kernel import Kernel
 
 

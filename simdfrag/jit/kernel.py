@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..interop import boundary
-from ..ir.dtypes import DType, NDArray
+from ..backends import lanewise
+from ..backends.base import Tensor, unboxed
+from ..interop.arrays import adopt_writable
+from ..ir.dtypes import DType
 from ..ir.nodes import EACH, Node, Shape
-from ..lang import replay
 from ..lang import trace as tracing
 from ..lang.caller import TraceError
 from ..lang.fragments import from_array
@@ -19,11 +18,6 @@ from ..lang.promotion import plain
 from ..lang.trace import NeedsLanes, Trace
 from ..lang.traced import Traced, node_of
 from ..lang.value import Value, is_scalar
-from ..runtime.arrays import finish
-from ..runtime.lanewise import Lanewise
-from ..runtime.launch import Launcher
-from ..runtime.observer import observing
-from ..runtime.tape import fresh
 from .program import parameter
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
@@ -37,7 +31,7 @@ class Results(NamedTuple):
     types: list[tuple[DType, Shape]]
 
 
-class Kernel(TracedFunction[Lanewise | Launcher]):
+class Kernel(TracedFunction[Results]):
     """A function that is traced once for each signature and compiled. See `sf.kernel`."""
 
     _ranked = False
@@ -48,55 +42,41 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
             raise TypeError(f"{self.__name__} cannot name a parameter {reserved.pop()!r}: a kernel "
                             "returns its results, and the caller may pass out=")  # fmt: skip
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        captures = self._captures
-        if captures is None or captures.mutable or captures.changed():
-            return self._call(*args, **kwargs)
-        return replay.call(captures.number, True, self._call, args, kwargs)
+    __call__ = TracedFunction._replay
 
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if self._has_tensors((*args, out), kwargs):
-            return self._call_on_tensors(args, out, kwargs)
+        if self._is_foreign((*args, out), kwargs):
+            bound, constants = self._bind(args, kwargs)
+            return self._call_across(bound, {} if out is None else {"out": out}, constants)
         if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
             if out is not None:
                 raise TraceError("out= is for arrays; in traced code, use the value returned")
             return self._python_function(*args, **kwargs)
-        variant, data = self._specialize(args, kwargs)
-        results: Results = variant.results
+        given = () if out is None else out if isinstance(out, tuple) else (out,)
+        outs = [None if x is None else adopt_writable(x, "out") for x in given]
+        variant, data, backend = self._specialize(args, kwargs, [x for x in outs if x is not None])
+        results, count = variant.results, len(variant.results.types)
         if out is not None and results.fragments:
             raise TypeError("fragments are immutable, so a call on fragments takes no out=")
-        outs = None if out is None else self._outs(out, len(results.types))
-        if isinstance(variant.runner, Lanewise):
+        if out is not None and len(outs) != count:
+            raise ValueError(f"{self.__name__} has {count} results, but out has {len(outs)}")
+        if variant.function.results:
             variant.scalars.check(data)
-            arrays = variant.runner(data, outs)
+            arrays = lanewise.run(backend, variant.function, data, outs)
         else:
-            arrays = [fresh(np.empty(shape, dtype.numpy)) for dtype, shape in results.types]
+            arrays = [backend.empty(shape, dtype.numpy) for dtype, shape in results.types]
             variant.scalars.check([*data, *arrays])
-            variant.runner((1, 1, 1), [*data, *arrays])
-        deliver = from_array if results.fragments and not observing.get() else finish
-        if outs is None:
-            values = [*map(deliver, arrays)]
-        else:
-            pairs = zip(outs, arrays, strict=True)
-            values = [deliver(new) if given is None else given for given, new in pairs]
+            backend.launch(variant.function, (1, 1, 1), [*data, *arrays])
+        convert = from_array if results.fragments else unboxed
+        values = [
+            backend.deliver(array, convert) if own is None else own
+            for array, own in zip(arrays, given or [None] * count, strict=True)
+        ]
         return tuple(values) if results.several else values[0]
 
-    def _call_on_tensors(self, args: Sequence[Any], out: Any, kwargs: dict[str, Any]) -> Any:
-        crossing = boundary.Crossing()
-        args, constants = self._bind(args, kwargs) if kwargs else (args, kwargs)
-        if out is not None:
-            constants = {**constants, "out": crossing.inward(out)}
-        return crossing.outward(self(*map(crossing.inward, args), **constants))
-
-    def _outs(self, out: Any, count: int) -> Sequence[Any]:
-        outs = out if isinstance(out, tuple) else (out,)
-        if len(outs) != count:
-            raise ValueError(f"{self.__name__} has {count} results, but out has {len(outs)}")
-        return outs
-
     def _trace(
-        self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]
-    ) -> Specialized[Lanewise | Launcher]:
+        self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
+    ) -> Specialized[Results]:
         shapes = {kind.shape for kind in kinds if kind and kind.form == "fragment"}
         arrays = any(kind and kind.form == "array" for kind in kinds)
         if shapes and arrays:
@@ -119,7 +99,7 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
 
     def _trace_lanewise(
         self, kinds: Sequence[Kind | None], constants: dict[str, Any], fragments: bool
-    ) -> Specialized[Lanewise | Launcher]:
+    ) -> Specialized[Results]:
         """The form that serves arrays of any shape, and fragments of any length."""
         trace = Trace(self.__name__, lanewise=True)
 
@@ -134,11 +114,12 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
                 raise NeedsLanes  # a scalar result stays a scalar
             function = trace.finish([trace.broadcast(node, (EACH,)) for node in nodes])
         results = Results(several, fragments, [(node.dtype, ()) for node in nodes])
-        return Specialized(function, Lanewise(function), ScalarChecks(trace), {}, results)
+        lanewise.check_operands(function)
+        return Specialized(function, ScalarChecks(trace), results, {})
 
     def _trace_fragments(
         self, kinds: Sequence[Kind | None], constants: dict[str, Any]
-    ) -> Specialized[Lanewise | Launcher]:
+    ) -> Specialized[Results]:
         """The form for a kernel that works across lanes: a program of one instance."""
         trace = Trace(self.__name__)
         with trace.recording():
@@ -150,7 +131,7 @@ class Kernel(TracedFunction[Lanewise | Launcher]):
                 result.store((0,) * len(node.shape), Traced(trace, node), bounds_check=False)
         function = trace.finish()
         results = Results(several, True, [(node.dtype, node.shape) for node in nodes])
-        return Specialized(function, Launcher(function), ScalarChecks(trace), {}, results)
+        return Specialized(function, ScalarChecks(trace), results, {})
 
     def _run(self, args: Sequence[Any], constants: dict[str, Any]) -> tuple[bool, list[Node]]:
         returned = self._python_function(*args, **constants)

@@ -8,24 +8,23 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from ..interop import boundary
-from ..ir.dtypes import INT64, NDArray
-from ..lang import replay
+from ..backends.base import Grid, Tensor
+from ..backends.layout import check_together, is_device
+from ..interop.arrays import adopt_writable
+from ..interop.boundary import is_foreign
+from ..ir.dtypes import INT64
 from ..lang import trace as tracing
 from ..lang.caller import TraceError
 from ..lang.fragments import Fragment
 from ..lang.memory import array_param, fragment_param
 from ..lang.trace import Trace
-from ..runtime import tensors
-from ..runtime.arrays import check_writable, is_device, place_of
-from ..runtime.launch import Grid, Launcher
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 
 _PLAIN_LENGTH = 1 << 21  # three shorter lengths cannot overflow
 
 
-class Program(TracedFunction[Launcher]):
+class Program(TracedFunction[None]):
     """A traced function that runs once for each point of a grid: `program[grid](arguments)`."""
 
     _ranked = True
@@ -34,7 +33,6 @@ class Program(TracedFunction[Launcher]):
         super().__init__(function)
         self._bounds_check = bounds_check
         self._latest: tuple[object, Callable[..., None]] | None = None  # a grid, and its launch
-        self._stores: set[tuple[int, ...]] = set()  # the arguments that each launch has stored to
 
     def _constructor_args(self) -> tuple[Any, ...]:
         return self._python_function, self._bounds_check
@@ -55,60 +53,44 @@ class Program(TracedFunction[Launcher]):
             raise TypeError(f"a program needs a grid: call it as {self.__name__}[grid](...)")
         return self._python_function(*args, **kwargs)
 
-    def _replay(self, /, *args: Any, **kwargs: Any) -> None:
-        captures = self._captures
-        if captures is None or captures.mutable or captures.changed():
-            self._launch(*args, **kwargs)
-        else:
-            replay.call(captures.number, True, self._launch, args, kwargs)
-
-    def _launch(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
+    def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
             raise TraceError(
                 f"traced code cannot launch a grid; call {self.__name__}(...) in place"
             )
         bound, constants = self._bind(args, kwargs)
-        if boundary.is_foreign(bound):
-            self._launch_on_tensors(grid, bound, constants)
+        if is_foreign(bound):
+            self._call_across((grid, *bound), {}, constants)
             return
-        variant, data = self._specialize(bound, constants)
-        given = [i for i, arg in enumerate(bound) if arg is not None]
-        stored = tuple(given[place] for place in variant.runner.written)
-        for i in stored:
-            check_writable(bound[i], f"argument {i + 1} of {self.__name__}, which it stores to,")
-        self._stores.add(stored)
+        variant, data, backend = self._specialize(bound, constants)
+        given = [(number, arg) for number, arg in enumerate(bound, 1) if arg is not None]
+        for number, arg in map(given.__getitem__, variant.function.written):
+            adopt_writable(arg, f"argument {number} of {self.__name__}, which it stores to,")
         if any(map(is_device, data)):
             # Scalars and fragments travel with the launch. Arrays must be there already.
             triples = zip(given, data, variant.function.params, strict=True)
-            place_of(
-                [x for i, x, p in triples if p.op == "array" and not isinstance(bound[i], Fragment)]
+            check_together(
+                [
+                    x
+                    for (_, arg), x, p in triples
+                    if p.op == "array" and not isinstance(arg, Fragment)
+                ]
             )
         variant.scalars.check(data)
-        variant.runner(grid, data)
-
-    def _launch_on_tensors(self, grid: Grid, args: Sequence[Any], constants: Any) -> None:
-        views = [*map(boundary.Crossing().inward, args)]
-        self._replay(grid, *views, **constants)
-        stored, *others = self._stores  # which spares a replayed launch the search for its trace
-        if others:
-            given = [i for i, view in enumerate(views) if view is not None]
-            stored = tuple(given[i] for i in self._specialize(views, constants)[0].runner.written)
-        for i in stored:
-            if tensors.is_tensor(args[i]):
-                tensors.mark_written(args[i])
+        backend.launch(variant.function, grid, data)
 
     def _trace(
-        self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]
-    ) -> Specialized[Launcher]:
+        self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
+    ) -> Specialized[None]:
         trace = Trace(self.__name__, is_program=True)
         trace.bounds_check = self._bounds_check
         with trace.recording():
             args = [kind and parameter(trace, kind) for kind in kinds]
-            trace.examples.update(zip(trace.params, data, strict=True))
+            trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
             if self._python_function(*args, **constants) is not None:
                 raise TraceError(f"{self.__name__} returned a value; a program stores its results")
         function = trace.finish()
-        return Specialized(function, Launcher(function), ScalarChecks(trace), trace.guards)
+        return Specialized(function, ScalarChecks(trace), None, trace.guards)
 
 
 def parameter(trace: Trace, kind: Kind) -> Any:

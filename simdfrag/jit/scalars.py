@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import NDArray
+from ..backends.base import Number, Tensor
 from ..ir.eval import reference
 from ..ir.nodes import Node
 from ..lang.promotion import narrow
 from ..lang.trace import Trace
-from ..runtime.reference import default_arithmetic
-from ..runtime.tape import taping
+from ..runtime.fp_mode import default_arithmetic
 
 
 class ScalarChecks:
@@ -22,21 +22,25 @@ class ScalarChecks:
         self._params = trace.params
         self._narrowings = list(dict.fromkeys(trace.narrowings))
 
-    def check(self, args: Sequence[NDArray]) -> None:
+    def check(self, args: Sequence[Tensor]) -> None:
         if self._narrowings:
-            values = dict(zip(self._params, args, strict=True))
+            values: dict[Node, Any] = dict(zip(self._params, args, strict=True))
             for node, dtype in self._narrowings:
-                narrow(_value(node, values).item(), dtype)
-                if tape := taping.get():
-                    tape.checked(values[node] if node.op == "param" else None, dtype)
+                value = _value(node, values)
+                narrow(value.item(), dtype)
+                if isinstance(value, Number):
+                    value.types.append(dtype)
 
 
-def _value(node: Node, values: dict[Node, NDArray]) -> NDArray:
+def _value(node: Node, values: dict[Node, Any]) -> Any:
     if node not in values:
         args = [_value(arg, values) for arg in node.args]
         if node.op == "dim":
             values[node] = np.array(args[0].shape[node.attr])
-        else:
-            with default_arithmetic():
-                values[node] = reference.evaluate(node, args)
+            return values[node]
+        for arg in args:
+            if isinstance(arg, Number):
+                arg.inspected = True
+        with default_arithmetic():
+            values[node] = reference.evaluate(node, [np.asarray(arg) for arg in args])
     return values[node]

@@ -6,13 +6,17 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar, cast
+from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
-from ..backends.cpu import loader
-from ..interop import boundary
-from ..ir.dtypes import BY_NUMPY, DType, NDArray
+from ..backends import choice
+from ..backends.base import Backend, BoxedScalar, Number, Tensor, Wrapper
+from ..backends.collecting import Collector
+from ..backends.layout import is_device
+from ..interop.arrays import adopt
+from ..interop.boundary import is_foreign
+from ..ir.dtypes import BY_NUMPY, DType
 from ..ir.dump import dump, fingerprint
 from ..ir.nodes import Function, Shape
 from ..ir.passes.lower import lower
@@ -20,15 +24,15 @@ from ..lang.fragments import Fragment, unwrap
 from ..lang.promotion import WEAK, narrow, plain
 from ..lang.trace import Trace
 from ..lang.traced import Traced
-from ..runtime.arrays import adopt, is_device
-from ..runtime.reference import default_arithmetic
-from ..runtime.tape import refuse, taping
-from ..runtime.targets import REFERENCE, current_target
+from ..replay import cache
+from ..runtime.fp_mode import default_arithmetic
+from ..targets import CPU_TARGETS, REFERENCE, Target
 from . import pickling
 from .captures import Captures, frozen
 from .scalars import ScalarChecks
+from .source import annotated, target_named
 
-Runner = TypeVar("Runner")
+Results = TypeVar("Results")
 
 
 class Kind(NamedTuple):
@@ -40,17 +44,36 @@ class Kind(NamedTuple):
 
 
 @dataclass
-class Specialized(Generic[Runner]):
+class Specialized(Generic[Results]):
     """A function traced for one signature."""
 
     function: Function
-    runner: Runner
     scalars: ScalarChecks
-    guards: dict[tuple[int, int], int]
-    results: Any = None
+    results: Results
+    lengths: dict[tuple[int, int], int]  # that it has built in, by argument and axis
+    target: Target | None = None  # the only one that it serves, if the function asked
+
+    def serves(self, data: Sequence[Tensor], backend: Backend) -> bool:
+        if self.target is not None and self.target is not backend.target:
+            return False
+        return all(data[i].shape[axis] == n for (i, axis), n in self.lengths.items())
 
 
-class TracedFunction(Generic[Runner]):
+class _Tracing(Wrapper):
+    """The backend while a function is traced. Its target is the one being compiled for."""
+
+    def __init__(self, inner: Backend, compiling_for: Backend) -> None:
+        super().__init__(inner)
+        self._compiling_for = compiling_for
+        self.answers: set[Target] = set()
+
+    @property
+    def target(self) -> Target:
+        self.answers.add(target := self._compiling_for.target)
+        return target
+
+
+class TracedFunction(Generic[Results]):
     """Positional parameters are run-time values. Keyword-only ones are fixed when tracing."""
 
     __name__: str
@@ -66,7 +89,7 @@ class TracedFunction(Generic[Runner]):
         self.__qualname__ = self.__qualname__.removesuffix(pickling.SUFFIX)
         self._python_function = function
         self._captures: Captures | None = None
-        self._traces: dict[Hashable, list[Specialized[Runner]]] = {}
+        self._traces: dict[Hashable, list[Specialized[Results]]] = {}
         self._read_signature()
 
     def _read_signature(self) -> None:
@@ -100,9 +123,28 @@ class TracedFunction(Generic[Runner]):
         return (self._python_function,)
 
     def _trace(
-        self, kinds: Sequence[Kind | None], data: Sequence[NDArray], constants: dict[str, Any]
-    ) -> Specialized[Runner]:
+        self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
+    ) -> Specialized[Results]:
         raise NotImplementedError
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The Python path."""
+        raise NotImplementedError
+
+    def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`_call`, or its replay. Pickles of `program[grid]` name this method."""
+        captures = self._captures
+        if captures is None or captures.mutable or captures.changed():
+            return self._call(*args, **kwargs)
+        return cache.call(captures.number, True, self._call, args, kwargs)
+
+    def _call_across(
+        self, args: Sequence[Any], keywords: dict[str, Any], constants: dict[str, Any]
+    ) -> Any:
+        """`_replay` on views of other libraries' arrays. Keyword-only arguments stay as they are."""
+        captures = self._captures
+        number = None if captures is None or captures.mutable else captures.number
+        return cache.call_across(number, True, self._call, args, keywords, constants)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
         self._current_captures()
@@ -117,51 +159,70 @@ class TracedFunction(Generic[Runner]):
         bound.apply_defaults()
         return bound.args, bound.kwargs
 
-    def _has_tensors(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """Whether a run-time value is a CPU tensor. Keyword-only arguments stay as they are."""
+    def _is_foreign(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether a run-time argument is another library's array."""
         named = [x for name, x in kwargs.items() if name in self._run_time] if kwargs else ()
-        return boundary.is_foreign(args) or boundary.is_foreign(named)
+        return is_foreign(args) or is_foreign(named)
 
     def _specialize(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Specialized[Runner], list[NDArray]]:
-        """The trace for a call, and its run-time arguments as arrays. None is left out."""
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        outs: Sequence[Tensor] = (),
+        target: Target | None = None,
+    ) -> tuple[Specialized[Results], list[Tensor], Backend]:
+        """The trace for a call, its run-time arguments but None as arrays, and its backend.
+
+        With a `target`, the trace is for that one, which need not run here.
+        """
         constants = kwargs
         if kwargs or len(args) != self._arity:
             args, constants = self._bind(args, kwargs)
-        data: list[NDArray] = []
+        data: list[Tensor] = []
         kinds = [self._classify(arg, data) for arg in args]
+        backend = choice.backend_for([*data, *outs]) if target is None else Collector(target)
         captures = self._current_captures()
         fixed: list[Any] = [frozen(value) for value in constants.values()]
         fresh = None
-        if None in fixed:
-            refuse()
         if captures.mutable or None in fixed:
-            fresh = self._trace(kinds, data, constants)
+            choice.no_replay()
+            fresh = self._trace_for(backend, kinds, data, constants)
             fixed = [fingerprint(fresh.function), repr(fresh.results)]
         variants = self._traces.setdefault((*kinds, *constants, *fixed), [])
         for variant in variants:
-            if all(data[i].shape[axis] == n for (i, axis), n in variant.guards.items()):
-                return variant, data
-        variant = fresh or self._trace(kinds, data, constants)
+            if variant.serves(data, backend):
+                return variant, data, backend
+        variant = fresh or self._trace_for(backend, kinds, data, constants)
         variants.append(variant)
-        return variant, data
+        return variant, data, backend
 
-    def _classify(self, arg: Any, data: list[NDArray]) -> Kind | None:
+    def _trace_for(
+        self,
+        backend: Backend,
+        kinds: Sequence[Kind | None],
+        data: Sequence[Tensor],
+        constants: dict[str, Any],
+    ) -> Specialized[Results]:
+        with choice.using(tracing := _Tracing(choice.current(), backend)):
+            variant = self._trace(kinds, data, constants)
+        variant.target = next(iter(tracing.answers), None)
+        return variant
+
+    def _classify(self, arg: Any, data: list[Tensor]) -> Kind | None:
         form = "array"
         if type(arg) is not np.ndarray or arg.dtype not in BY_NUMPY:
             arg = plain(arg)
             if arg is None:
                 return None
             if type(arg) in WEAK:
-                data.append(np.array(arg) if type(arg) is float else narrow(arg, WEAK[type(arg)]))
-                if tape := taping.get():
-                    tape.converted(arg, data[-1])
-                return Kind("number", WEAK[type(arg)])
+                dtype = WEAK[type(arg)]
+                held = np.array(arg) if type(arg) is float else narrow(arg, dtype)
+                data.append(Number.of(arg, held, dtype))
+                return Kind("number", dtype)
             if isinstance(arg, Fragment):
                 data.append(unwrap(arg))
                 return Kind("fragment", arg._type, arg.shape)
-            form = "scalar" if isinstance(arg, np.generic) or _stands_for_scalar(arg) else form
+            form = "scalar" if _is_scalar(arg) else form
             arg = adopt(arg)
         data.append(arg)
         if not (self._ranked or arg.ndim or is_device(arg)):
@@ -174,11 +235,12 @@ class TracedFunction(Generic[Runner]):
         `target` need not run on this machine, and may be a CUDA architecture such as "sm_60".
         The default is the one that the call would use.
         """
-        variant, data = self._specialize(args, kwargs)
         if target is None:
-            cards = (f"sm_{x._place.device.arch}" for x in filter(is_device, cast(Any, data)))
-            target = next(cards, "scalar" if current_target() == REFERENCE else current_target())
-        return loader.source_text(variant.function, target)
+            record = self._specialize(args, kwargs)[2].target
+            record = CPU_TARGETS["scalar"] if record is REFERENCE else record
+        else:
+            record = target_named(target)
+        return annotated(self._specialize(args, kwargs, target=record)[0].function, record)
 
     def ir(self, *args: Any, lowered: bool = False, **kwargs: Any) -> str:
         """The IR for these arguments: as traced, or `lowered` to primitives and simplified."""
@@ -187,9 +249,8 @@ class TracedFunction(Generic[Runner]):
             return dump(lower(function) if lowered else function)
 
 
-def _stands_for_scalar(arg: Any) -> bool:
-    """While a function is checked, a scalar result is an array without axes, to keep its shadow."""
-    return hasattr(arg, "_is_shadowed") and not arg.ndim
+def _is_scalar(arg: object) -> bool:
+    return isinstance(arg, np.generic) or (isinstance(arg, BoxedScalar) and not arg.ndim)
 
 
 @functools.cache

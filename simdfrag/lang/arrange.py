@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.choice import no_replay
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import NDArray
 from . import single
 from .caller import TraceError
 from .fragments import from_array, unwrap
-from .memory import Memory, gather_rows, scratch
+from .memory import Memory, check_gather, scratch
 from .products import converted
 from .promotion import common_type
 from .traced import Traced
@@ -62,24 +63,17 @@ def check_indices(indices: NDArray, rows: int) -> None:
 
 def gather(table: Any, indices: Any, lanes: int | None = None, start: Any = 0) -> Any:
     """Rows of a table, as a tile if `indices` is a fragment and as a fragment if it is a scalar."""
-    (indices,) = lanes_or_scalars([indices])
-    table = table if isinstance(table, Memory) else single.operand(table)
-    rank = table.ndim if isinstance(table, Memory) else len(shape_of(table))
-    if rank != 2 or len(shape_of(indices)) > 1:
-        raise ValueError(
-            "gather takes a table with two axes and a fragment of indices, "
-            f"not {rank} and {len(shape_of(indices))} axes"
-        )
-    if not typed(indices).dtype.is_integer:
-        raise TypeError(f"gather indices must be integers, not {typed(indices).dtype}")
     if not isinstance(table, Memory):
+        (indices,), table = lanes_or_scalars([indices]), single.operand(table)
+        check_gather(len(shape_of(table)), indices)
         if family([table, indices, start]) is not Traced:
+            no_replay()  # the table is read on the host
             return _gather_now(np.asarray(table), np.asarray(unwrap(indices)), lanes, start)
         if not isinstance(table, Value):
             raise TraceError("the table of a traced gather must be a tile or an argument")
         tile, table = table, scratch(table.dtype, table.shape, zeroed=False)
         table.store((0, 0), tile, bounds_check=False)
-    return gather_rows(table, indices, table.static_length(1) if lanes is None else lanes, start)
+    return table.gather(indices, lanes, start)
 
 
 def _gather_now(table: NDArray, indices: NDArray, lanes: int | None, start: int) -> Any:

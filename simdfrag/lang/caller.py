@@ -10,8 +10,8 @@ import warnings
 from types import FrameType
 from typing import Any
 
+from ..backends.choice import no_replay
 from ..ir.nodes import Location
-from ..runtime import tape
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api")
@@ -59,7 +59,7 @@ def tensor_op() -> str | None:
 
 def warn(message: str) -> None:
     """A RuntimeWarning at the nearest line outside simdfrag."""
-    tape.refuse()  # the next such call must warn too
+    no_replay()  # the next such call must warn too
     warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])
 
 

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 import numpy as np
 
+from ..backends.base import Backend
+from ..backends.choice import chosen, current, no_replay
+from ..backends.cpu.backend import CpuBackend
+from ..interop.arrays import as_array, element_type
 from ..ir import rounding
 from ..ir.dtypes import BY_NAME, DType, NDArray, as_dtype
 from ..ir.nodes import Shape, common_shape
 from ..runtime import native
-from ..runtime.arrays import as_array
-from ..runtime.lanewise import NativeRunner
-from ..runtime.observer import observing
-from ..runtime.reference import default_arithmetic
-from ..runtime.targets import chosen, current_target
-from ..runtime.tensors import element_type
+from ..runtime.fp_mode import default_arithmetic
 from . import single
 from .promotion import WEAK, narrow, plain
 from .traced import Traced, node_of, trace_of
@@ -70,7 +69,7 @@ class Fragment(Value, metaclass=_Sized):
     _weak = False
     _rank: ClassVar[int]
     _shape: ClassVar[Shape]
-    _calls: ClassVar[dict[tuple[str, str | None], Callable[..., Any]]]
+    _calls: ClassVar[dict[tuple[str, Backend | None], Callable[..., Any]]]
     _data: bytes  # the lanes in C order
 
     def __new__(cls, values: Any) -> Self:
@@ -160,27 +159,21 @@ class Fragment(Value, metaclass=_Sized):
     @classmethod
     def _prepare(cls, op: str, arity: int) -> Callable[..., Any]:
         """A call of `op` on operands of this class, with as little Python as can be."""
-        kernel = single.kernel_for(op, (cls._type,) * arity, None)
-        runner = kernel.runner(current_target())
-        result_class = fragment_class(kernel.function.results[0].dtype, cls._shape)
-        call: Callable[..., Any]
-        if isinstance(runner, NativeRunner):
-            lanes, field = math.prod(cls._shape), vars(Fragment)["_data"]
-            call = native.calls().fragment_op(
-                runner.address, lanes, result_class, field, runner.table_addresses, runner
-            )
-            if op in _METHODS and chosen.get() is None:
-                # From now on the operator runs no Python, unless it has to.
-                own, name = fragment_class(cls._type, cls._shape), _METHODS[op]
-                choices = own, call, getattr(Fragment, name), (chosen, observing)
-                setattr(own, name, native.calls().fragment_method(*choices))
-        else:
-
-            def call(*operands: Fragment) -> Any:
-                return from_array(single.run(op, [*map(np.asarray, operands)]))
-
-        cls._calls[op, chosen.get()] = call
-        return call
+        function, backend = single.function_for(op, (cls._type,) * arity, None), current()
+        kernel = backend.kernels[function] if isinstance(backend, CpuBackend) else None
+        if kernel is None:
+            return lambda *operands: from_array(_run(op, [*map(unwrap, operands)]))
+        result_class = fragment_class(function.results[0].dtype, cls._shape)
+        lanes, field = math.prod(cls._shape), vars(Fragment)["_data"]
+        call = cls._calls[op, chosen.get()] = native.calls().fragment_op(
+            kernel.address, lanes, result_class, field, kernel.table_addresses, kernel
+        )
+        if op in _METHODS and chosen.get() is None:
+            # From now on the operator runs no Python, unless it has to.
+            own, name = fragment_class(cls._type, cls._shape), _METHODS[op]
+            choices = own, call, getattr(Fragment, name), chosen
+            setattr(own, name, native.calls().fragment_method(*choices))
+        return cast(Callable[..., Any], call)
 
     __add__ = _direct("add", Value.__add__)
     __sub__ = _direct("subtract", Value.__sub__)
@@ -192,11 +185,11 @@ class Fragment(Value, metaclass=_Sized):
 
     @classmethod
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
-        if attr is None and {*map(type, operands)} == {cls} and not observing.get():
+        if attr is None and {*map(type, operands)} == {cls}:
             call = cls._calls.get((op, chosen.get())) or cls._prepare(op, len(operands))
             return call(*operands)
         check_shape(common_shape(x.shape for x in operands if isinstance(x, Fragment)))
-        return from_array(single.run(op, [unwrap(x) for x in operands], attr))
+        return from_array(_run(op, [unwrap(x) for x in operands], attr))
 
     @classmethod
     def _rearrange(cls, sources: Sequence[Any], places: NDArray) -> Any:
@@ -208,7 +201,7 @@ class Fragment(Value, metaclass=_Sized):
     def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Any:
         left, right, total = np.asarray(a), np.asarray(b), np.asarray(total)
         for k in range(left.shape[-1]):
-            total = single.run("mac", [left[..., k : k + 1], right[k], total])
+            total = _run("mac", [left[..., k : k + 1], right[k], total])
         return from_array(total if op == "mma" else total.reshape(()))
 
     def _reduce(self, op: str, axis: int, shape: Shape) -> Any:
@@ -216,7 +209,7 @@ class Fragment(Value, metaclass=_Sized):
         while len(lanes) > 1:
             half = 1 << (len(lanes) - 1).bit_length() - 1
             paired = lanes[: len(lanes) - half]
-            single.run(op, [paired, lanes[half:]], out=paired)
+            _run(op, [paired, lanes[half:]], out=paired)
             lanes = lanes[:half]
         return from_array(lanes.reshape(shape))
 
@@ -274,6 +267,12 @@ def _restore(dtype: str, shape: Shape, data: bytes) -> Fragment:
     fragment = object.__new__(fragment_class(BY_NAME[dtype], shape))
     fragment._data = data
     return fragment
+
+
+def _run(op: str, operands: Sequence[Any], attr: Any = None, out: NDArray | None = None) -> Any:
+    """An op whose result is read on the host, where no replay could follow it."""
+    no_replay()
+    return single.run(op, operands, attr, out)[0]
 
 
 def unwrap(operand: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
-from ..runtime.arrays import finish
-from . import replay, single
+from ..replay import cache
+from . import single
 from .fragments import Fragment
 from .promotion import WEAK
 from .value import compute, family, typed
@@ -28,12 +28,12 @@ def apply(op: str, operands: Sequence[Any], out: Any = None, attr: Any = None) -
         if out is not None:
             raise TypeError("out= is for arrays; fragments and traced values are immutable")
         return compute(op, operands, attr)
-    result = single.run(op, operands, attr, out)
+    result, backend = single.run(op, operands, attr, out)
     if out is not None:
         return out
     if not result.ndim and attr is None and all(type(operand) in WEAK for operand in operands):
         return result.item()
-    return finish(result)
+    return backend.deliver(result)
 
 
 def _describe(function: Any, op: str) -> Any:
@@ -46,7 +46,7 @@ def _unary(op: str) -> Unary:
     def function(x: Any, /, *, out: Any = None) -> Any:
         return apply(op, (x,), out)
 
-    described: Unary = replay.lanewise(_describe(function, op))
+    described: Unary = cache.lanewise(_describe(function, op))
     return described
 
 
@@ -54,7 +54,7 @@ def _binary(op: str) -> Binary:
     def function(a: Any, b: Any, /, *, out: Any = None) -> Any:
         return apply(op, (a, b), out)
 
-    described: Binary = replay.lanewise(_describe(function, op))
+    described: Binary = cache.lanewise(_describe(function, op))
     return described
 
 
@@ -107,7 +107,7 @@ isfinite = _unary("isfinite")
 invert = _unary("invert")
 
 
-_MAC = replay.new_number()
+_MAC = cache.new_number()
 _FRAGMENT_CLASS: type = type(Fragment)  # a quicker test than isinstance
 
 
@@ -115,17 +115,17 @@ def _mac(a: Any, b: Any, c: Any, out: Any) -> Any:
     return apply("mac", (a, b, c), out)
 
 
-_SLOW_MAC = replay.slow_path(_MAC, True, _mac)
+_SLOW_MAC = cache.slow_path(_MAC, True, _mac)
 
 
 def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
     if type(type(a)) is _FRAGMENT_CLASS and type(a) is type(b) is type(c) and out is None:
         return a._mac(b, c)
-    return replay.call(_MAC, True, _SLOW_MAC, (a, b, c, out), {})
+    return cache.call(_MAC, True, _SLOW_MAC, (a, b, c, out), {})
 
 
-@replay.lanewise
+@cache.lanewise
 def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
     """`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero."""
     if type(b) is int and b == 2 and typed(single.operand(a)).dtype is not BOOL:
@@ -133,7 +133,7 @@ def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
     return apply("pow", (a, b), out)
 
 
-@replay.lanewise
+@cache.lanewise
 def gelu(x: Any, /, *, approximate: str = "none", out: Any = None) -> Any:
     """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` its tanh form.
 
@@ -144,7 +144,7 @@ def gelu(x: Any, /, *, approximate: str = "none", out: Any = None) -> Any:
     return apply("gelu" if approximate == "none" else "gelu_tanh", (x,), out)
 
 
-@replay.lanewise
+@cache.lanewise
 def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
     """`minimum(maximum(x, min), max)`. A bound of None is left out."""
     if max is None:
@@ -152,13 +152,13 @@ def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any
     return apply("minimum", (x, max), out) if min is None else apply("clip", (x, min, max), out)
 
 
-@replay.lanewise
+@cache.lanewise
 def where(mask: Any, a: Any, b: Any, /, *, out: Any = None) -> Any:
     """`a` in the lanes where the bool `mask` is true, and `b` in the others."""
     return apply("where", (mask, a, b), out)
 
 
-@replay.lanewise
+@cache.lanewise
 def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) -> Any:
     """Converts to another element type, rounding once, to nearest even.
 
@@ -169,7 +169,7 @@ def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) ->
     return apply("cast", (x,), out, (as_dtype(dtype), bool(saturate)))
 
 
-@replay.lanewise
+@cache.lanewise
 def bitcast(x: Any, dtype: Any, /, *, out: Any = None) -> Any:
     """Reads each lane's bits as another type of the same size."""
     return apply("bitcast", (x,), out, as_dtype(dtype))

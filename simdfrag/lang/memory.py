@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..interop.arrays import element_type
 from ..ir.dtypes import INT64, UINT64, DType
 from ..ir.nodes import Access, Node, Shape, memory_rank
-from ..runtime.tensors import element_type
 from . import trace as tracing
 from .caller import TraceError, user_location
 from .trace import Trace
@@ -68,7 +68,7 @@ class Memory:
         axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
         if node.op == "scratch":
             return int(node.attr[0][axis])
-        length = trace.guards[trace.params.index(node), axis] = trace.examples[node].shape[axis]
+        length = trace.guards[trace.params.index(node), axis] = trace.shapes[node][axis]
         return int(length)
 
     def load(
@@ -89,6 +89,20 @@ class Memory:
         """Writes a scalar, a fragment or a tile at `index`. Lanes outside the array are dropped."""
         node = node_as(value, self._node.dtype, "the array")
         self._access("store", index, node.shape, node, bounds_check)
+
+    def gather(self, indices: Any, lanes: int | None = None, start: Any = 0) -> Any:
+        """`lanes` elements from `start` on, of each listed row of a table with two axes.
+
+        It is `sf.gather` of this table: a fragment of indices gives a tile, and a scalar a fragment.
+        """
+        (indices,) = lanes_or_scalars([indices])
+        check_gather(self.ndim, indices)
+        trace, rows = self._trace, node_of(indices)
+        if rows.dtype is UINT64:  # or a huge index would wrap to a negative one, which is valid
+            rows = trace.lanewise("minimum", [rows, trace.number(INT64.highest, UINT64)], UINT64)
+        args = [self._checked(), trace.cast(rows, INT64), index_node(start)]
+        shape = check_shape((*rows.shape, self.static_length(1) if lanes is None else lanes))
+        return Traced(trace, trace.emit("gather", args, self._node.dtype, shape))
 
     def prefetch(self, index: Any) -> None:
         """Hints that the element at `index` and its neighbours will be needed soon.
@@ -165,11 +179,12 @@ def scratch(dtype: Any, shape: int | Sequence[int], *, zeroed: bool = True) -> M
     return Memory(trace, trace.emit("scratch", (), element, (), (sizes, bool(zeroed))))
 
 
-def gather_rows(table: Memory, indices: Any, lanes: int, start: Any) -> Any:
-    """`lanes` elements from `start` on, of each listed row of a table with two axes."""
-    trace, rows = table._trace, node_of(indices)
-    if rows.dtype is UINT64:  # or a huge index would wrap to a negative one, which is valid
-        rows = trace.lanewise("minimum", [rows, trace.number(INT64.highest, UINT64)], UINT64)
-    args = [table._checked(), trace.cast(rows, INT64), index_node(start)]
-    shape = check_shape((*rows.shape, lanes))
-    return Traced(trace, trace.emit("gather", args, table._node.dtype, shape))
+def check_gather(rank: int, indices: Any) -> None:
+    """Raises unless these indices can pick rows of a table with `rank` axes."""
+    if rank != 2 or len(shape_of(indices)) > 1:
+        raise ValueError(
+            "gather takes a table with two axes and a fragment of indices, "
+            f"not {rank} and {len(shape_of(indices))} axes"
+        )
+    if not typed(indices).dtype.is_integer:
+        raise TypeError(f"gather indices must be integers, not {typed(indices).dtype}")

@@ -23,7 +23,7 @@ from ..ir.dtypes import (
 )
 from ..ir.ops import OPS
 from ..ir.rounding import round_number
-from ..runtime.reference import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic
 from . import caller
 
 Number: TypeAlias = bool | int | float

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..ir.dtypes import BY_NUMPY, DType, NDArray
-from ..ir.nodes import EACH, Location
-from ..runtime.arrays import adopt, is_device
-from ..runtime.lanewise import Lanewise
-from ..runtime.observer import observing
-from ..runtime.tape import taping
+from ..backends import lanewise
+from ..backends.base import Backend, Number, Tensor
+from ..backends.choice import backend_for
+from ..backends.layout import is_device
+from ..interop.arrays import adopt, adopt_writable
+from ..ir.dtypes import BY_NUMPY, DType
+from ..ir.nodes import EACH, Function, Location
 from .promotion import WEAK, narrow, operand_types, plain
 from .trace import Trace
 from .traced import Traced, node_of
@@ -19,10 +20,10 @@ from .value import Value, typed
 
 
 @functools.cache
-def kernel_for(
+def function_for(
     op: str, types: tuple[DType, ...], attr: Any = None, scalars: tuple[int, ...] = ()
-) -> Lanewise:
-    """The kernel of one op, so that arrays and eager fragments follow the tracer's typing.
+) -> Function:
+    """The trace of one op, so that arrays and eager fragments follow the tracer's typing.
 
     `scalars` numbers the operands that are passed by value.
     """
@@ -36,35 +37,31 @@ def kernel_for(
     function = trace.finish([result])
     for node in (*function.params, *function.body):  # it serves every line, not the first to ask
         node.loc = Location(__file__, 0)
-    return Lanewise(function)
+    return function
 
 
-def run(op: str, operands: Sequence[Any], attr: Any = None, out: Any = None) -> NDArray:
-    """Computes `op` over arrays and scalars that broadcast."""
+def run(
+    op: str, operands: Sequence[Any], attr: Any = None, out: object = None
+) -> tuple[Any, Backend]:
+    """Computes `op` over arrays and scalars that broadcast. Gives the array, and who made it."""
     inputs = [x if type(x) in WEAK else operand(x) for x in operands]
     if not WEAK.keys().isdisjoint(map(type, inputs)):
         kinds = tuple(map(typed, inputs))
         types = operand_types(op, kinds) if attr is None else (kinds[0].dtype,)
         inputs = [
-            _narrow(x, t) if k.weak else x for x, k, t in zip(inputs, kinds, types, strict=True)
+            Number.of(x, narrow(x, dtype), dtype) if kind.weak else x
+            for x, kind, dtype in zip(inputs, kinds, types, strict=True)
         ]
     types = tuple([BY_NUMPY[x.dtype] for x in inputs])
     if any(map(is_device, inputs)):
         # By value, a number needs no copy to the GPU, and leaves the arrays on the dense path.
         scalars = tuple(i for i, x in enumerate(inputs) if not (x.ndim or is_device(x)))
-        kernel = kernel_for(op, types, attr, scalars)
+        function = function_for(op, types, attr, scalars)
     else:
-        kernel = kernel_for(op, types, attr)
-    return kernel(inputs, None if out is None else (out,))[0]
-
-
-def _narrow(number: float, dtype: DType) -> NDArray:
-    array = narrow(number, dtype)
-    if observer := observing.get():
-        observer.narrowed(array, number)
-    if tape := taping.get():
-        tape.converted(number, array)
-    return array
+        function = function_for(op, types, attr)
+    outs: list[Tensor] = [] if out is None else [adopt_writable(out, "out")]
+    backend = backend_for([*inputs, *outs])
+    return lanewise.run(backend, function, inputs, outs)[0], backend
 
 
 def operand(value: Any) -> Any:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ..ir.builder import Builder
-from ..ir.dtypes import DType, NDArray
+from ..ir.dtypes import DType
 from ..ir.nodes import Function, Location, Node, Shape
 from ..ir.ops import is_lanewise
 from . import caller
@@ -45,7 +45,7 @@ class Trace(Builder):
         self.bounds_check = True
         self.loc = caller.location()
         self.params: list[Node] = []
-        self.examples: dict[Node, NDArray] = {}  # the array arguments of the call being traced
+        self.shapes: dict[Node, Shape] = {}  # of the arguments of the call being traced
         self.guards: dict[tuple[int, int], int] = {}  # (argument, axis): a length built in
         self.narrowings: list[Narrowing] = []
         self.literals: dict[Node, float] = {}
@@ -92,7 +92,6 @@ class Trace(Builder):
             raise TraceError(advice, caller.raised_at(error)) from error
         finally:
             current.reset(token)
-            self.examples.clear()
 
     def finish(self, results: Sequence[Node] = ()) -> Function:
         if self.failure:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..interop import boundary
+from ..interop.arrays import as_array, element_type, host_view, library_of
+from ..interop.numpy import refuse_masked
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
 from ..ir.nodes import Shape
-from ..runtime.arrays import as_array, host_view, refuse_masked
-from ..runtime.tensors import element_type, is_tensor
 from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
 
 def _binary(op: str, *, swap: bool = False) -> Callable[[Lanes, Any], Lanes]:
     def method(self: Value, other: Any) -> Any:
-        if not (isinstance(other, _OPERANDS) or is_tensor(other)):
+        if not (isinstance(other, _OPERANDS) or library_of(other)):
             return NotImplemented
         return compute(op, (other, self) if swap else (self, other))
 
@@ -137,7 +137,7 @@ def _reduction(op: str, doc: str, logical: bool = False) -> Callable[..., Any]:
 
 
 class Value:
-    """An immutable scalar, fragment or tile. Subclasses either compute at once or record."""
+    """An immutable scalar, fragment or tile: an `Array`, a `Tile`, or any value in traced code."""
 
     __slots__ = ()
     __array_ufunc__ = None  # so that half(2) * fragment comes here, and stays a fragment
@@ -148,7 +148,7 @@ class Value:
     _weak: bool
 
     def __init_subclass__(cls) -> None:
-        boundary.own(cls)
+        boundary.plain_types.add(cls)
 
     @classmethod
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
@@ -276,6 +276,9 @@ class Value:
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
 
 
+Scalar: TypeAlias = Value
+"""For annotations: a `Value` without axes, such as an index or a program's scalar argument."""
+
 _OPERANDS = (Value, int, float, np.generic, np.ndarray, list, tuple)
 
 
@@ -283,5 +286,5 @@ def _static(index: Any) -> Any:
     """An index that NumPy can read. A traced one refuses with its own message."""
     if isinstance(index, tuple):
         return tuple(map(_static, index))
-    is_array = isinstance(index, Value | list | range | np.ndarray) or is_tensor(index)
+    is_array = isinstance(index, Value | list | range | np.ndarray) or library_of(index)
     return as_array(index) if is_array else index

@@ -1,1 +1,1 @@
-"""Targets, compilers, the cache, threads, and calls into native code."""
+"""Compilers, the cache of their output, the extension, threads, Ctrl-C and the float mode."""

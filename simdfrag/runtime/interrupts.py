@@ -1,7 +1,7 @@
-"""Ctrl-C during a call. See docs/processes.md.
+"""Ctrl-C during a call. See docs/reference/processes.md.
 
 Native code runs Python's signal handlers now and then, and stops if one raises. But a call that
-has begun to write to `out` keeps the first KeyboardInterrupt until it has finished.
+has begun to write to `out` defers the first KeyboardInterrupt until it has finished.
 """
 
 from __future__ import annotations
@@ -10,20 +10,22 @@ import functools
 import signal
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from . import native
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
-class _Hold:
+
+class _Deferral:
     """Stands in for the handler of SIGINT, which would otherwise raise between two launches."""
 
-    def __init__(self, handler: Callable[[int, FrameType | None], Any]) -> None:
+    def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
         self.handler = handler
         self.writing = False
-        self.kept: KeyboardInterrupt | None = None
+        self.pending: KeyboardInterrupt | None = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         try:
@@ -31,68 +33,71 @@ class _Hold:
         except KeyboardInterrupt as interrupt:
             if not self.writing:
                 raise
-            self.kept, self.writing = interrupt, False
+            self.pending, self.writing = interrupt, False
 
 
-_hold: ContextVar[_Hold | None] = ContextVar("simdfrag_hold", default=None)
+class _Thread(threading.local):
+    deferral: _Deferral | None = None  # only the main thread ever has one
 
 
-def whole(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, which from its first launch on finishes before one Ctrl-C takes effect."""
-    return functools.partial(_call_whole, function)
+_thread = _Thread()
 
 
-def _call_whole(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    handler = signal.getsignal(signal.SIGINT)
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if _hold.get() or not on_main_thread or not callable(handler):
+def defer_sigint(
+    function: Callable[Parameters, Result], /, *args: Parameters.args, **keywords: Parameters.kwargs
+) -> Result:
+    """Calls `function`, which from its first launch on finishes before one Ctrl-C takes effect."""
+    if _thread.deferral or threading.current_thread() is not threading.main_thread():
         return function(*args, **keywords)
     try:
         calls = native.calls()
     except ImportError:  # the reference needs no extension
+        calls = None
+    handler = signal.getsignal(signal.SIGINT)
+    if calls is None or not callable(handler):
         return function(*args, **keywords)
-    hold = _Hold(handler)
+    deferral = _Deferral(handler)
     try:
-        _hold.set(hold)
-        calls.set_holding(True)
-        calls.keeping_action(signal.signal, signal.SIGINT, hold)
+        _thread.deferral = deferral
+        calls.set_deferring(True)
+        calls.keeping_action(signal.signal, signal.SIGINT, deferral)
         return function(*args, **keywords)
     finally:
-        _hold.set(None)
-        calls.set_holding(False)
+        _thread.deferral = None
+        calls.set_deferring(False)
         try:
-            if signal.getsignal(signal.SIGINT) is hold:  # a handler may have set another
+            if signal.getsignal(signal.SIGINT) is deferral:  # a handler may have set another
                 calls.keeping_action(signal.signal, signal.SIGINT, handler)
         finally:
-            hold.writing = False
-        if hold.kept:
-            raise hold.kept
+            deferral.writing = False
+        if deferral.pending:
+            raise deferral.pending
 
 
 def launching() -> None:
     """Comes before each launch, once it is compiled."""
-    if hold := _hold.get():
-        hold.writing = not hold.kept
+    if deferral := _thread.deferral:
+        deferral.writing = not deferral.pending
 
 
 def is_pending() -> bool:
-    """Whether the call in progress has kept a Ctrl-C already."""
-    hold = _hold.get()
-    return bool(hold and hold.kept)
+    """Whether the call in progress has deferred a Ctrl-C already."""
+    deferral = _thread.deferral
+    return bool(deferral and deferral.pending)
 
 
 @functools.cache
-def _poll() -> Any:
+def _poll() -> native.Pointer:
     native.calls()  # which readies it
     return native.extension().ffi.addressof(native.extension().lib, "sf_run_handlers")
 
 
-def watch(patient: bool = False) -> Any:
+def watch() -> native.Pointer:
     """An `sf_watch` for one launch, to be given to `check` afterwards."""
-    return native.extension().ffi.new("sf_watch *", (_poll(), patient))
+    return native.extension().ffi.new("sf_watch *", (_poll(),))
 
 
-def check(watch: Any) -> None:
+def check(watch: native.Pointer) -> None:
     """Raises what a signal handler raised during the launch."""
     if watch.raised:
         native.calls().reraise(native.address(watch))

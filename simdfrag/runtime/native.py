@@ -7,11 +7,14 @@ import importlib
 import importlib.util
 import os
 import weakref
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import sources
 from .notices import warn_once
 from .threads import unforked
+
+Pointer: TypeAlias = Any
+"""One of cffi's, whose fields no type checker can know."""
 
 _REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
 
@@ -49,7 +52,7 @@ def builtins_are_current() -> bool:
     return False
 
 
-def builtin(symbol: str) -> tuple[Any | None, str]:
+def builtin(symbol: str) -> tuple[Pointer | None, str]:
     """The address of a function built into the extension, and the summary of its source."""
     if not builtins_are_current():
         return None, ""
@@ -59,7 +62,7 @@ def builtin(symbol: str) -> tuple[Any | None, str]:
     return (code, ffi.string(summary[0]).decode()) if code else (None, "")
 
 
-def address(pointer: Any) -> int:
+def address(pointer: Pointer) -> int:
     return int(extension().ffi.cast("intptr_t", pointer))
 
 
@@ -70,7 +73,7 @@ def cpu_features() -> str:
     return repr(list(words)[: extension().lib.sf_cpu_features(words)])
 
 
-def load(path: str | os.PathLike[str], symbol: str) -> Any:
+def load(path: str | os.PathLike[str], symbol: str) -> Pointer:
     """The address of a function in a shared library, which stays loaded while that object lives."""
     ffi, lib = extension().ffi, extension().lib
     library = ffi.new("void **")
@@ -83,6 +86,6 @@ def load(path: str | os.PathLike[str], symbol: str) -> Any:
     return address
 
 
-def _unload(library: Any) -> None:
+def _unload(library: Pointer) -> None:
     with unforked:
         extension().lib.sf_unload(library)

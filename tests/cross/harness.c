@@ -18,7 +18,7 @@ enum { THREADS = 2, GRAIN = 1024 };
 
 /* The counts of operands, results and axes, then the sizes, the addresses and the layout. */
 static void map(void *kernel, int64_t *words) {
-    sf_plan plan = {kernel, (int)words[0], (int)words[1], GRAIN, {0}};
+    sf_mapping plan = {kernel, (int)words[0], (int)words[1], GRAIN, {0}};
     int64_t *sizes = words + 3, *addresses = sizes + plan.operands;
     for (int i = 0; i < plan.operands; i++) plan.sizes[i] = (int)sizes[i];
     sf_map(&plan, (char **)addresses, (int)words[2], addresses + plan.operands, THREADS, NULL);

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import abc
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...backends.base import BoxedScalar, Tensor, Wrapper
+from ...backends.choice import chosen
 from ...ir.dtypes import BY_NUMPY, NDArray
 from ...ir.ops import OPS
 from ...lang import caller, math
-from ...runtime.observer import observing
 from ...tensor import reductions
 from ...tensor.matmul import matmul
 
@@ -20,6 +22,26 @@ _VIEWS = {  # these keep the shadow, or do not read the values
     *("split", "array_split", "shape", "ndim", "size", "result_type", "broadcast_to"),
     *("empty_like", "zeros_like", "ones_like", "full_like", "array_repr", "array_str"),
 }
+
+
+class Follower(Wrapper):
+    """A backend that holds shadows."""
+
+    @abc.abstractmethod
+    def rearrange(
+        self, move: Callable[..., Any], arrays: Sequence[Tensor], into: Tensor | None = None
+    ) -> Any:
+        """Applies a NumPy function that only moves elements to the arrays and their shadows."""
+
+
+def _follower() -> Follower | None:
+    """That of the running check, if any."""
+    backend = chosen.get()
+    while isinstance(backend, Wrapper):
+        if isinstance(backend, Follower):
+            return backend
+        backend = backend.inner
+    return None
 
 
 def _unfollowed(name: str) -> None:
@@ -42,11 +64,9 @@ def _method(function: Callable[..., Any]) -> Any:
 class ShadowArray(np.ndarray[Any, Any]):
     """An array whose float64 shadow the running check holds."""
 
-    _is_shadowed = True
-
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         name = _ALIASES.get(ufunc.__name__, ufunc.__name__)
-        if observing.get() and method == "__call__" and options.keys() <= {"out"}:
+        if _follower() and method == "__call__" and options.keys() <= {"out"}:
             (out,) = options.get("out", (None,))
             if name == "square":
                 name, inputs = "multiply", inputs * 2
@@ -54,14 +74,14 @@ class ShadowArray(np.ndarray[Any, Any]):
                 function = {"pow": math.pow, "matmul": matmul}.get(name)
                 result = function(*inputs) if function else math.apply(name, inputs)
                 return result if out is None else math.astype(result, out.dtype, out=out)
-        if observing.get():
+        if _follower():
             _unfollowed(name if method == "__call__" else f"{name}.{method}")
         plain = {key: _plain(value) for key, value in options.items()}
         return getattr(ufunc, method)(*_plain(inputs), **plain)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = function.__name__
-        if observing.get() and name not in _VIEWS:
+        if _follower() and name not in _VIEWS:
             if name in ("sum", "prod", "mean", "var", "std", "max", "min"):
                 return getattr(reductions, name)(*args, **options)
             if name == "where" and len(args) == 3:
@@ -81,15 +101,15 @@ class ShadowArray(np.ndarray[Any, Any]):
             plane[_plain(index)] = lanes
             return plane
 
-        session: Any = observing.get()
-        if session is None:
+        follower = _follower()
+        if follower is None:
             assign(np.asarray(self), value)
         else:
-            session.rearrange(assign, [self, math.astype(value, self.dtype)], into=self)
+            follower.rearrange(assign, [self, math.astype(value, self.dtype)], into=self)
 
     def _moved(self, move: Callable[[NDArray], Any]) -> Any:
-        session: Any = observing.get()
-        return move(np.asarray(self)) if session is None else session.rearrange(move, [self])
+        follower = _follower()
+        return move(np.asarray(self)) if follower is None else follower.rearrange(move, [self])
 
     def copy(self, order: Any = "C") -> Any:
         return self._moved(lambda plane: plane.copy(order))
@@ -112,6 +132,10 @@ class ShadowArray(np.ndarray[Any, Any]):
     sum, prod = _method(reductions.sum), _method(reductions.prod)
     max, min = _method(reductions.max), _method(reductions.min)
     mean, var, std = _method(reductions.mean), _method(reductions.var), _method(reductions.std)
+
+
+class ShadowScalar(ShadowArray, BoxedScalar):
+    """One without axes, where the real run has a NumPy scalar."""
 
 
 def _is_view(first: NDArray, second: NDArray) -> bool:

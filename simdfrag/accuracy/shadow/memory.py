@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...backends.layout import address
 from ...ir.dtypes import BY_NUMPY, NDArray
-from ...runtime.arrays import address
 from .blame import Shadow
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ...interop.arrays import element_type
 from ...ir.dtypes import NDArray
-from ...runtime.reference import default_arithmetic
-from ...runtime.tensors import element_type
+from ...runtime.fp_mode import default_arithmetic
 from ..checking import check
 from ..reports.report import Report
 from ..shadow.session import exact_results

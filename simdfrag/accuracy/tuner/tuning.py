@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.choice import current_target, target
+from ...backends.layout import blocks
+from ...interop.arrays import as_array, element_type, to_host
 from ...ir.dtypes import FLOAT64, HALF, NDArray, as_dtype
 from ...ir.rounding import cast
 from ...jit.kernel import Kernel
 from ...lang.fragments import Fragment
 from ...lang.promotion import plain
 from ...lang.value import is_scalar
-from ...runtime.arrays import as_array, to_host
-from ...runtime.lanewise import blocks
-from ...runtime.reference import default_arithmetic
-from ...runtime.targets import REFERENCE, current_target, target
-from ...runtime.tensors import element_type
+from ...runtime.fp_mode import default_arithmetic
 from ..shadow.session import exact_results
 from ..ulps import ulp_error
 from .editing import Plan, edited, survey
@@ -86,7 +85,7 @@ def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: fl
 
     def search_on(cases: _Cases) -> Search:
         def score(changes: Changes) -> Score:
-            with target(REFERENCE):
+            with target("reference"):
                 return _score(cases.errors(Kernel(edited(kernel, plan(changes)))))
 
         return Search(possible, score)

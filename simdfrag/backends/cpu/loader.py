@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...codegen.abi import Source
 from ...codegen.cpu import c
@@ -14,9 +14,9 @@ from ...ir.dump import fingerprint
 from ...ir.eval import reference
 from ...ir.nodes import Function
 from ...runtime import cache, compiler, native, sources
+from ...runtime.fp_mode import default_arithmetic
 from ...runtime.notices import warn_once
-from ...runtime.reference import default_arithmetic
-from ...targets import CPU_TARGETS, CUDA, Target
+from ...targets import Target
 
 ENTRY = "sf_main"
 MAX_KEPT = 256
@@ -26,9 +26,9 @@ MAX_KEPT = 256
 class Loaded(NamedTuple):
     """A function that is ready to call."""
 
-    address: Any
+    address: native.Pointer
     source: Source
-    tables: list[Any]  # as pointers
+    tables: list[native.Pointer]
 
 
 _loaded: dict[str, Loaded] = {}
@@ -53,24 +53,8 @@ def _from_summary(text: str) -> Source:
     return Source(**fields)
 
 
-def source_text(function: Function, name: str) -> str:
-    """The source for any CPU target or CUDA architecture, with the Python lines as comments."""
-    if name == CUDA or str(name).startswith("sm_"):
-        from ..cuda import device, loader
-
-        arch = device.get().arch if name == CUDA else loader.parse_arch(name)
-        return loader.generate(function, arch, annotate=True).text
-    if name not in CPU_TARGETS:
-        known = ", ".join(CPU_TARGETS)
-        raise ValueError(f"no source for target {name!r}; use one of {known}, or sm_60 and later")
-    target = CPU_TARGETS[name]
-    with default_arithmetic():
-        return f"{c.prelude(target)}\n{c.generate(function, target, ENTRY, annotate=True).text}"
-
-
-def load(function: Function, name: str) -> Loaded | None:
+def load(function: Function, target: Target) -> Loaded | None:
     """The function on a CPU target; None, after a warning, if it cannot be compiled here."""
-    target = CPU_TARGETS[name]
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
     loaded = _loaded.pop(symbol, None)
@@ -90,7 +74,7 @@ def load(function: Function, name: str) -> Loaded | None:
     return loaded
 
 
-def _compile(text: str, target: Target) -> Any | None:
+def _compile(text: str, target: Target) -> native.Pointer | None:
     command = compiler.find()
     if command is None:
         setting = os.environ.get("CC")

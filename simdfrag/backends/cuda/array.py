@@ -5,50 +5,40 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 
 from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import Shape
-from . import layout
-from .device import DEFAULT_STREAM, Block, Device
+from .. import layout
+from ..base import Tensor
+from .device import Block, Device
+from .strides import dense_strides, is_aligned, is_sparse, reshaped_strides
 
 LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
 
 
-class Framework(Protocol):
-    """A library with device arrays and an allocator of its own."""
+class Allocator(Protocol):
+    """Another library's memory, for results that will be handed to it."""
 
-    def allocate(self, size: int, ordinal: int) -> tuple[int, Any]:
+    def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
         """The address and the owner of new bytes, for use on the library's current stream."""
 
-    def wrap(self, array: DeviceArray) -> Any | None:
-        """The library's view of an array that it owns; None if it lacks the element type."""
 
+class Place(Protocol):
+    """Where an array is, and which stream orders the work on it. A `CudaBackend` is one."""
 
-class Place(NamedTuple):
-    """Where an array is, which stream orders the work on it, and whose kind it is."""
+    @property
+    def device(self) -> Device: ...
+    @property
+    def stream(self) -> int: ...
+    @property
+    def allocator(self) -> Allocator | None: ...
 
-    device: Device
-    stream: int = DEFAULT_STREAM
-    framework: Framework | None = None
-
-    def empty(self, shape: Shape, dtype: Any) -> DeviceArray:
-        dtype = as_dtype(dtype).numpy
-        size = math.prod(shape) * dtype.itemsize
-        if self.framework:
-            address, owner = self.framework.allocate(size, self.device.ordinal)
-            return DeviceArray(address, shape, None, dtype, self, owner)
-        # Someone else's stream may be destroyed before the new array is.
-        block = Block(self.device.pool, size)
-        return DeviceArray(block.address, shape, None, dtype, Place(self.device), block)
-
-    def upload(self, host: NDArray) -> DeviceArray:
-        packed = np.asarray(host, order="C")
-        array = self.empty(packed.shape, packed.dtype)
-        self.device.upload(array.address, packed.ctypes.data, array.nbytes, array._place.stream)
-        return array
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray: ...
+    def upload(self, host: NDArray) -> DeviceArray: ...
+    def copy(self, array: Tensor) -> DeviceArray: ...
 
 
 class DeviceArray:
@@ -79,8 +69,8 @@ class DeviceArray:
         self.address, self.dtype, self._place = address, dtype, place
         self._owner, self._writable = owner, writable
         self.shape = tuple(shape)
-        self.strides = tuple(strides or layout.dense_strides(self.shape, dtype.itemsize))
-        if not layout.is_aligned(address, self):
+        self.strides = tuple(strides or dense_strides(self.shape, dtype.itemsize))
+        if not is_aligned(address, self):
             raise ValueError(
                 f"a GPU needs the address ({address:#x}) and strides {self.strides} of {dtype} "
                 f"data to be multiples of {dtype.itemsize}; copy the bytes to a new array first"
@@ -125,13 +115,17 @@ class DeviceArray:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
     def _outline(self) -> NDArray:
-        return layout.outline(self.address, self.shape, self.strides, self.dtype, self._writable)
+        return layout.outline(self, self._writable)
 
     def _from(self, view: NDArray) -> DeviceArray:
         address = view.ctypes.data if view.size else 0
         writable = self._writable and view.flags.writeable
         fields = (view.shape, view.strides, view.dtype, self._place, self._owner, writable)
-        return DeviceArray(address, *fields)
+        return type(self)(address, *fields)
+
+    def _recast(self, kind: type[DeviceArray], place: Place) -> DeviceArray:
+        fields = (self.shape, self.strides, self.dtype, place, self._owner, self._writable)
+        return kind(self.address, *fields)
 
     def __getitem__(self, index: Any) -> DeviceArray:
         parts = [*map(_basic, index if isinstance(index, tuple) else (index,))]
@@ -158,21 +152,20 @@ class DeviceArray:
     def reshape(self, *shape: Any) -> DeviceArray:
         """The elements in C order in another shape: a view if it can be, and else a copy."""
         sizes = np.broadcast_to(False, self.size).reshape(*shape).shape
-        strides = layout.reshaped_strides(self, sizes)
+        strides = reshaped_strides(self, sizes)
         if strides is None:
             return self.copy().reshape(sizes)
         fields = (self.dtype, self._place, self._owner, self._writable)
-        return DeviceArray(self.address, sizes, strides, *fields)
+        return type(self)(self.address, sizes, strides, *fields)
 
     def copy(self) -> DeviceArray:
         """A new array in C order, on the same device."""
-        from .runners import copy
-
-        return copy(self)
+        new = self._place.copy(self)
+        return new._recast(type(self), new._place)
 
     def numpy(self) -> NDArray:
         """A copy on the host, in C order. Waits for the work that computes it."""
-        if layout.is_sparse(self):
+        if is_sparse(self):
             return self.copy().numpy()
         low, high = layout.reach(self)
         if low == high:
@@ -219,12 +212,6 @@ class DeviceArray:
             "stream": self._place.stream or LEGACY_STREAM,
         }
 
-    def _for_caller(self) -> Any:
-        """This as an array of the library that it came from."""
-        framework = self._place.framework
-        wrapped = framework and framework.wrap(self)
-        return self if wrapped is None else wrapped
-
 
 def _basic(part: Any) -> Any:
     if part is None or part is ... or isinstance(part, slice):
@@ -235,15 +222,3 @@ def _basic(part: Any) -> Any:
         f"a device array takes integers, slices, ... and None as indices, not {type(part).__name__}"
         "; pick rows with sf.gather"
     )
-
-
-def common_place(arrays: Sequence[DeviceArray]) -> Place:
-    """Where a call on these arrays runs: with the first that has a framework, or a stream."""
-    places = [array._place for array in arrays]
-    if len(ordinals := {place.device.ordinal for place in places}) > 1:
-        numbers = " and ".join(map(str, sorted(ordinals)))
-        raise ValueError(
-            f"the arrays of one call are on CUDA devices {numbers}; move them to one, "
-            "as with sf.cuda.to_device(x, device=0)"
-        )
-    return max(places, key=lambda place: 2 if place.framework else place.stream != DEFAULT_STREAM)

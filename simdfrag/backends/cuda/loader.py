@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import functools
+import weakref
+from typing import NamedTuple
 
-from ...codegen.cuda import cu as cuda
+from ...codegen.cuda import cu
 from ...ir.dtypes import DType
 from ...ir.eval import reference
 from ...ir.nodes import Function
 from ...runtime import cache, sources
+from ...runtime.fp_mode import default_arithmetic
 from ...runtime.notices import warn_once
-from ...runtime.reference import default_arithmetic
-from ...targets import gpu, gpu_named
+from ...targets import Target, gpu
 from . import nvrtc
-from .array import DeviceArray, Place
-from .device import Device
+from .device import DEFAULT_STREAM, Block, Device
 
 
-def parse_arch(name: str) -> int:
-    return gpu_named(name).arch
-
-
-def generate(function: Function, arch: int, annotate: bool = False) -> cuda.CudaSource:
+def generate(function: Function, target: Target, annotate: bool = False) -> cu.CudaSource:
     with default_arithmetic():  # lowering computes constants
-        return cuda.generate(function, gpu(arch), annotate)
+        return cu.generate(function, target, annotate)
 
 
 def cubin(text: str, arch: int) -> bytes:
@@ -42,18 +39,31 @@ def cubin(text: str, arch: int) -> bytes:
 
 
 @functools.cache
-def _table(device: Device, op: str, dtype: DType) -> DeviceArray:
+def _table(device: Device, op: str, dtype: DType) -> Block:
     with default_arithmetic():
         content = reference.table(op, dtype)
-    return Place(device).upload(content)
+    block = Block(device.pool, content.nbytes)
+    device.upload(block.address, content.ctypes.data, content.nbytes, DEFAULT_STREAM)
+    return block
 
 
-class Loaded:
+class Loaded(NamedTuple):
     """A function that is ready to launch on one device."""
 
-    def __init__(self, function: Function, device: Device) -> None:
-        self.source = generate(function, device.arch)
-        image = cubin(self.source.text, device.arch)
+    source: cu.CudaSource
+    entries: dict[str, int]
+    tables: list[int]  # as addresses
+
+
+_loaded: weakref.WeakKeyDictionary[Function, dict[Device, Loaded]] = weakref.WeakKeyDictionary()
+
+
+def load(function: Function, device: Device) -> Loaded:
+    known = _loaded.setdefault(function, {})
+    if device not in known:
+        source = generate(function, gpu(device.arch))
+        image = cubin(source.text, device.arch)
         names = ("sf_dense", "sf_strided") if function.results else ("sf_grid",)
-        self.entries = {name: device.function(image, name) for name in names}
-        self.tables = [_table(device, *table).address for table in self.source.tables]
+        entries = {name: device.function(image, name) for name in names}
+        known[device] = Loaded(source, entries, [_table(device, *t).address for t in source.tables])
+    return known[device]

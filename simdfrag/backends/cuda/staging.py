@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from ...codegen.cuda.cu import VECTOR_BYTES
-from ...runtime.arrays import address, overlap, same_elements
-from . import layout
+from ..base import Tensor
+from ..layout import address, overlap, same_elements
 from .array import DeviceArray, Place
+from .strides import is_aligned, is_sparse
 
 
 class Staging:
-    """`arrays` has each argument on the device. Arguments that share memory still do there."""
+    """In `operands`, those numbered by `arrays` are on the device. Any overlap among them holds."""
 
-    def __init__(self, place: Place, args: Sequence[Any], written: Collection[int]) -> None:
-        self.arrays: list[DeviceArray] = list(args)
-        self._hosts = {i: arg for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+    def __init__(
+        self,
+        place: Place,
+        operands: Sequence[Tensor],
+        arrays: Iterable[int],
+        written: Collection[int],
+    ) -> None:
+        self._hosts = {i: x for i in arrays if isinstance(x := operands[i], np.ndarray)}
         self._written = [i for i in written if i in self._hosts]
-        if self._hosts:
-            spread = [i for i in self._hosts if not self._pack(place, i)]
-            for start, stop, members in self._regions(spread):
-                self._mirror(place, start, stop, members)
+        self._staged: dict[int, DeviceArray] = {}
+        spread = [i for i in self._hosts if not self._pack(place, i)]
+        for start, stop, members in self._regions(spread):
+            self._mirror(place, start, stop, members)
+        self.operands = [self._staged.get(i, x) for i, x in enumerate(operands)]
 
     def _pack(self, place: Place, i: int) -> bool:
         """Sends just the elements of an array, if its layout cannot or should not be kept."""
         host = self._hosts[i]
-        aligned = layout.is_aligned(address(host), host)
-        if host.size and aligned and not layout.is_sparse(host):
+        aligned = is_aligned(address(host), host)
+        if host.size and aligned and not is_sparse(host):
             return False
         twins = [j for j, other in self._hosts.items() if same_elements(host, other)]
         for j, other in self._hosts.items():
@@ -41,7 +47,7 @@ class Staging:
                     "written, or be written; copy one of them"
                 )
         first = twins[0]
-        self.arrays[i] = place.upload(host) if first == i else self.arrays[first].view(host.dtype)
+        self._staged[i] = place.upload(host) if first == i else self._staged[first].view(host.dtype)
         return True
 
     def _regions(self, members: Sequence[int]) -> list[tuple[int, int, list[int]]]:
@@ -58,15 +64,15 @@ class Staging:
 
     def _mirror(self, place: Place, start: int, stop: int, members: Sequence[int]) -> None:
         skip = start % VECTOR_BYTES  # every array stays as aligned as it was
-        region = place.empty((skip + stop - start,), np.uint8)
+        region = place.empty((skip + stop - start,), np.dtype(np.uint8))
         place.device.upload(region.address + skip, start, stop - start, region._place.stream)
         for i in members:
             host = self._hosts[i]
             at = region.address + skip + address(host) - start
             fields = (host.shape, host.strides, host.dtype, region._place, region._owner)
-            self.arrays[i] = DeviceArray(at, *fields)
+            self._staged[i] = DeviceArray(at, *fields)
 
     def bring_back(self) -> None:
         """Updates the elements of the written arrays, and no byte between them."""
         for i in self._written:
-            self._hosts[i][...] = self.arrays[i].numpy()
+            self._hosts[i][...] = self._staged[i].numpy()

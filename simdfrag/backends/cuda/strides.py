@@ -4,58 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any
 
-import numpy as np
-
-from ...ir.dtypes import NDArray
 from ...ir.nodes import Shape
+from ..base import Tensor
+from ..layout import reach
 
 Axis = tuple[int, list[int]]  # a length, and its stride in each of several arrays
-
-
-class Outline(np.ndarray[Any, Any]):
-    """An array over a device address, for NumPy to take views of. Reading it would crash."""
-
-    def __repr__(self) -> str:
-        return f"<outline of shape {self.shape}>"
-
-    __str__ = __repr__
-
-
-def outline(
-    address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], writable: bool
-) -> NDArray:
-    interface = {
-        "version": 3,
-        "data": (address or dtype.itemsize, not writable),  # NumPy refuses a null pointer
-        "shape": shape,
-        "strides": strides,
-        "typestr": f"u{dtype.itemsize}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Outline)
 
 
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def reach(array: Any) -> tuple[int, int]:
-    """The first byte and the one past the last, counted from the address of the array."""
-    if not array.size:
-        return 0, 0
-    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    return sum(min(s, 0) for s in spans), sum(max(s, 0) for s in spans) + array.itemsize
-
-
-def is_sparse(array: Any) -> bool:
+def is_sparse(array: Tensor) -> bool:
     """Whether gathering the elements beats moving all the bytes between them."""
     low, high = reach(array)
     return bool(high - low > 4 * array.nbytes + (1 << 16))
 
 
-def is_aligned(address: int, array: Any) -> bool:
+def is_aligned(address: int, array: Tensor) -> bool:
     """Whether a GPU can load the elements."""
     steps = (stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1)
     return not array.size or math.gcd(address, *steps) % array.itemsize == 0
@@ -72,7 +39,7 @@ def join(axes: Sequence[Axis]) -> list[Axis]:
     return joined
 
 
-def reshaped_strides(array: Any, shape: Shape) -> Shape | None:
+def reshaped_strides(array: Tensor, shape: Shape) -> Shape | None:
     """The strides that show the same elements in C order in another shape, if there are any."""
     if array.size <= 1:
         return dense_strides(shape, array.itemsize)

@@ -1,0 +1,114 @@
+"""Which backend a call runs on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+
+import numpy as np
+
+from ..runtime import native
+from ..targets import CPU_TARGETS, CUDA, built_for
+from .base import Backend, Tensor
+from .cpu.backend import CpuBackend
+from .reference import REFERENCE
+
+chosen: ContextVar[Backend | None] = ContextVar("simdfrag_backend", default=None)
+"""The backend for host arrays. None means the default."""
+
+
+def targets() -> list[str]:
+    """The CPU targets that run here, best first. "scalar" and "reference" are always last."""
+    supports = native.extension().lib.sf_cpu_supports
+    names = [t.name for t in built_for(platform.machine()) if supports(t.name.encode())]
+    return [*names, REFERENCE.target.name]
+
+
+@functools.cache
+def _cpu(name: str) -> CpuBackend:
+    return CpuBackend(CPU_TARGETS[name])
+
+
+def named(name: str, origin: str = "target") -> Backend:
+    """The backend of a target, if that runs here."""
+    if name == CUDA:
+        from .cuda.backend import staging_backend
+
+        return staging_backend()
+    if name == REFERENCE.target.name:
+        return REFERENCE
+    if name in targets():
+        return _cpu(name)
+    usable = ", ".join(targets())
+    if isinstance(name, str) and name in CPU_TARGETS:
+        needs = CPU_TARGETS[name].needs
+        raise ValueError(f"{origin} {name!r} needs {needs}, which this is not; use one of {usable}")
+    raise ValueError(f"{origin} {name!r} is unknown; use one of {usable}, or {CUDA}")
+
+
+@functools.cache
+def default() -> Backend:
+    """That of `SIMDFRAG_TARGET`, or else of the best proven target."""
+    if name := os.environ.get("SIMDFRAG_TARGET"):
+        return named(name, "SIMDFRAG_TARGET")
+    return _cpu(next(name for name in targets() if CPU_TARGETS[name].proven))
+
+
+def current() -> Backend:
+    return chosen.get() or default()
+
+
+def backend_for(arrays: Iterable[Tensor]) -> Backend:
+    """The current backend, or that of the GPU which some of these arrays are on."""
+    resident = [array for array in arrays if not isinstance(array, np.ndarray)]
+    if not resident:
+        return chosen.get() or default()
+    from .cuda.backend import common_backend
+
+    return _in_place_of_chosen(common_backend(resident))
+
+
+def _in_place_of_chosen(backend: Backend) -> Backend:
+    outer = chosen.get()
+    return outer.on(backend) if outer else backend
+
+
+@contextlib.contextmanager
+def using(backend: Backend) -> Iterator[None]:
+    token = chosen.set(backend)
+    try:
+        yield
+    finally:
+        chosen.reset(token)
+
+
+def current_target() -> str:
+    """The name of the target that a call on host arrays would run on now.
+
+    In traced code it is the target being compiled for, and the function is traced for each.
+    """
+    return current().target.name
+
+
+def target(name: str) -> contextlib.AbstractContextManager[None]:
+    """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
+
+    On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
+    """
+    return _switching(named(name))
+
+
+@contextlib.contextmanager
+def _switching(backend: Backend) -> Iterator[None]:
+    with using(_in_place_of_chosen(backend)):
+        yield
+
+
+def no_replay() -> None:
+    """In an `@sf.op`, says that this call is not to be replayed: it has drawn a seed, say."""
+    if backend := chosen.get():
+        backend.no_replay()

@@ -1,0 +1,133 @@
+"""PyTorch's tensors, on the CPU and on a GPU, without a copy."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..backends.base import Tensor
+from ..ir.dtypes import BY_NUMPY, NDArray, as_dtype
+from .library import Foreign, Library
+
+_BY_NAME = {dtype.name: dtype for dtype in BY_NUMPY}  # PyTorch uses NumPy's and ml_dtypes' names
+
+# PyTorch's bridge to NumPy lacks bfloat16 and float8, so they cross it as integers.
+_CARRIERS = {d: np.dtype(f"i{d.itemsize}") for d in BY_NUMPY if d.type.__module__ != "numpy"}
+
+
+def is_dtype(value: object) -> bool:
+    return type(value) is getattr(sys.modules.get("torch"), "dtype", None)
+
+
+@functools.cache
+def numpy_dtype(torch_dtype: Foreign) -> np.dtype[Any]:
+    """The same element type as NumPy has it, if it is supported."""
+    name = str(torch_dtype)
+    return as_dtype(_BY_NAME.get(name.removeprefix("torch."), name)).numpy
+
+
+@functools.cache
+def _torch_dtype(torch: Foreign, dtype: np.dtype[Any]) -> Foreign | None:
+    return getattr(torch, dtype.name, None)
+
+
+class Torch(Library):
+    name, array_class = "torch", "Tensor"
+
+    def view(self, array: Foreign) -> Tensor:
+        try:
+            return self._device_view(array) if array.is_cuda else self._host_view(array)
+        except (TypeError, RuntimeError) as error:
+            if type(error) not in (TypeError, RuntimeError, NotImplementedError):  # CUDA's own
+                raise
+            raise self._refusal(array, error) from None
+
+    def _host_view(self, tensor: Foreign) -> NDArray:
+        dtype = numpy_dtype(tensor.dtype)
+        carrier = _CARRIERS.get(dtype)
+        if tensor.requires_grad:
+            self._check(tensor)
+        if carrier is not None:
+            tensor = tensor.view(_torch_dtype(self.module, carrier))
+        array: NDArray = tensor.numpy()
+        return array if carrier is None else array.view(dtype)
+
+    def _device_view(self, tensor: Foreign) -> Tensor:
+        """Its array interface lacks bfloat16, float8 and the stream, so it is read directly."""
+        from .cuda_interface import device_array
+
+        self._check(tensor)
+        dtype = numpy_dtype(tensor.dtype)
+        layout = tensor.shape, [step * dtype.itemsize for step in tensor.stride()], dtype
+        stream = self.module.cuda.current_stream(tensor.device).cuda_stream
+        return device_array(tensor, tensor.data_ptr(), *layout, tensor.device.index, stream, self)
+
+    def _check(self, tensor: Foreign) -> None:
+        """Raises unless a tensor's memory holds its values, and no gradient would be lost."""
+        if tensor.requires_grad and self.module.is_grad_enabled():
+            raise TypeError(
+                "the tensor requires grad, and simdfrag records no gradients; pass "
+                "tensor.detach(), or call under torch.no_grad()"
+            )
+        if tensor.layout != self.module.strided:
+            raise TypeError(f"a tensor must be dense, not {tensor.layout}; call .to_dense()")
+        if tensor.is_neg():
+            raise TypeError("the tensor is a negated view; call .resolve_neg()")
+
+    def _refusal(self, tensor: Foreign, error: Exception) -> TypeError:
+        """Finds the cause only once a view has failed, so that a sound tensor pays for no checks."""
+        if tensor.is_nested:
+            return TypeError("a nested tensor has no single shape; call .to_padded_tensor(value)")
+        if tensor.is_quantized:
+            return TypeError(f"the tensor is quantized, as {tensor.dtype}; call .dequantize()")
+        if tensor.is_meta:
+            return TypeError("a meta tensor has no values")
+        if not (tensor.is_cpu or tensor.is_cuda):
+            return TypeError(f"simdfrag cannot reach a tensor on {tensor.device}; call .cpu()")
+        try:
+            numpy_dtype(tensor.dtype)
+            self._check(tensor)
+        except TypeError as cause:
+            return cause
+        return TypeError(f"cannot reach the memory of this {type(tensor).__name__}: {error}")
+
+    def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
+        torch = self.module
+        tensor = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", ordinal))
+        return tensor.data_ptr(), tensor
+
+    def wrap(self, result: Any, base: Foreign | None) -> Foreign | None:
+        torch = self.module
+        dtype = _torch_dtype(torch, result.dtype)
+        if dtype is None:
+            return None
+        # No tensor steps backwards. One that is read-only may be an expanded view of its base.
+        if min(result.strides, default=0) < 0 or (base is None and not result.flags.writeable):
+            result, base = result.copy(), None
+        if base is not None:  # so that autograd knows whose view it is
+            return base.detach().as_strided(result.shape, _steps(result))
+        if isinstance(result, np.ndarray):
+            carrier = _CARRIERS.get(result.dtype)
+            if carrier is None:
+                return torch.from_numpy(result)
+            return torch.from_numpy(result.view(carrier)).view(dtype)
+        storage = result._owner.untyped_storage()
+        offset = (result.address - storage.data_ptr()) // result.itemsize if result.size else 0
+        tensor = torch.empty(0, dtype=dtype, device=result._owner.device)
+        return tensor.set_(storage, offset, result.shape, _steps(result))
+
+    def mark_written(self, array: Foreign) -> None:
+        """So that autograd refuses a gradient that needs the old values."""
+        graph = self.module.autograd.graph
+        if hasattr(graph, "increment_version") and not array.is_inference():
+            graph.increment_version(array)
+
+
+def _steps(array: Tensor) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
+
+
+TORCH = Torch()

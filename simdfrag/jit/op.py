@@ -1,0 +1,242 @@
+"""`@sf.op`: the boundary between a caller's arrays and a function that allocates and launches."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from ..backends import layout
+from ..backends.base import Backend, Proxy, Tensor
+from ..backends.choice import backend_for, current, no_replay
+from ..interop.arrays import adopt, adopt_if_array, adopt_writable, has_cuda_interface
+from ..interop.boundary import guarded, map_nested
+from ..ir.dtypes import NDArray, as_dtype
+from ..lang.caller import TraceError
+from ..lang.fragments import Fragment, from_array
+from ..lang.math import astype
+from ..lang.memory import Memory
+from ..lang.traced import Traced
+from ..lang.value import MAX_LANES
+from ..replay import cache
+from ..runtime.interrupts import defer_sigint
+from .captures import Captures, is_library
+
+_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="Any")
+_SCALARS = (bool, int, float, str, type(None), np.generic)
+
+Arguments = dict[int | str, Any]
+"""Those of one call, by position or by name."""
+
+
+class _Boundary:
+    """The Python path of an op: converts the arguments, runs the body, and delivers the results."""
+
+    def __init__(self, body: Callable[..., Any], arrays: Collection[str], keep_0d: bool) -> None:
+        self._body, self._keep_0d = body, keep_0d
+        self._name = getattr(body, "__name__", type(body).__name__)
+        self.signature = inspect.signature(body)
+        parameters = self.signature.parameters
+        positional = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+        def keys(name: str) -> list[int | str]:
+            return [name, positional.index(name)] if name in positional else [name]
+
+        for name in arrays:
+            if name not in parameters or name == "out":
+                raise TypeError(f"arrays= names {name!r}, which is not an input of {self._name}")
+        self._optional = {k: parameters[n].default is None for n in arrays for k in keys(n)}
+        self._first = keys(positional[0]) if positional else [0]
+        self._out, self._takes_out = keys("out"), "out" in parameters
+        if not self._takes_out:
+            ordered = sorted([*parameters.values(), _OUT], key=lambda parameter: parameter.kind)
+            self.signature = self.signature.replace(parameters=ordered)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        given: Arguments = dict(enumerate(args), **keywords)  # type: ignore[arg-type]
+        out_key = self._out[-1] if self._out[-1] in given else "out"
+        out = given.get(out_key) if self._takes_out else given.pop(out_key, None)
+        first = given.get(self._first[-1], given.get(self._first[0]))
+        backend, inputs = current(), self._convert_inputs(given, out_key)
+        if out is not None:
+            defer_sigint(self._fill, given, len(args), out_key, out, inputs)
+            return out
+        convert = _as_fragment if isinstance(first, Fragment) else None
+        return map_nested(
+            functools.partial(self._deliver, backend, convert), self._run(given, len(args))
+        )
+
+    def _run(self, given: Arguments, positional: int) -> Any:
+        args = [given.pop(position) for position in range(positional)]
+        return self._body(*args, **given)  # type: ignore[misc]
+
+    def _convert_inputs(self, given: Arguments, out_key: int | str) -> list[Tensor]:
+        """Replaces each array by what the body is to hold. Returns the arrays."""
+        backend, inputs = current(), list[Tensor]()
+
+        def convert(value: object, required: bool = False) -> object:
+            if isinstance(value, (Traced, Memory)):
+                raise TraceError(
+                    f"{'sf.' * is_library(self._body)}{self._name} is a tensor op, which takes "
+                    "whole arrays and cannot be traced. Call it outside the kernel or program, or "
+                    "compose it from the lane-wise functions, sf.sum, sf.max, sf.dot and sf.mma"
+                )
+            if not required and isinstance(value, _SCALARS):
+                return value
+            array = adopt(value) if required else adopt_if_array(value)
+            if array is None:
+                return value
+            inputs.append(array)
+            return backend.expose(array)
+
+        for key, value in given.items():
+            if key in self._optional:
+                if not (value is None and self._optional[key]):
+                    given[key] = convert(value, required=True)
+            elif key != out_key and not isinstance(value, _SCALARS):
+                given[key] = map_nested(convert, value)
+        return inputs
+
+    def _deliver(
+        self, backend: Backend, convert: Callable[[NDArray], object] | None, result: Any
+    ) -> object:
+        if isinstance(result, np.ndarray):
+            array = adopt(result) if isinstance(result, Proxy) else result
+            if self._keep_0d and not array.ndim:
+                return backend.expose(array)
+            return backend.deliver(array, convert) if convert else backend.deliver(array)
+        if isinstance(result, (*_SCALARS, Fragment)) or has_cuda_interface(result):
+            return result
+        raise TypeError(
+            f"{self._name} returned a {type(result).__name__}; an op returns arrays or numbers, "
+            "alone or in a tuple, a list or a dict"
+        )
+
+    def _fill(
+        self,
+        given: Arguments,
+        positional: int,
+        out_key: int | str,
+        out: object,
+        inputs: Sequence[Tensor],
+    ) -> None:
+        """Runs the body so that its results end up in `out`."""
+        several = isinstance(out, tuple)
+        outs = [adopt_writable(x, "out") for x in (out if isinstance(out, tuple) else (out,))]
+        layout.check_apart(outs)
+        stand_by = outs
+        if self._takes_out:
+            stand_by = [_apart_from(inputs, array) for array in outs]
+            exposed = tuple(map(current().expose, stand_by))
+            given[out_key] = exposed if several else exposed[0]
+        returned = self._run(given, positional)
+        if returned is None and self._takes_out:
+            results = stand_by
+        else:
+            values = returned if isinstance(returned, (tuple, list)) else (returned,)
+            results = [adopt(x) for x in values if x is not None]
+        if len(results) != len(outs):
+            raise ValueError(f"{self._name} has {len(results)} results, but out has {len(outs)}")
+        for array, result in zip(outs, results, strict=True):
+            layout.check_out(array, as_dtype(result.dtype), result.shape)
+        moves = [
+            (array, _apart_from([other for other in outs if other is not array], result))
+            for array, result in zip(outs, results, strict=True)
+            if not (result is array or layout.same_elements(result, array))
+        ]
+        for array, result in moves:
+            astype(result, array.dtype, out=array)
+
+
+def _apart_from(others: Sequence[Tensor], array: Tensor) -> Tensor:
+    """`array`, or a copy if it shares memory with any of the others."""
+    if not any(layout.overlap(array, other) for other in others):
+        return array
+    copy = backend_for([array]).empty(array.shape, array.dtype)
+    astype(array, array.dtype, out=copy)  # a launch, which a replay can repeat
+    return copy
+
+
+def _as_fragment(result: NDArray) -> object:
+    return from_array(result) if result.ndim <= 2 and 0 < result.size <= MAX_LANES else result
+
+
+class _Guarded:
+    """A user's op. Its plans hold only while nothing that the body reads has changed."""
+
+    def __init__(self, body: Callable[..., Any], arrays: Collection[str], keep_0d: bool) -> None:
+        self._options = body, arrays, keep_0d
+        self._captures: Captures | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The options are the state, as a body that calls its own op is whole only by then.
+        return object.__new__, (_Guarded,), {"_options": self._options, "_captures": None}
+
+    def __call__(self, args: cache.Arguments, keywords: cache.Keywords) -> Any:
+        captures = self._captures
+        if captures is None or captures.changed():
+            captures = self._renew()
+        if not (captures.mutable or captures.impure):
+            return cache.call(captures.number, False, self._in_python, args, keywords)
+        no_replay()  # of an op that calls this one
+        return self._in_python(*args, **keywords)
+
+    def _renew(self) -> Captures:
+        boundary, captures = _Boundary(*self._options), Captures(self._options[0])
+        number = None if captures.mutable or captures.impure else captures.number
+        self._in_python = guarded(
+            boundary, functools.partial(cache.call_across, number, False, boundary)
+        )
+        self._captures = captures
+        return captures
+
+
+@overload
+def op(
+    function: Callable[..., Any], /, *, arrays: Collection[str] = (), keep_0d: bool = False
+) -> Callable[..., Any]: ...
+@overload
+def op(
+    *, arrays: Collection[str] = (), keep_0d: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+def op(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    arrays: Collection[str] = (),
+    keep_0d: bool = False,
+) -> Any:
+    """Makes a function a tensor op. Its body allocates with `sf.empty`, and launches.
+
+    The body is given each array, of any library, as a NumPy array or a DeviceArray, and the caller
+    gets results of the arguments' kind. The parameters that `arrays` names also take lists and
+    numbers. A result without axes becomes a NumPy scalar, unless `keep_0d`.
+
+    The op takes `out=`, and finishes it through Ctrl-C. A body with a parameter `out` writes there
+    directly, by `sf.empty(..., out=out)`; any other has its result copied.
+
+    Repeated calls are replayed without running the body, so it must have no other effect. One that
+    touches elements through NumPy, or reads something mutable, runs every time.
+    """
+    names = (arrays,) if isinstance(arrays, str) else tuple(arrays)
+    if function is None:
+        return functools.partial(op, arrays=names, keep_0d=keep_0d)
+    if not callable(function):
+        raise TypeError(f"expected a function to make an op of, not {function!r}")
+    boundary = _Boundary(function, names, keep_0d)
+    wrapper: Any
+    if is_library(function):  # nothing that it reads can change
+        wrapper = cache.replayed(boundary)
+        wrapper.__dict__.clear()
+    else:
+        call = _Guarded(function, names, keep_0d)
+
+        def wrapper(*args: Any, **keywords: Any) -> Any:
+            return call(args, keywords)
+
+    functools.update_wrapper(wrapper, function, updated=())
+    wrapper.__signature__, wrapper._python_function = boundary.signature, function
+    return wrapper

@@ -1,0 +1,221 @@
+"""The steps of one call, made independent of its addresses, for csrc/python/plan.h."""
+
+from __future__ import annotations
+
+import struct
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ..backends import layout
+from ..backends.base import Number, Tensor
+from ..backends.cpu.steps import Input, Kind, Step
+from ..ir.dtypes import NDArray
+from .stand_ins import StandIn, real
+
+WORKSPACE = 0  # the number of its address
+ALIGNMENT = 64
+MAX_RESULTS = 64  # as in plan.h
+
+MAX_STEPS = 64
+MAX_TEMPORARY_BYTES = 1 << 20
+"""Past either, a call does so much work that Python's share is small."""
+
+BRIEF_ELEMENTS = 1 << 11
+"""Maps over no more than this keep the GIL: to hand it over could cost more than they do."""
+
+
+class Unrepeatable(Exception):
+    """No plan can stand for this call."""
+
+
+class Encoded(NamedTuple):
+    """The arguments of `store` in csrc/python/calls.c, after the key."""
+
+    steps: int
+    words: bytes
+    patches: bytes  # pairs of a word and the number of the address to add to it
+    slots: bytes  # where the floats go
+    workspace: int  # bytes
+    allocations: tuple[tuple[np.dtype[Any], bytes], ...]
+    results: tuple[int | tuple[np.dtype[Any], int, int], ...]
+    written: int  # a bit for each argument
+    several: bool
+    brief: bool
+    uninterruptible: bool
+    owners: tuple[object, ...]
+
+
+@dataclass(eq=False)
+class _Region:
+    """An argument or an allocation. The reference is weak, so temporaries die as they would."""
+
+    array: weakref.ref[NDArray]
+    address: int
+    low: int
+    high: int
+    accounted: bool = False  # whether a launch or a stand-in has had it
+
+    @classmethod
+    def of(cls, array: NDArray) -> _Region:
+        address, (low, high) = layout.address(array), layout.reach(array)
+        return cls(weakref.ref(array), address, address + low, address + high)
+
+
+class Plan:
+    """For a call on `arrays`. It is to serve other values of `floats` too."""
+
+    def __init__(self, arrays: Sequence[NDArray], floats: Sequence[float]) -> None:
+        self._arrays, self._floats = arrays, floats
+        self._arguments = [*map(_Region.of, arrays)]
+        self._allocations: list[_Region] = []
+        self._words: list[int] = []
+        self._patches: list[tuple[int, _Region | None]] = []
+        self._numbers: list[tuple[Number, int]] = []  # each with the word that holds it
+        self._owners: list[object] = []
+        self._written = 0
+        self._brief = True
+
+    def add_allocation(self, array: NDArray) -> None:
+        self._allocations.append(_Region.of(array))
+
+    def account_for(self, array: NDArray) -> None:
+        """Says that any touch of this array's elements will be noticed."""
+        self._find(array)
+
+    def add_step(self, step: Step, written: Iterable[Tensor]) -> None:
+        if len(self._owners) == MAX_STEPS:
+            raise Unrepeatable
+        self._owners.append(step.owner)
+        self._brief &= step.elements <= BRIEF_ELEMENTS
+        for out in written:
+            for number, argument in enumerate(self._arrays):
+                self._written |= layout.overlap(out, argument) << number
+        start, constants = len(self._words), []
+        self._words += (step.kind, 0, step.code, step.size, step.divisible)
+        for word in step.words:
+            if isinstance(word, int):
+                self._words.append(word)
+                continue
+            array = cast(NDArray, word.array if isinstance(word, Input) else word)
+            region, offset = self._find(array)
+            is_constant = isinstance(word, Input) and region is None and not array.ndim
+            if isinstance(word, Input) and step.kind is Kind.LAUNCH:
+                if not is_constant:  # an earlier launch computed it
+                    raise Unrepeatable
+                self._add_constant(array)
+                continue
+            if is_constant:
+                constants.append((len(self._words), array))
+            elif region is None and array.size:  # NumPy made it, from who knows what
+                raise Unrepeatable
+            self._patches.append((len(self._words), region))
+            self._words.append(offset)
+        for place, array in constants:
+            self._words[place] = 8 * len(self._words)
+            self._add_constant(array)
+        self._words[start + 1] = len(self._words) - start
+
+    def _add_constant(self, array: NDArray) -> None:
+        if isinstance(array, Number):
+            self._numbers.append((array, len(self._words)))
+        self._words.append(layout.as_word(array))
+
+    def _find(self, array: NDArray) -> tuple[_Region | None, int]:
+        """The region that holds an array, and how far into it the array starts."""
+        own, found = _Region.of(array), None
+        for region in (*self._arguments, *self._allocations) if array.size else ():
+            if region.low <= own.low and own.high <= region.high and region.array() is not None:
+                region.accounted, found = True, region
+        return found, own.address - found.address if found else 0
+
+    def encode(self, returned: object) -> Encoded:
+        if not self._owners or any(r.low < r.high and not r.accounted for r in self._arguments):
+            raise Unrepeatable
+        several = type(returned) is tuple
+        values = cast(tuple[object, ...], returned if several else (returned,))
+        if returned is None:
+            values = ()
+        elif not 0 < len(values) <= MAX_RESULTS:
+            raise Unrepeatable
+        new = self._new_arrays(values)
+        places = {region: (i, 0) for i, region in enumerate([*self._arguments, *new], 1)}
+        first = size = _aligned(8 * len(self._words))
+        for region in self._allocations:
+            if region not in places:
+                places[region] = WORKSPACE, size
+                size += _aligned(region.high - region.low)
+        if size - first > MAX_TEMPORARY_BYTES:
+            raise Unrepeatable
+        words = list(self._words)
+        patches: list[int] = []
+        for word, owner in self._patches:
+            base, offset = places[owner] if owner else (WORKSPACE, 0)
+            words[word] += offset
+            patches += (word, base)
+        arrays = [*self._arrays, *new.values()]
+        return Encoded(
+            steps=len(self._owners),
+            words=_pack(words),
+            patches=_pack(patches),
+            slots=b"".join(map(self._slot, self._floats)),
+            workspace=size,
+            allocations=tuple((a.dtype, _pack([*a.shape, *a.strides])) for a in new.values()),
+            results=tuple(self._result(value, arrays, places) for value in values),
+            written=self._written,
+            several=several,
+            brief=self._brief,
+            uninterruptible=any(real(v) is out for v in values for out in self._arrays),
+            owners=tuple(self._owners),
+        )
+
+    def _new_arrays(self, values: Iterable[object]) -> dict[_Region, NDArray]:
+        """The results that fill an allocation, as it was made or in another shape."""
+        new: dict[_Region, NDArray] = {}
+        for array in map(real, values):
+            if type(array) is not np.ndarray or not array.flags.writeable:
+                continue
+            own = _Region.of(array)
+            for region in self._allocations:
+                extent = region.low, region.high
+                dense = extent == (own.low, own.high) == (own.address, own.address + array.nbytes)
+                if region.array() is array or (dense and array.size and region.array() is not None):
+                    new.setdefault(region, array)
+        return new
+
+    def _result(
+        self, value: object, arrays: Sequence[NDArray], places: dict[_Region, tuple[int, int]]
+    ) -> int | tuple[np.dtype[Any], int, int]:
+        """The number of an array, or the type and the place of a scalar."""
+        if type(value) is StandIn and isinstance(value, np.generic):
+            region, offset = self._find(value._array)
+            if region:
+                return value._array.dtype, places[region][0], places[region][1] + offset
+        for number, array in enumerate(arrays, 1):
+            if array is real(value):
+                return number
+        raise Unrepeatable
+
+    def _slot(self, value: float) -> bytes:
+        """Where a float goes, if it went to one word and nothing else depends on its value."""
+        uses = [(number, word) for number, word in self._numbers if number.value is value]
+        if len(uses) != 1 or uses[0][0].inspected:
+            raise Unrepeatable
+        number, word = uses[0]
+        least = max(2.0**dtype.min_exponent for dtype in number.types)
+        greatest = min(dtype.highest for dtype in number.types)
+        own = number.types[0]
+        return struct.pack(
+            "=4q2d", word, own.precision, own.min_exponent, own.size, least, greatest
+        )
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _pack(words: Sequence[int]) -> bytes:
+    return struct.pack(f"={len(words)}q", *words)

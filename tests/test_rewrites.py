@@ -9,6 +9,7 @@ from support import ROOT, assert_same_bits, hard_halves, on_every_target, run_py
 
 import simdfrag as sf
 from simdfrag import Array, float32, half, int32
+from simdfrag.lang.masks import tail_mask
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 1e-45, 3e38, np.inf, -np.inf, np.nan]
 PAIRS = np.array(list(itertools.product(SPECIAL, SPECIAL)), float32).T.copy()
@@ -103,27 +104,101 @@ def test_additions_on_the_multipliers_keep_the_sign_of_zero():
         assert_same_bits(actual, wanted)
 
 
+def compared_with_iota(count, lanes):
+    return Array[int32, lanes].iota() < sf.minimum(count, lanes).astype(int32)
+
+
 @sf.program
-def count_before(x, n, out, *, most):
+def sum_before(x, n, out, *, mask):
     total = sf.Carry(Array[int32, 4].zeros())
     for i in sf.range(0, x.shape[0], 4):
-        before = Array[int32, 4].iota() < sf.minimum(n - i, most).astype(int32)
-        total.value += sf.where(before, x.load(i, 4), 0)
+        total.value += sf.where(mask(n - i, 4), x.load(i, 4), 0)
     out[0] = total.value.sum()
 
 
-@pytest.mark.parametrize("most", [3, 4])
-def test_a_tail_mask_is_right_wherever_the_end_falls(target, most):
+@pytest.mark.parametrize("mask", [tail_mask, compared_with_iota])
+def test_a_tail_mask_is_right_wherever_the_end_falls(target, mask):
     x, out = 1 << np.arange(22, dtype=int32), np.zeros(1, int32)
     for n in (*range(-2, 27), 1 << 40):
-        count_before[1](x, n, out, most=most)
-        assert out[0] == sum(int(v) for i, v in enumerate(x) if i < n and i % 4 < most)
+        sum_before[1](x, n, out, mask=mask)
+        assert out[0] == x[: max(n, 0)].sum()
 
 
 def test_a_tail_mask_leaves_the_interior_of_its_loop():
     x = np.zeros(8, int32)
-    texts = [count_before.ir(x, 1, x, most=most, lowered=True) for most in (4, 3)]
-    assert [text.count("int32[4] = where") for text in texts] == [1, 2]
+    text = sum_before.ir(x, 1, x, mask=tail_mask, lowered=True)
+    assert (text.count(" in loop("), text.count("int32[4] = where")) == (2, 1)
+
+
+def counts_of(dtype):
+    info = np.iinfo(dtype)
+    wanted = [info.min, -(1 << 32) + 2, -1, 0, 1, 2, 69, 70, 71, (1 << 32) + 2, 1 << 63, info.max]
+    return np.array([n for n in wanted if info.min <= n <= info.max], dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint32, np.int64, np.uint64])
+def test_a_tail_mask_takes_any_integer(target, dtype):
+    @sf.program
+    def masks(counts, out):
+        row = sf.program_id()
+        out.store((row, 0), tail_mask(counts[row], 70))
+        out.store((row, 70), tail_mask(counts[row], 1))
+
+    counts = counts_of(dtype)
+    out = np.zeros((len(counts), 71), bool)
+    masks[len(counts)](counts, out)
+    assert out.tolist() == [[lane < n for lane in (*range(70), 0)] for n in counts.tolist()]
+    assert [tail_mask(n, 70).tolist() for n in counts] == out[:, :70].tolist()
+
+
+def test_a_tail_mask_of_a_python_int_is_a_fragment():
+    assert type(tail_mask(2, 3)) is Array[bool, 3]
+    assert [sum(tail_mask(n, 3).tolist()) for n in (-(10**30), 2, 10**30)] == [0, 2, 3]
+
+
+def test_a_tail_mask_works_in_a_kernel_and_under_the_checker(target):
+    @sf.kernel
+    def head(x, n):
+        return sf.where(tail_mask(n, 4), x / 3, 0).sum()
+
+    @sf.program
+    def heads(x, out):
+        out.store(0, sf.where(tail_mask((x[0] / 3 * 7).astype(int32), 4), x.load(0, 4), 0))
+
+    def through_memory(x):
+        out = np.zeros(4, half)
+        heads[1](x, out)
+        return out
+
+    x = Array[half, 4]([1, 2, 3, 6])
+    assert [head(x, n) for n in (-1, 1, 9)] == [0, half(1) / 3, 4]
+    assert through_memory(np.asarray(x)).tolist() == [1, 2, 0, 0]
+    assert sf.accuracy.check(through_memory, np.asarray(x)).max_ulp == 0
+    assert 0 < sf.accuracy.check(head, x, 1).max_ulp <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("count", "lanes", "error", "message"),
+    [
+        (2.0, 4, TypeError, "integer scalar, not float64"),
+        (True, 4, TypeError, "integer scalar, not bool"),
+        (None, 4, TypeError, "integer scalar, not NoneType"),
+        ([2], 4, TypeError, "integer scalar, not list"),
+        (Array[int32, 2]([1, 2]), 4, TypeError, r"not a value of shape \(2,\)"),
+        (2, 0, ValueError, "from 1 to 16384 lanes"),
+        (2, 4.0, TypeError, "must be Python ints"),
+    ],
+)
+def test_a_tail_mask_refuses_other_arguments(count, lanes, error, message):
+    with pytest.raises(error, match=message):
+        tail_mask(count, lanes)
+
+
+def test_a_traced_tail_mask_refuses_other_arguments():
+    with pytest.raises(TypeError, match="integer scalar, not half"):
+        sf.program(lambda x: tail_mask(x[0], 4))[1](np.zeros(1, half))
+    with pytest.raises(TypeError, match="known when tracing"):
+        sf.program(lambda x: tail_mask(2, x.shape[0]))[1](np.zeros(1, half))
 
 
 def test_a_prefetch_of_any_index_is_harmless(target):

@@ -9,6 +9,7 @@ scalar `()`, a fragment `(N,)` or a tile `(R, C)`. Besides the rows of the op ta
     lookup (x)                   attr: the op whose table is read
     permute (*sources)           attr: for each lane, its place in the sources laid end to end
     pick (x, i)                  attr: the axis of a run-time slice of length one
+    tail_mask (count)            true for the lanes before an int64 scalar
     reduce (x)                   attr: (op, axis), folded by halves
     dot (a, b, accum), mma (a, b, c)
     array                        a parameter; attr: its number of axes

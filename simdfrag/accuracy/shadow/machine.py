@@ -62,7 +62,7 @@ class Steps(Lowering):
         if is_lanewise(node.op):
             name = self.names.get(node, "astype" if node.op == "cast" else node.op)
             return blame.follow(node, args, site_of(node.loc, name), node in self.chained)
-        if all(arg.exact is None for arg in args):
+        if node.op == "tail_mask" or all(arg.exact is None for arg in args):
             return Shadow(reference.evaluate(node, [arg.value for arg in args]))
         moved = len(args) - (node.op == "pick")
         index = [arg.value for arg in args[moved:]]

@@ -92,6 +92,8 @@ def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:
         case "permute":
             lanes = np.concatenate([arg.reshape(len(arg), -1) for arg in args], axis=1)
             return lanes[:, node.attr]
+        case "tail_mask":
+            return np.arange(node.lanes) < args[0]
         case "pick":
             return np.take_along_axis(args[0], args[1], axis=node.attr)
         case "reduce":

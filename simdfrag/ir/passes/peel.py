@@ -1,15 +1,17 @@
 """Makes bounds checks free: an inner loop is split into its interior and its edge.
 
 Before the loop, one test finds how many trips keep every access inside its array. Those trips run
-without checks. The rest, usually one tail, run with them. A mask of the lanes that come before the
-end, `iota < minimum(n - i, lanes)`, is treated alike: in the interior it is a constant.
+without checks. The rest, usually one tail, run with them. A `tail_mask` is treated alike: in the
+interior it is a constant, and anywhere else it becomes a comparison.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..dtypes import BOOL, INT64
+import numpy as np
+
+from ..dtypes import BOOL, INT32, INT64
 from ..expr import Expr, where
 from ..nodes import Access, Node, access_extent, memory_rank, rows_and_columns
 from ..ops import OPS
@@ -31,8 +33,10 @@ class Peeler(Simplifier):
         self._proven: set[Node] = set()
 
     def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
-        if node.op == "less" and node in self._proven:
-            return self.broadcast(self.number(True, BOOL), node.shape)
+        if node.op == "tail_mask":
+            if node in self._proven:
+                return self.broadcast(self.number(True, BOOL), node.shape)
+            return self._lanes_before(args[0], node.lanes)
         attr = Access.DIRECT if node in self._proven else node.attr
         if node.op == "load" and attr is not Access.CHECKED:  # its fill is dead
             args = [args[0], self.number(0, node.dtype), *args[2:]]
@@ -51,25 +55,32 @@ class Peeler(Simplifier):
             and all(0 <= _step(index, steps, within) < _MAX_STEP for index in node.args[2:])
             and not (self._in_pairs(node) and _leaves_pairs(node, steps, within))
         ]
-        if accesses:
+        masks = [
+            node
+            for node in loop.body
+            if node.op == "tail_mask" and -_MAX_STEP < steps.get(node.args[0], 0) < 0
+        ]
+        if accesses or masks:
             first, last = Expr(self, start), Expr(self, stop)
             trips = where(first < last, last - first, 0)
             for access in accesses:
                 trips = self._limit(trips, access, {loop: start}, steps, within)
-            self._proven = set(accesses)
-            for mask in loop.body:
-                room = _room(mask)
-                if room is not None and -_MAX_STEP < steps.get(room, 0) < 0:
-                    spare = Expr(self, self.substitute(room, {loop: start}, within))
-                    needed = int(mask.args[0].constant.max()) + 1
-                    full = trips.call("minimum", (spare - needed) // -steps[room] + 1)
-                    trips = where(spare >= needed, full, 0)
-                    self._proven.add(mask)
+            for mask in masks:
+                count = Expr(self, self.substitute(mask.args[0], {loop: start}, within))
+                full = trips.call("minimum", (count - mask.lanes) // -steps[mask.args[0]] + 1)
+                trips = where(count >= mask.lanes, full, 0)
+            self._proven = {*accesses, *masks}
             middle = (first + trips).node
             super().replay_loop(loop, start, middle)
             self._proven = set()
             self.loc, start = loop.loc, middle
         super().replay_loop(loop, start, stop)
+
+    def _lanes_before(self, count: Node, lanes: int) -> Node:
+        """A `tail_mask` in primitives. Clamped first, the count fits lanes of 32 bits."""
+        clamped = Expr(self, count).call("maximum", 0).call("minimum", lanes)
+        places = Expr(self, self.constant(np.arange(lanes, dtype=np.int32)))
+        return (places < clamped.to(INT32)).node
 
     def _in_pairs(self, access: Node) -> bool:
         return self._paired and rows_and_columns(access.shape)[1] > 1
@@ -99,20 +110,6 @@ class Peeler(Simplifier):
                 trips = trips.call("minimum", (limit - begin) // step + 1)
             trips = where((begin >= 0) & (begin <= limit), trips, 0)
         return trips
-
-
-def _room(mask: Node) -> Node | None:
-    """For a mask `places < minimum(room, most)`, the `room` that alone can make a lane false."""
-    if mask.op != "less" or mask.args[0].op != "const" or not mask.args[0].dtype.is_integer:
-        return None
-    places, bound = mask.args
-    narrowed = bound.args[0] if bound.op == "cast" else bound
-    if narrowed.op != "minimum" or narrowed.dtype is not INT64 or narrowed.shape:
-        return None
-    for room, most in (narrowed.args, narrowed.args[::-1]):
-        if most.op == "const" and 0 <= places.constant.max() < most.constant <= bound.dtype.highest:
-            return room
-    return None
 
 
 def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:

@@ -20,20 +20,24 @@ from numpy import (
 )
 from numpy import float16 as half
 
-from .api.forms import gather
-from .api.replayed import (
+from .api.ops import (
+    Row,
     all,
     any,
+    arange,
     argmax,
     argmin,
     astype,
     attention,
+    broadcast_to,
     concat,
     copy,
     cumsum,
     dot,
     dropout,
     full,
+    gather,
+    launch_rows,
     layer_norm,
     linear,
     log_softmax,
@@ -45,16 +49,19 @@ from .api.replayed import (
     norm,
     normal,
     prod,
+    repeat,
+    reshape,
     rms_norm,
     softmax,
     std,
     sum,
+    take,
     tile,
+    transpose,
     uniform,
     var,
     zeros,
 )
-from .api.shapes import broadcast_to, repeat, reshape, take, transpose
 from .core import (
     Array,
     Carry,
@@ -177,7 +184,6 @@ else:
 
 from .io.files import load, save
 from .io.text import format
-from .tensor.initialisers import arange
 
 __version__ = "0.1.0"
 
@@ -190,6 +196,7 @@ __all__ = [
     "Kernel",
     "Memory",
     "Program",
+    "Row",
     "Scalar",
     "Target",
     "Tensor",
@@ -261,6 +268,7 @@ __all__ = [
     "isinf",
     "isnan",
     "kernel",
+    "launch_rows",
     "layer_norm",
     "left_shift",
     "less",

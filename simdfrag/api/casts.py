@@ -8,9 +8,11 @@ from typing import Any
 from ..lang import math
 from ..lang.memory import Memory
 from ..lang.value import Value
-from ..tensor.random import round_stochastically
+from ..replay.cache import replayed
+from ..tensor.random.ops import round_stochastically
 
 
+@replayed
 def astype(
     x: Any,
     dtype: Any,
@@ -32,7 +34,7 @@ def astype(
             'rounding="stochastic" is for whole arrays, outside kernels and programs: it draws by '
             "each element's index, which a fragment or a traced value does not have"
         )
-    return round_stochastically(x, dtype, saturate, seed, out)
+    return round_stochastically(x, dtype, saturate, seed, out=out)
 
 
 astype.__doc__ = f"""{inspect.getdoc(math.astype)}

@@ -6,16 +6,23 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ..backends.base import Tensor
+from ..interop.arrays import adopt, to_host
 from ..interop.boundary import crossing
 from ..lang import arrange, products
-from ..lang.arrays import as_array
 from ..lang.memory import Memory
 from ..lang.value import Value, family
-from ..tensor import dot as tensor_dot
-from ..tensor import indexing, reductions
-from ..tensor.matmul import matrix_dot
+from ..replay.cache import replayed
+from ..tensor import dot as vectors
+from ..tensor import indexing
+from ..tensor.accumulators import DType, is_float, promoted
+from ..tensor.matmul.ops import matrix_dot
+from ..tensor.reduce import ops as reductions
 
 
+@replayed
 def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     """The sum of `a[i] * b[i]` and `accum`, computed and returned in the type of `accum`.
 
@@ -26,16 +33,27 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     all threads; `lanes=L` replays a hand-written loop of L chains instead. If either array
     is a matrix, the sums are `matmul`'s, and `accum` is added last.
     """
-    if not family((a, b)):
-        a, b = as_array(a), as_array(b)
-        if a.ndim < 2 and b.ndim < 2:
-            return tensor_dot.dot(a, b, accum, lanes)
-        if lanes is not None:
-            raise TypeError("lanes= is for vectors; each output of a matrix product is one chain")
-        return matrix_dot(a, b, accum)
-    if lanes not in (None, 1):
-        raise TypeError("lanes= is for arrays; the dot of two fragments is always one chain")
-    return products.dot(a, b, accum)
+    if family((a, b)):
+        if lanes not in (None, 1):
+            raise TypeError("lanes= is for arrays; the dot of two fragments is always one chain")
+        return products.dot(a, b, accum)
+    a, b = adopt(a), adopt(b)
+    if a.ndim < 2 and b.ndim < 2:
+        return vectors.dot(a, b, *_typed_accum(a, b, accum), lanes)
+    if lanes is not None:
+        raise TypeError("lanes= is for vectors; each output of a matrix product is one chain")
+    if np.ndim(accum := to_host(accum)):
+        raise ValueError(f"the accum of dot must be a scalar, not of shape {np.shape(accum)}")
+    return matrix_dot(a, b, *_typed_accum(a, b, accum))
+
+
+def _typed_accum(a: Tensor, b: Tensor, accum: object) -> tuple[np.generic, DType]:
+    """`accum` as a scalar that can sum the products of two arrays, and the type of the result."""
+    common = promoted(a.dtype, b.dtype)
+    if type(accum) is int and not is_float(common):  # NumPy's result: sums wrap, or are logical
+        return np.uint64(accum) if common.kind == "u" else np.int64(accum), common
+    scalar = products.accumulator("dot", a, b, to_host(accum))[()]
+    return scalar, scalar.dtype
 
 
 @crossing
@@ -53,13 +71,13 @@ def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0
     return indexing.gather(table, indices)
 
 
-def _reduction(on_arrays: Callable[..., Any]) -> Callable[..., Any]:
-    name = on_arrays.__name__
+def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:
+    name = tensor_form.__name__
 
-    @functools.wraps(on_arrays)
+    @functools.wraps(tensor_form)
     def reduce(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         if not isinstance(x, Value):
-            return on_arrays(x, axis, *args, **options)
+            return tensor_form(x, axis, *args, **options)
         if args or options.keys() - {"keepdims"}:
             raise TypeError(
                 f"the {name} of a fragment or a tile takes only axis and keepdims. It stays in the "
@@ -68,9 +86,9 @@ def _reduction(on_arrays: Callable[..., Any]) -> Callable[..., Any]:
         return getattr(x, name)(axis, **options)
 
     reduce.__doc__ = (
-        f"{on_arrays.__doc__}\n\nA fragment or a tile folds by halves, in its own type."
+        f"{tensor_form.__doc__}\n\nA fragment or a tile folds by halves, in its own type."
     )
-    return reduce
+    return replayed(reduce)
 
 
 sum, prod = _reduction(reductions.sum), _reduction(reductions.prod)

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+from ..backends.base import Proxy, Tensor
+from ..backends.choice import current
+from ..interop.arrays import adopt
 from ..interop.boundary import crossing
 from ..lang import arrange
-from ..lang.arrays import as_array
 from ..lang.value import Value, check_shape, family
-from ..tensor import indexing, shapes
-from .lanes import on_arrays
+from ..replay.cache import replayed
+from ..tensor import devices, shapes
 
-# A view of a NumPy array is so quick that it goes around these.
-_reshape, _transpose = crossing(shapes.reshape), crossing(shapes.transpose)
-_broadcast_to = crossing(shapes.broadcast_to)
-_concat = crossing(shapes.concat)  # an iterator shows its tensors only once it is listed
 
-take, repeat = on_arrays(indexing.take), on_arrays(indexing.repeat)
-take.__module__ = repeat.__module__ = "simdfrag"  # where pickle finds them
+def _view(take: Callable[[Tensor, Any], Tensor], x: Any, how: object) -> Tensor:
+    """`take(x, how)`, which launches nothing. Such a view is so quick that it is not an op."""
+    if isinstance(x, Proxy):  # which has to see what is made of it
+        return take(cast(Tensor, x), how)
+    return current().expose(take(adopt(x), how))
+
+
+_view_of_any = crossing(_view)
+
+
+def _reshaped(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+    return x.reshape(shape)
+
+
+def _transposed(x: Tensor, axes: Sequence[int] | None) -> Tensor:
+    return x.transpose(axes)
 
 
 def reshape(x: Any, shape: Any) -> Any:
@@ -30,14 +42,14 @@ def reshape(x: Any, shape: Any) -> Any:
     """
     if isinstance(x, Value):
         return x.reshape(shape)
-    return (shapes.reshape if type(x) is np.ndarray else _reshape)(x, shape)
+    return (_view if type(x) is np.ndarray else _view_of_any)(_reshaped, x, shape)
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     """`x` with its axes in the order `axes`, or reversed. An array gives a view."""
     if isinstance(x, Value):
         return x._take(x._places().transpose(axes))
-    return (shapes.transpose if type(x) is np.ndarray else _transpose)(x, axes)
+    return (_view if type(x) is np.ndarray else _view_of_any)(_transposed, x, axes)
 
 
 def broadcast_to(x: Any, shape: Any) -> Any:
@@ -48,9 +60,10 @@ def broadcast_to(x: Any, shape: Any) -> Any:
     if isinstance(x, Value):
         sizes = check_shape(shape if isinstance(shape, Sequence) else (shape,))
         return x._take(np.broadcast_to(x._places(), sizes))
-    return (shapes.broadcast_to if type(x) is np.ndarray else _broadcast_to)(x, shape)
+    return (_view if type(x) is np.ndarray else _view_of_any)(devices.broadcast_to, x, shape)
 
 
+@replayed
 def concat(
     parts: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
 ) -> Any:
@@ -60,9 +73,9 @@ def concat(
     """
     if getattr(axis, "ndim", 0):
         raise TypeError("concat takes its parts in one list, as in concat([a, b])")
-    parts = list(parts if isinstance(parts, Iterable) else as_array(parts))
+    parts = list(parts if isinstance(parts, Iterable) else adopt(parts))
     if not family(parts):
-        return _concat(parts, axis, out, dtype)
+        return shapes.concat(parts, axis, out, dtype)
     if out is not None or dtype is not None:
         raise TypeError("out= and dtype= are for arrays; convert a fragment with astype")
     if axis is None:

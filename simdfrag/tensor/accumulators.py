@@ -1,41 +1,66 @@
-"""The types that a reduction accumulates in and returns."""
+"""The types that an op accumulates in and returns."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..lang.arrays import element_dtype
+from .. import core as sf
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+DType: TypeAlias = np.dtype[Any]
 
 
 class Types(NamedTuple):
-    accumulator: np.dtype[Any]
-    result: np.dtype[Any]
+    accumulator: DType
+    result: DType
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
+def is_float(dtype: DType) -> bool:
     return dtype.kind not in "iub"
 
 
-def widest(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+def element_type(spec: DTypeLike) -> DType:
+    """The type that a `dtype` argument names, if it is supported."""
+    given: object = spec
+    if isinstance(given, np.ndarray) or type(given) in (bool, int, float):
+        # `result_type` would take the value's own type, and so hide a misplaced argument.
+        raise TypeError(f"unsupported element type {given}; pass a type, such as sf.float32")
+    return sf.result_type(spec)
+
+
+@functools.cache
+def promoted(*dtypes: DType) -> DType:
+    """Promotes from left to right. Promotion is not associative, so the order is a promise."""
+    return functools.reduce(sf.result_type, dtypes)
+
+
+def widest(*dtypes: DType) -> DType:
     """float32, or float64 if that is among the types."""
     return np.dtype(np.float64 if np.float64 in dtypes else np.float32)
 
 
-def sum_types(source: np.dtype[Any], dtype: Any = None, accumulate: Any = None) -> Types:
+def sum_types(source: DType, dtype: DTypeLike | None, accumulate: DTypeLike | None) -> Types:
     """Floats accumulate in float32 at least. Integers and bools follow NumPy."""
-    default = source if is_float(source) else np.uint64 if source.kind == "u" else np.int64
-    result = element_dtype(default if dtype is None else dtype)
+    if dtype is not None:
+        result = element_type(dtype)
+    elif is_float(source):
+        result = source
+    else:
+        result = np.dtype(np.uint64 if source.kind == "u" else np.int64)
     if accumulate is not None:
-        return Types(element_dtype(accumulate), result)
+        return Types(element_type(accumulate), result)
     return Types(widest(source, result) if is_float(source) or is_float(result) else result, result)
 
 
-def mean_types(name: str, source: np.dtype[Any], dtype: Any = None) -> Types:
+def mean_types(name: str, source: DType, dtype: DTypeLike | None = None) -> Types:
     """For a result that is a float whatever the input: integers give float64, as in NumPy."""
     source = source if is_float(source) else np.dtype(np.float64)
-    result = source if dtype is None else element_dtype(dtype)
+    result = source if dtype is None else element_type(dtype)
     if not is_float(result):
         raise TypeError(f"the dtype of {name} must be a float type, not {result}")
     return Types(widest(source, result), result)

@@ -2,89 +2,90 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..jit.program import program
-from ..lang.arrays import as_array, empty
-from ..lang.control import Carry, loop, program_id
-from ..lang.fragments import Array
-from ..lang.math import add
-from .accumulators import sum_types
-from .order import LANES, identity
-from .output import Output, copy_into
-from .reducing import SLAB, by_columns
-from .views import batches, boxes, joined, pieces, slabs
+from .. import core as sf
+from .accumulators import DType, sum_types
+from .order import identity
+from .schedules import LANES, SLAB, by_columns
+from .views import axis_last, batches, boxes, joined, slabs
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
-@program
-def scan_row(x: Any, carried: Any, out: Any) -> None:
+@sf.program
+def scan_row(x: sf.Memory, carried: sf.Memory, out: sf.Memory) -> None:
     """One row, going on from its entry in `carried`, where the last sum is left."""
-    b, a = program_id(0), program_id(1)
-    total = Carry(carried[a, b])
-    for i in loop(x.shape[2]):
-        total.value += x[a, b, i].astype(carried.dtype)
-        out[a, b, i] = total.value.astype(out.dtype)
-    carried[a, b] = total.value
+    inner, outer = sf.program_id(0), sf.program_id(1)
+    total = sf.Carry(carried[outer, inner])
+    for i in sf.range(x.shape[2]):
+        total.value += x[outer, inner, i].astype(carried.dtype)
+        out[outer, inner, i] = total.value.astype(out.dtype)
+    carried[outer, inner] = total.value
 
 
-@program
-def scan_columns(x: Any, out: Any, *, wide: np.dtype[Any]) -> None:
+@sf.program
+def scan_columns(x: sf.Memory, out: sf.Memory, *, wide: DType) -> None:
     """Many sums side by side, down the middle axis."""
-    left, a = program_id(0) * LANES, program_id(1)
-    total = Carry(Array[wide, LANES].full(identity(add, wide)))
-    for i in loop(x.shape[1]):
-        total.value += x.load((a, i, left), LANES).astype(wide)
-        out.store((a, i, left), total.value.astype(out.dtype))
+    left, outer = sf.program_id(0) * LANES, sf.program_id(1)
+    total = sf.Carry(sf.Array[wide, LANES].full(identity(sf.add, wide)))
+    for i in sf.range(x.shape[1]):
+        total.value += x.load((outer, i, left), LANES).astype(wide)
+        out.store((outer, i, left), total.value.astype(out.dtype))
 
 
-def _start(x: Any, shape: tuple[int, int], wide: np.dtype[Any]) -> Any:
-    carried = empty(shape, wide, like=x)
-    copy_into(carried, identity(add, wide))
+def _start(x: sf.Tensor, shape: tuple[int, ...], wide: DType) -> sf.Tensor:
+    carried = sf.empty(shape, wide, like=x)
+    sf.copyto(carried, identity(sf.add, wide))
     return carried
 
 
-def _scan(x: Any, out: Any, wide: np.dtype[Any]) -> None:
+def _scan(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
     """Along the last axis."""
     for batch in batches([x, out], x.ndim - 1):
         outer, inner, _ = batch[0].shape
         if by_columns(batch[0]):
             views = (array.transpose(0, 2, 1) for array in batch)
-            scan_columns[pieces(inner, LANES), outer](*views, wide=wide)
+            scan_columns[sf.cdiv(inner, LANES), outer](*views, wide=wide)
             continue
-        for rows, target in slabs(batch, SLAB):
-            scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), target)
+        for rows, sums in slabs(batch, SLAB):
+            scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), sums)
 
 
-def _scan_flat(x: Any, out: Any, wide: np.dtype[Any]) -> None:
-    """Over all elements in C order, where they are not one run of memory: a piece at a time."""
-    carried, buffer = _start(x, (1, 1), wide), empty((min(SLAB, x.size),), x.dtype, like=x)
+def _scan_flat(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
+    """Over all elements in C order, where they are not one run of memory: a slab at a time."""
+    carried, buffer = _start(x, (1, 1), wide), sf.empty((min(SLAB, x.size),), x.dtype, like=x)
     done = 0
     for start in range(0, x.size, SLAB):
         for box in boxes(x.shape, start, min(start + SLAB, x.size)):
             source = x[box]
-            piece = buffer[: source.size]
-            copy_into(piece.reshape(source.shape), source)
-            target = out[done : done + source.size]
-            scan_row[1](piece.reshape(1, 1, -1), carried, target.reshape(1, 1, -1))
+            row, sums = buffer[: source.size], out[done : done + source.size]
+            sf.copyto(row.reshape(source.shape), source)
+            scan_row[1](row.reshape(1, 1, -1), carried, sums.reshape(1, 1, -1))
             done += source.size
 
 
+@sf.op(arrays=("x",))
 def cumsum(
-    x: Any, axis: int | None = None, dtype: Any = None, out: Any = None, *, accumulate: Any = None
-) -> Any:
+    x: sf.Tensor,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: sf.Tensor | None = None,
+    *,
+    accumulate: DTypeLike | None = None,
+) -> sf.Tensor:
     """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is."""
-    x = as_array(x)
     wide, result = sum_types(x.dtype, dtype, accumulate)
     if (axis is None or not x.ndim) and len(joined([x], 0, x.ndim)) <= 1:
         x, axis = x.reshape(x.size), axis or 0
     if axis is None:
-        output = Output((x.size,), result, out, [x])
-        _scan_flat(x, output.array, wide)
+        y = sf.empty((x.size,), result, like=x, out=out)
+        _scan_flat(x, y, wide)
     else:
-        axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
-        output = Output(x.shape, result, out, [x])
-        order = [*range(axis), *range(axis + 1, x.ndim), axis]
-        _scan(x.transpose(order), output.array.transpose(order), wide)
-    return output.done()
+        order = axis_last(x.ndim, np.lib.array_utils.normalize_axis_index(axis, x.ndim))
+        y = sf.empty(x.shape, result, like=x, out=out)
+        _scan(x.transpose(order), y.transpose(order), wide)
+    return y

@@ -2,158 +2,186 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..interop.boundary import crossing
-from ..jit.program import program
-from ..lang import arrange
-from ..lang.arrays import (
-    as_array,
-    beside,
-    check_together,
-    empty,
-    finish,
-    on_device,
-    to_host,
-    whole,
-)
-from ..lang.control import loop, program_id
-from ..lang.math import maximum, minimum, where
-from .order import LANES
-from .output import Output
+from .. import core as sf
+from .devices import check_together, to_host
+from .schedules import FEW, LANES, SHARE
 from .shapes import as_lengths, bits, move, stretch
-from .views import batches, joined, pieces
+from .views import axis_last, batches, joined
 
-SHARE = 4096  # about this many elements go to one instance
-NARROW = 16  # shorter rows move faster one element at a time
-
-
-def _span(axis: int, size: Any, length: Any) -> tuple[Any, Any]:
-    """This instance's part of `length`, when an axis of the grid cuts it into pieces of `size`."""
-    first = program_id(axis) * size
-    return first, minimum(first + size, length)
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def _place(indices: Any, i: Any, length: Any) -> Any:
-    index = indices[i].astype("int64")
-    return where(index < 0, index + length, index)
+class Schedule(NamedTuple):
+    short: int  # lanes for a row that is shorter than `long`
+    long: int  # lanes for the other rows
+    gathers: bool  # whether elements that make no rows are moved a fragment at a time
 
 
-@program
-def take_rows(x: Any, indices: Any, out: Any, rows: Any, *, lanes: int) -> None:
-    """`out[a, i, :] = x[a, indices[i], :]`"""
-    a, (left, right) = program_id(2), _span(0, SHARE, out.shape[2])
-    for i in loop(*_span(1, rows, out.shape[1])):
+@functools.cache
+def schedule_for(target: sf.Target) -> Schedule:
+    if target.is_gpu:  # fewer lanes, or single elements, would idle the warp
+        return Schedule(short=LANES, long=LANES, gathers=True)
+    # A fragment that is longer than its row crosses the edge, which is slow.
+    return Schedule(short=FEW, long=max(LANES, 8 * max(target.lanes.values())), gathers=False)
+
+
+def _span(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> tuple[sf.Scalar, sf.Scalar]:
+    """This instance's part of `length`, when an axis of the grid cuts it into parts of `size`."""
+    first = sf.program_id(axis) * size
+    return first, sf.minimum(first + size, length)
+
+
+def _share(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> Iterator[sf.Scalar]:
+    """A loop over that part."""
+    return sf.range(*_span(axis, size, length))
+
+
+def _place(indices: sf.Memory, i: sf.Scalar, length: sf.Scalar) -> sf.Scalar:
+    index = indices[i].astype(np.int64)
+    return sf.where(index < 0, index + length, index)
+
+
+@sf.program
+def take_rows(
+    x: sf.Memory, indices: sf.Memory, out: sf.Memory, rows: sf.Scalar, *, lanes: int
+) -> None:
+    """`out[outer, i, :] = x[outer, indices[i], :]`, with `rows` of them for each instance."""
+    outer, (left, right) = sf.program_id(2), _span(0, SHARE, out.shape[2])
+    for i in _share(1, rows, out.shape[1]):
         place = _place(indices, i, x.shape[1])
-        for start in loop(left, right, lanes):
+        for start in sf.range(left, right, lanes):
             # The last fragment overlaps the one before it, which is faster than crossing the edge.
-            column = maximum(left, minimum(start, right - lanes))
-            out.store((a, i, column), x.load((a, place, column), lanes))
+            column = sf.maximum(left, sf.minimum(start, right - lanes))
+            out.store((outer, i, column), x.load((outer, place, column), lanes))
 
 
-@program(bounds_check=False)
-def take_elements(x: Any, indices: Any, out: Any, planes: Any, rows: Any) -> None:
-    """`out[a, b, i] = x[a, b, indices[i]]`"""
-    for a in loop(*_span(2, planes, out.shape[0])):
-        for b in loop(*_span(1, rows, out.shape[1])):
-            for i in loop(*_span(0, SHARE, out.shape[2])):
-                out[a, b, i] = x[a, b, _place(indices, i, x.shape[2])]
+@sf.program(bounds_check=False)
+def take_elements(
+    x: sf.Memory, indices: sf.Memory, out: sf.Memory, planes: sf.Scalar, rows: sf.Scalar
+) -> None:
+    """`out[outer, inner, i] = x[outer, inner, indices[i]]`"""
+    for outer in _share(2, planes, out.shape[0]):
+        for inner in _share(1, rows, out.shape[1]):
+            for i in _share(0, SHARE, out.shape[2]):
+                out[outer, inner, i] = x[outer, inner, _place(indices, i, x.shape[2])]
 
 
-@program
-def take_lanes(x: Any, indices: Any, out: Any) -> None:
-    """`out[i, b] = x[indices[i], b]`, for a GPU, where single elements would idle the warp."""
-    first, b = program_id(0) * LANES, program_id(1)
-    out.store((first, b), arrange.gather(x, indices.load(first, LANES), 1, b))
+@sf.program
+def take_lanes(x: sf.Memory, indices: sf.Memory, out: sf.Memory, *, lanes: int) -> None:
+    """`out[i, column] = x[indices[i], column]`"""
+    first, column = sf.program_id(0) * lanes, sf.program_id(1)
+    out.store((first, column), x.gather(indices.load(first, lanes), lanes=1, start=column))
 
 
-def _take_batch(x: Any, indices: Any, out: Any) -> None:
+def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Schedule) -> None:
     """Along the last of three axes."""
     outer, inner, count = out.shape
-    if inner >= NARROW and (count == 1 or abs(out.strides[1]) < abs(out.strides[2])):
-        rows, lanes = pieces(SHARE, inner), LANES if inner >= LANES or on_device(x) else NARROW
-        grid = pieces(inner, SHARE), pieces(count, rows), outer
+    if inner >= FEW and (count == 1 or abs(out.strides[1]) < abs(out.strides[2])):
+        rows = sf.cdiv(SHARE, inner)
+        lanes = schedule.long if inner >= schedule.long else schedule.short
+        grid = sf.cdiv(inner, SHARE), sf.cdiv(count, rows), outer
         take_rows[grid](x.transpose(0, 2, 1), indices, out.transpose(0, 2, 1), rows, lanes=lanes)
-    elif on_device(x):
-        order = (0, 2, 1) if outer <= inner else (1, 2, 0)
+    elif schedule.gathers:
+        order = (0, 2, 1) if outer <= inner else (1, 2, 0)  # Python loops over the shorter axis
         x, out = x.transpose(order), out.transpose(order)
-        for a in range(len(out)):
-            take_lanes[pieces(count, LANES), out.shape[2]](x[a], indices, out[a])
+        launch = take_lanes[sf.cdiv(count, schedule.long), out.shape[2]]
+        for i in range(len(out)):
+            launch(x[i], indices, out[i], lanes=schedule.long)
     else:
-        rows, planes = pieces(SHARE, count), pieces(SHARE, count * inner)
-        grid = pieces(count, SHARE), pieces(inner, rows), pieces(outer, planes)
+        rows, planes = sf.cdiv(SHARE, count), sf.cdiv(SHARE, count * inner)
+        grid = sf.cdiv(count, SHARE), sf.cdiv(inner, rows), sf.cdiv(outer, planes)
         take_elements[grid](x, indices, out, planes, rows)
 
 
-def _take(x: Any, indices: Any, axis: int, out: Any = None) -> Any:
+def _take(x: sf.Tensor, indices: sf.Tensor, axis: int, out: sf.Tensor | None = None) -> sf.Tensor:
     """The indices are known to be in range."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    indices = beside(indices, x)
-    output = Output((*before, *indices.shape, *after), x.dtype, out, [x, indices])
-    target = output.array
-    check_together("take", x, indices, target)
-    if len(joined([target], axis, axis + indices.ndim)) > 1:
-        target = empty(target.shape, x.dtype, like=x)
-    if target.size:
-        order = [*range(axis), *range(axis + 1, x.ndim), axis]
-        flat, indices = target.reshape(*before, indices.size, *after), indices.reshape(-1)
-        for to, source in batches([bits(a).transpose(order) for a in (flat, x)], x.ndim - 1):
-            _take_batch(source, indices, to)
-    if target is not output.array:
-        move(output.array, target)
-    return output.done()
+    indices = sf.asarray(indices, like=x)
+    y = taken = sf.empty((*before, *indices.shape, *after), x.dtype, like=x, out=out)
+    check_together("take", x, indices, y)
+    if len(joined([y], axis, axis + indices.ndim)) > 1:  # no view makes one axis of the indices'
+        taken = sf.empty(y.shape, x.dtype, like=x)
+    if y.size:
+        order, schedule = axis_last(x.ndim, axis), schedule_for(sf.target_of(x))
+        flat, indices = taken.reshape(*before, indices.size, *after), indices.reshape(-1)
+        for results, source in batches([bits(a).transpose(order) for a in (flat, x)], x.ndim - 1):
+            _take_batch(source, indices, results, schedule)
+    if taken is not y:
+        move(y, taken)
+    return y
 
 
-def _integers(values: Any, what: str) -> Any:
-    array = as_array(values)
+def _integers(values: sf.Tensor | ArrayLike, what: str) -> sf.Tensor:
+    array = sf.asarray(values)
     if isinstance(values, Sequence) and not array.size:
-        return array.astype(np.int64)  # NumPy makes floats of an empty list
+        return sf.empty(array.shape, np.int64)  # NumPy makes floats of an empty list
     if array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, not {array.dtype}")
     return array
 
 
-def _along(x: Any, axis: int | None) -> tuple[Any, int]:
+def _out_of_range(indices: sf.Tensor, length: int) -> int | None:
+    """An index that names no element, if there is one. Negative ones count from the end."""
+    known = to_host(indices)
+    for index in (int(known.min()), int(known.max())) if known.size else ():
+        if not -length <= index < length:
+            return index
+    return None
+
+
+def _along(x: sf.Tensor, axis: int | None) -> tuple[sf.Tensor, int]:
     if axis is None or not x.ndim:
         x = x.reshape(x.size)
     return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
 
 
-@crossing
-def take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+@sf.op(arrays=("x",))
+def take(
+    x: sf.Tensor,
+    indices: sf.Tensor | ArrayLike,
+    axis: int | None = None,
+    out: sf.Tensor | None = None,
+) -> sf.Tensor:
     """The slices at `indices` along `axis`, or with no axis the elements, counted in C order.
 
     The axes of `indices` replace that axis. A negative index counts from the end, and one out of
     range is an IndexError, before anything is written. A device array takes host indices too.
     """
-    (x, axis), indices = _along(as_array(x), axis), _integers(indices, "the indices of take")
-    known, length = to_host(indices), x.shape[axis]
-    for index in (int(known.min()), int(known.max())) if known.size else ():
-        if not -length <= index < length:
-            raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return (_take if out is None else whole(_take))(x, indices, axis, out)
+    (x, axis), indices = _along(x, axis), _integers(indices, "the indices of take")
+    length = x.shape[axis]
+    if (index := _out_of_range(indices, length)) is not None:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+    return _take(x, indices, axis, out)
 
 
-def gather(table: Any, indices: Any) -> Any:
+@sf.op(arrays=("table", "indices"))
+def gather(table: sf.Tensor, indices: sf.Tensor) -> sf.Tensor:
     """The rows of `table` at an array of indices, shaped `indices.shape + (C,)`."""
-    table, indices = as_array(table), as_array(indices)
     if table.ndim != 2:
         raise ValueError(f"gather takes a table with two axes, not one of shape {table.shape}")
-    arrange.check_indices(to_host(indices), len(table))
+    indices, rows = _integers(indices, "gather indices"), len(table)
+    if (index := _out_of_range(indices, rows)) is not None:
+        raise IndexError(f"gather index {index} is out of range for a table of {rows} rows")
     return _take(table, indices, 0)
 
 
-@crossing
-def repeat(x: Any, repeats: Any, axis: int | Sequence[int] | None = None) -> Any:
+@sf.op(arrays=("x",))
+def repeat(
+    x: sf.Tensor, repeats: sf.Tensor | ArrayLike, axis: int | Sequence[int] | None = None
+) -> sf.Tensor:
     """Each element `repeats` times along `axis`: one count for all, or one for each element.
 
     With no axis the result is flat. A tuple of axes takes one count for each axis, or one for all.
     """
-    x, counts = as_array(x), to_host(_integers(repeats, "the counts of repeat"))
+    counts = to_host(_integers(repeats, "the counts of repeat"))
     if counts.ndim > 1:
         raise ValueError(f"the counts of repeat have at most one axis, not shape {counts.shape}")
     if counts.size:
@@ -170,4 +198,4 @@ def repeat(x: Any, repeats: Any, axis: int | Sequence[int] | None = None) -> Any
                 raise ValueError(f"repeat got {counts.size} counts for an axis of length {length}")
             return _take(x, np.repeat(np.arange(length), counts.astype(np.int64)), axis)
     factors = dict(zip(axes, np.broadcast_to(counts, len(axes)).tolist(), strict=True))
-    return finish(stretch(x, [factors.get(i, 1) for i in range(x.ndim)], whole=False))
+    return stretch(x, [factors.get(i, 1) for i in range(x.ndim)], tiled=False)

@@ -6,90 +6,94 @@ is near 0 and made of nothing else. So the terms below the peak are summed apart
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
-from ..jit.kernel import kernel
-from ..jit.program import program
-from ..lang.arrays import as_array, empty
-from ..lang.math import add, exp, log, maximum, where
+import numpy as np
+
+from .. import core as sf
 from .accumulators import mean_types
-from .reducers import GREATEST, Lanes, Reducer
-from .reducing import Reduction, reduce
-from .reductions import Axes
-from .softmax import along, finite_below
+from .reduce.launch import Axes, Reduction, reduce
+from .reduce.programs import GREATEST, Elements, Reducer
+from .rows import Row, launch_rows
 from .views import joined
-from .walks import Walk, launch
 
 
-def _below(values: Any, peak: Any) -> Any:
-    return where(values == peak, 0, exp(values - peak))
+def _below(values: sf.Value, peak: sf.Value) -> sf.Value:
+    return sf.where(values == peak, 0, sf.exp(values - peak))
 
 
-def _ties(values: Any, peak: Any) -> Any:
+def _ties(values: sf.Value, peak: sf.Value) -> sf.Value:
     return (values == peak).astype(values.dtype)
 
 
-def _logarithm(below: Any, ties: Any) -> Any:
+def _logarithm(below: sf.Value, ties: sf.Value) -> sf.Value:
     """log(below + ties). It is made from `log`, whose bits are the same everywhere."""
-    rest = below + maximum(ties - 1, 0)
+    rest = below + sf.maximum(ties - 1, 0)
     total = 1 + rest
-    return log(total) + (rest - (total - 1)) / total  # gives back what `total` rounded away
+    return sf.log(total) + (rest - (total - 1)) / total  # gives back what `total` rounded away
 
 
-def _above_peak(row: Walk, x: Any, peak: Any) -> Any:
+def _above_peak(row: Row, x: sf.Memory, peak: sf.Value) -> sf.Value:
     below = row.sum(lambda j: _below(row.load(x, j), peak))
     return _logarithm(below, row.sum(lambda j: _ties(row.load(x, j), peak)))
 
 
-@program
-def log_softmax_rows(x: Any, out: Any, *, walk: Any) -> None:
+@sf.program
+def log_softmax_rows(x: sf.Memory, out: sf.Memory, *, walk: Callable[[sf.Memory], Row]) -> None:
     row = walk(x)
-    peak = finite_below(row, row.peak(lambda j: row.load(x, j)))
+    # The peak is kept finite for a row of nothing but -inf, as -inf - -inf is NaN.
+    peak = sf.maximum(row.peak(lambda j: row.load(x, j)), np.finfo(row.dtype).min)
     excess = _above_peak(row, x, peak)
     for j in row.steps():
         row.store(out, j, (row.load(x, j) - peak) - excess)  # peak + excess would round
 
 
-@program
-def logsumexp_rows(x: Any, out: Any, *, walk: Any) -> None:
+@sf.program
+def logsumexp_rows(x: sf.Memory, out: sf.Memory, *, walk: Callable[[sf.Memory], Row]) -> None:
     row = walk(x)
     peak = row.peak(lambda j: row.load(x, j))
     row.store(out, 0, peak + _above_peak(row, x, peak))
 
 
-def _summing(term: Any) -> Reducer:
-    def step(total: Any, lanes: Lanes) -> Any:
-        return total + where(lanes.inside, term(lanes.values.astype(total.dtype), lanes.given), 0)
+def _summing(term: Callable[[sf.Value, sf.Value], sf.Value]) -> Reducer:
+    def step(total: sf.Value, elements: Elements) -> sf.Value:
+        terms = term(elements.values.astype(total.dtype), elements.given)
+        return total + sf.where(elements.inside, terms, 0)
 
-    return Reducer(add, step)
+    return Reducer(sf.add, step)
 
 
 _BELOW, _TIES = _summing(_below), _summing(_ties)
 
 
-@kernel
-def _logsumexp_of_parts(peak: Any, below: Any, ties: Any) -> Any:
+@sf.kernel
+def _logsumexp_of_parts(peak: sf.Value, below: sf.Value, ties: sf.Value) -> sf.Value:
     return peak + _logarithm(below, ties)
 
 
-def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
+@sf.op(arrays=("x",))
+def log_softmax(x: sf.Tensor, axis: int = -1, *, out: sf.Tensor | None = None) -> sf.Tensor:
     """`x - logsumexp(x)` along `axis`, in float32 or wider, and accurate near 0 too."""
-    return along(log_softmax_rows, as_array(x), axis, out)
+    y = sf.empty(x.shape, mean_types("log_softmax", x.dtype).result, like=x, out=out)
+    launch_rows(log_softmax_rows, x, y, axis=axis)
+    return y
 
 
-def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -> Any:
+@sf.op(arrays=("x",))
+def logsumexp(
+    x: sf.Tensor, axis: Axes = None, *, keepdims: bool = False, out: sf.Tensor | None = None
+) -> sf.Tensor:
     """`log(sum(exp(x)))` over `axis`, in float32 or wider, with no overflow on the way."""
-    x = as_array(x)
     (wide, result), over = mean_types("logsumexp", x.dtype), Reduction(x, axis, keepdims)
 
-    def work(part: Any) -> Any:
-        outer, inner = part.shape[:2]
-        if len(joined([part], 2, part.ndim)) > 1:  # no view makes rows of these axes
-            peak = reduce(part, GREATEST, wide)
-            sums = (reduce(part, reducer, wide, peak) for reducer in (_BELOW, _TIES))
+    def work(slab: sf.Tensor) -> sf.Tensor:
+        outer, inner = slab.shape[:2]
+        if len(joined([slab], 2, slab.ndim)) > 1:  # no view makes rows of these axes
+            peak = reduce(slab, GREATEST, wide)
+            sums = (reduce(slab, reducer, wide, peak) for reducer in (_BELOW, _TIES))
             return _logsumexp_of_parts(peak, *sums)
-        results = empty((outer, inner, 1), wide, like=part)
-        launch(logsumexp_rows, [part.reshape(outer, inner, over.count), results], 2)
+        results = sf.empty((outer, inner, 1), wide, like=slab)
+        launch_rows(logsumexp_rows, slab.reshape(outer, inner, over.count), results)
         return results[:, :, 0]
 
     return over.run(result, out, work)

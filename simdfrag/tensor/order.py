@@ -1,78 +1,91 @@
 """The order of a long reduction, which is part of its result.
 
-Elements are cut into blocks of BLOCK. In a block, element i goes to lane i mod LANES, and the lanes
-fold by halves. Neighbouring blocks then combine in pairs, round after round.
+Elements are cut into blocks of BLOCK. In a block, element i goes to chain i mod CHAINS, and the
+chains fold by halves. Neighbouring blocks then combine in pairs, round after round.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
+import ml_dtypes
 import numpy as np
 
-from ..jit.program import program
-from ..lang.arrays import empty, limits
-from ..lang.control import program_id
-from ..lang.fragments import Array
-from ..lang.math import add, maximum, minimum, multiply, where
-from .views import pieces
+from .. import core as sf
+from .accumulators import DType, is_float
 
-LANES = 64  # one warp of half2 pairs, and enough chains to hide the latency of a CPU's adder
+# PART OF THE RESULT, on every target. These two are not for tuning.
+CHAINS = 64  # one warp of half2 pairs, and enough to hide the latency of a CPU's adder
 BLOCK = 4096  # long enough that the fold costs little, short enough to keep the error small
-FAN_IN = 256  # partial results for each instance; any power of two gives the same tree
 
-Combine = Callable[[Any, Any], Any]
+Combine: TypeAlias = Callable[[sf.Value, sf.Value], sf.Value]
+"""`sf.add`, `sf.multiply`, `sf.minimum` or `sf.maximum`."""
 
 
-def identity(op: Combine, dtype: np.dtype[Any]) -> Any:
+def _limits(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value of a type: its infinities, if it has them."""
+    if dtype == np.bool_:
+        return False, True
+    if not is_float(dtype):
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    greatest = float(ml_dtypes.finfo(dtype).max) if dtype == ml_dtypes.float8_e4m3fn else np.inf
+    return -greatest, greatest
+
+
+@functools.cache
+def identity(op: Combine, dtype: DType) -> np.generic:
     """The value that `op` leaves others alone with. For a sum that is -0: +0 would change a -0."""
-    if op is add:
-        return dtype.type(0 if dtype.kind in "iub" else -0.0)
-    return dtype.type(1) if op is multiply else limits(dtype)[op is minimum]
+    least, greatest = _limits(dtype)
+    zero = -0.0 if is_float(dtype) else 0
+    values: dict[Combine, float] = {
+        sf.add: zero,
+        sf.multiply: 1,
+        sf.maximum: least,
+        sf.minimum: greatest,
+    }
+    return dtype.type(values[op])
 
 
-def first_lanes(count: Any) -> Any:
-    """The mask of the lanes before `count`. In this form it costs nothing inside a loop."""
-    return Array[np.int32, LANES].iota() < minimum(count, LANES).astype(np.int32)
-
-
-def greater_of(peak: Any, values: Any) -> Any:
+def greater_of(peak: sf.Value, values: sf.Value) -> sf.Value:
     """A running maximum that passes over NaN in `values`, which makes it one instruction."""
-    return where(peak < values, values, peak)
+    return sf.where(peak < values, values, peak)
 
 
-def peak_of(lanes: Any) -> Any:
+def peak_of(lanes: sf.Value) -> sf.Scalar:
     """The greatest lane. If there is a NaN, that or the greatest of some other lanes."""
     while (half := len(lanes) // 2) > 0:
         lanes = greater_of(lanes[:half], lanes[half:])
     return lanes[0]
 
 
-def fold(op: Combine, lanes: Any) -> Any:
-    """A fragment folded by halves."""
-    method = "sum" if op is add else "max" if op is maximum else "min" if op is minimum else "prod"
-    return getattr(lanes, method)()
+def fold(op: Combine, chains: sf.Value) -> sf.Scalar:
+    """Chains that are the lanes of a fragment, folded by halves."""
+    if op is sf.add:
+        return chains.sum()
+    if op is sf.multiply:
+        return chains.prod()
+    return chains.max() if op is sf.maximum else chains.min()
 
 
-@program
-def combine_pairs(partials: Any, last: Any, out: Any, *, op: Combine) -> None:
-    group, b, a = map(program_id, range(3))
-    values = partials.load((a, b, group * FAN_IN), FAN_IN, fill=identity(op, out.dtype))
-    while len(values) > 1:
-        values = op(values[0::2], values[1::2])
-    out[a, b, group] = op(values[0], last)
+class ColumnChains:
+    """The chains of many reductions side by side, one in each lane. A chain is a row of scratch."""
 
+    def __init__(self, dtype: DType, lanes: int) -> None:
+        self._lanes = lanes
+        self._rows = sf.scratch(dtype, (CHAINS, lanes), zeroed=False)
 
-def combine(partials: Any, op: Combine, last: Any = None) -> Any:
-    """Reduces the blocks' results, on the last of three axes, and then takes in `last`."""
-    while last is not None or partials.shape[2] > 1:
-        outer, inner, blocks = partials.shape
-        groups = max(1, pieces(blocks, FAN_IN))
-        extra = identity(op, partials.dtype)
-        if groups == 1 and last is not None:
-            extra, last = last, None
-        results = empty((outer, inner, groups), partials.dtype, like=partials)
-        combine_pairs[groups, inner, outer](partials, extra, results, op=op)
-        partials = results
-    return partials[:, :, 0]
+    def __getitem__(self, chain: sf.Scalar | int) -> sf.Value:
+        return self._rows.load((chain, 0), self._lanes, bounds_check=False)
+
+    def __setitem__(self, chain: sf.Scalar, value: sf.Value) -> None:
+        self._rows.store((chain, 0), value, bounds_check=False)
+
+    def fold(self, op: Combine, count: sf.Scalar) -> sf.Value:
+        """Folds by halves a block of `count` elements. A chain that took none is skipped."""
+        for level in sf.range(CHAINS.bit_length() - 1):
+            half = CHAINS // 2 >> level
+            for chain in sf.range(sf.minimum(half, count - half)):
+                self[chain] = op(self[chain], self[chain + half])
+        return self[0]

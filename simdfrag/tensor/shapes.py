@@ -4,85 +4,70 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..lang import arrays
-from ..lang.arrays import (
-    as_array,
-    check_together,
-    element_dtype,
-    empty,
-    finish,
-    on_device,
-)
-from ..lang.promotion import common_type
-from ..lang.value import typed
-from .output import Output, copy_into
+from .. import core as sf
+from .accumulators import element_type
+from .devices import broadcast_to, check_together
 from .views import joined
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
 SHORT = 8  # last axes with fewer elements than this are copied faster a column at a time
 LARGE = 1 << 13  # in a smaller array, the extra calls would cost more than that saves
 
 
-def bits(x: Any) -> Any:
+def bits(x: sf.Tensor) -> sf.Tensor:
     """A view as unsigned integers, so that one program serves every type of a size."""
     return x.view(f"u{x.itemsize}")
 
 
-def move(target: Any, source: Any) -> None:
+def move(destination: sf.Tensor, source: sf.Tensor) -> None:
     """Copies `source`, which broadcasts, or casts it if its type is another."""
-    if source.dtype == target.dtype:
-        target, source = bits(target), bits(source)
-    if target.size < LARGE or on_device(target):
-        copy_into(target, source)
+    if source.dtype == destination.dtype:
+        destination, source = bits(destination), bits(source)
+    if destination.size < LARGE or sf.target_of(destination).is_gpu:
+        sf.copyto(destination, source)
         return
-    pair = target, arrays.broadcast_to(source, target.shape)
-    lengths = joined(pair, 0, target.ndim)
-    target, source = (x.reshape(lengths) for x in pair)
+    pair = destination, broadcast_to(source, destination.shape)
+    lengths = joined(pair, 0, destination.ndim)
+    destination, source = (x.reshape(lengths) for x in pair)
     short = next(i for i in range(len(lengths) + 1) if math.prod(lengths[i:]) < SHORT)
     for index in np.ndindex(*lengths[short:]):
-        copy_into(target[(..., *index)], source[(..., *index)])
+        sf.copyto(destination[(..., *index)], source[(..., *index)])
 
 
-def finish_array(x: Any) -> Any:
-    """As `finish`, but an array without axes stays an array, which can be written to."""
-    return x if isinstance(x, np.ndarray) and not x.ndim else finish(x)
-
-
-def as_lengths(lengths: Any, what: str) -> tuple[int, ...]:
+def as_lengths(lengths: int | Sequence[int], what: str) -> tuple[int, ...]:
     """One integer or several as a tuple, if none is negative."""
-    sizes = tuple(map(operator.index, lengths if np.iterable(lengths) else (lengths,)))
+    several: Any = lengths if np.iterable(lengths) else (lengths,)
+    sizes = tuple(map(operator.index, several))
     if min(sizes, default=0) < 0:
         raise ValueError(f"{what} must not be negative, but got {lengths}")
     return sizes
 
 
-def reshape(x: Any, shape: Any) -> Any:
-    return finish_array(as_array(x).reshape(shape))
-
-
-def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
-    return finish_array(as_array(x).transpose(axes))
-
-
-def broadcast_to(x: Any, shape: Any) -> Any:
-    return finish_array(arrays.broadcast_to(as_array(x), shape))
-
-
-def copy(x: Any, *, out: Any = None) -> Any:
+@sf.op(arrays=("x",), keep_0d=True)
+def copy(x: sf.Tensor, *, out: sf.Tensor | None = None) -> sf.Tensor:
     """A new array in C order with the same bits, or those bits written to `out`."""
-    x = as_array(x)
-    output = Output(x.shape, x.dtype, out, [x])
-    check_together("copy", x, output.array)
-    move(output.array, x)
-    return finish_array(output.array) if out is None else output.done()
+    y = sf.empty(x.shape, x.dtype, like=x, out=out)
+    check_together("copy", x, y)
+    move(y, x)
+    return y
 
 
-def concat(parts: Iterable[Any], axis: int | None = 0, out: Any = None, dtype: Any = None) -> Any:
-    sources = [as_array(part) for part in parts]
+@sf.op
+def concat(
+    parts: Sequence[sf.Tensor | ArrayLike],
+    axis: int | None = 0,
+    out: sf.Tensor | None = None,
+    dtype: DTypeLike | None = None,
+) -> sf.Tensor:
+    """Arrays joined along `axis`, or with None flattened first."""
+    sources = [sf.asarray(part) for part in parts]
     if not sources:
         raise ValueError("concat needs at least one array")
     if axis is None:
@@ -98,34 +83,36 @@ def concat(parts: Iterable[Any], axis: int | None = 0, out: Any = None, dtype: A
                 f"concat along axis {axis} needs the other axes to match, but array 0 has shape "
                 f"{first.shape} and array {number} has shape {x.shape}"
             )
-    if dtype is None:
-        dtype = common_type([typed(x) for x in sources]).numpy
+    dtype = sf.result_type(*sources) if dtype is None else element_type(dtype)
     shape = (*before, sum(x.shape[axis] for x in sources), *after)
-    output = Output(shape, element_dtype(dtype), out, sources)
-    check_together("concat", output.array, *sources)
+    y = sf.empty(shape, dtype, like=first, out=out)
+    check_together("concat", y, *sources)
     start = 0
     for x in sources:
         stop = start + x.shape[axis]
-        move(output.array[(*[slice(None)] * axis, slice(start, stop))], x)
+        move(y[(*[slice(None)] * axis, slice(start, stop))], x)
         start = stop
-    return output.done()
+    return y
 
 
-def stretch(x: Any, counts: Sequence[int], *, whole: bool) -> Any:
-    """`x`, longer by a factor for each axis: it repeats the `whole` axis, or else each element."""
-    out = empty(tuple(n * count for n, count in zip(x.shape, counts, strict=True)), x.dtype, like=x)
-    if not out.size:
-        return out
-    # Each axis becomes two, along one of which the source stands still.
+def stretch(x: sf.Tensor, counts: Sequence[int], *, tiled: bool) -> sf.Tensor:
+    """`x`, longer by a factor for each axis. Each element is repeated, or if `tiled` the axis."""
+    y = sf.empty(
+        tuple(n * count for n, count in zip(x.shape, counts, strict=True)), x.dtype, like=x
+    )
+    if not y.size:
+        return y
+    # Each axis becomes two, along one of which the source stands still. An entry here is the
+    # length of such an axis in `x`, and in `y`.
     pairs = [[(n, n), (1, count)] for n, count in zip(x.shape, counts, strict=True)]
-    axes = [axis for pair in pairs for axis in (pair[::-1] if whole else pair) if axis[1] > 1]
-    target = out.reshape([n for _, n in axes])
-    move(target, x.reshape([n for n, _ in axes]))
-    return out
+    axes = [axis for pair in pairs for axis in (pair[::-1] if tiled else pair) if axis[1] > 1]
+    move(y.reshape([n for _, n in axes]), x.reshape([n for n, _ in axes]))
+    return y
 
 
-def tile(x: Any, reps: Any) -> Any:
+@sf.op(arrays=("x",), keep_0d=True)
+def tile(x: sf.Tensor, reps: int | Sequence[int]) -> sf.Tensor:
     """`x` laid end to end `reps` times, with one count for each of the last axes."""
-    x, counts = as_array(x), as_lengths(reps, "the counts of tile")
+    counts = as_lengths(reps, "the counts of tile")
     x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
-    return finish_array(stretch(x, (1,) * (x.ndim - len(counts)) + counts, whole=True))
+    return stretch(x, (1,) * (x.ndim - len(counts)) + counts, tiled=True)

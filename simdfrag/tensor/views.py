@@ -5,12 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-LINE = 64  # bytes that one prefetch brings
+from .. import core as sf
 
 
-def joined(arrays: Sequence[Any], start: int, stop: int) -> list[int]:
+def axis_last(ndim: int, axis: int) -> list[int]:
+    """The order for `transpose` that moves one axis to the end."""
+    return [*range(axis), *range(axis + 1, ndim), axis]
+
+
+def joined(arrays: Sequence[sf.Tensor], start: int, stop: int) -> list[int]:
     """The lengths of axes `start` to `stop`, with neighbours joined where all arrays allow."""
     lengths: list[int] = []
     previous = start
@@ -27,7 +31,7 @@ def joined(arrays: Sequence[Any], start: int, stop: int) -> list[int]:
     return lengths
 
 
-def batches(arrays: Sequence[Any], rank: int) -> Iterator[list[Any]]:
+def batches(arrays: Sequence[sf.Tensor], rank: int) -> Iterator[list[sf.Tensor]]:
     """Views of arrays whose first `rank` axes match, with exactly two axes in place of those.
 
     The second of the two is the one that the first array crosses in the shortest steps. Axes that
@@ -46,13 +50,15 @@ def batches(arrays: Sequence[Any], rank: int) -> Iterator[list[Any]]:
         yield arrays
         return
     longest = max(range(len(lengths) - 1), key=lengths.__getitem__)
-    choices = [[slice(None)] if i == longest else range(n) for i, n in enumerate(lengths[:-1])]
+    choices: list[Sequence[int | slice]] = [
+        [slice(None)] if i == longest else range(n) for i, n in enumerate(lengths[:-1])
+    ]
     for index in itertools.product(*choices):
         yield [a[index] for a in arrays]
 
 
-def slabs(arrays: Sequence[Any], limit: int) -> Iterator[Sequence[Any]]:
-    """Cuts the first two axes of the arrays into pieces of at most `limit` positions."""
+def slabs(arrays: Sequence[sf.Tensor], limit: int) -> Iterator[Sequence[sf.Tensor]]:
+    """Cuts the first two axes of the arrays into slabs of at most `limit` positions."""
     outer, inner = arrays[0].shape[:2]
     if outer * inner <= limit:
         yield arrays
@@ -62,7 +68,7 @@ def slabs(arrays: Sequence[Any], limit: int) -> Iterator[Sequence[Any]]:
         yield [a[i : i + down, j : j + across] for a in arrays]
 
 
-def boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+def boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[int | slice, ...]]:
     """Indices that cover the elements `start` to `stop` of an array, in C order."""
     row = math.prod(shape[1:])
     while start < stop:
@@ -74,8 +80,3 @@ def boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[Any, ..
         else:
             yield (slice(first, stop // row),)
             start = stop // row * row
-
-
-def pieces(length: int, size: int) -> int:
-    """How many pieces of `size` cover `length`."""
-    return -(-length // size)

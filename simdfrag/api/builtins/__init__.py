@@ -10,15 +10,17 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
+from ...backends.collecting import collecting
 from ...ir.dtypes import BFLOAT16, FLOAT32, HALF
 from ...ir.nodes import Function
-from ...runtime import reference, targets
+from ...targets import Target
 
 TYPES = (HALF.numpy, BFLOAT16.numpy, FLOAT32.numpy)
 
 
-def functions() -> list[Function]:
-    with targets.target(targets.REFERENCE), reference.recording() as launched:
+def functions(target: Target) -> list[Function]:
+    """Those of one target, traced with its schedules."""
+    with collecting(target) as launched:
         for module in pkgutil.iter_modules(__path__):
             for dtype in TYPES:
                 importlib.import_module(f"{__name__}.{module.name}").exercise(dtype)

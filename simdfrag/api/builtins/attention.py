@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor.attention import attention
+from ...tensor.attention.ops import attention
 
 
 def exercise(dtype: np.dtype[Any]) -> None:

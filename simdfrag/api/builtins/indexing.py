@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor.indexing import NARROW, take
+from ...core import target_of
+from ...tensor.indexing import schedule_for, take
 from ...tensor.initialisers import arange, zeros
-from ...tensor.order import LANES
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
-    x = zeros((1, LANES), dtype)  # by the kernel that every copy uses
+    schedule = schedule_for(target_of(np.empty(0)))
+    x = zeros((1, schedule.long), dtype)  # by the kernel that every copy uses
     zeros(1, np.bool_)
     for index in (np.int32, np.int64):
-        for width in (1, NARROW, LANES):
+        for width in (1, schedule.short, schedule.long):
             take(x[:, :width], arange(1, dtype=index), 0)
     for stop in (1, 1.0):
         arange(stop, dtype=dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor.matmul import matmul
+from ...tensor.matmul.ops import matmul
 
 
 def exercise(dtype: np.dtype[Any]) -> None:

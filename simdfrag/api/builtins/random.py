@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor.random import dropout, normal, round_stochastically, uniform
+from ...tensor.random.ops import dropout, normal, round_stochastically, uniform
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
@@ -14,4 +14,4 @@ def exercise(dtype: np.dtype[Any]) -> None:
     normal(1, seed=0, dtype=dtype)
     dropout(np.ones(1, dtype), 0.5, seed=0)
     for source in (np.float16, "bfloat16", np.float32):
-        round_stochastically(np.ones(1, source), dtype, saturate=False, seed=0, out=None)
+        round_stochastically(np.ones(1, source), dtype, saturate=False, seed=0)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...tensor import reductions as r
 from ...tensor.cumsum import cumsum
 from ...tensor.dot import dot
 from ...tensor.order import BLOCK
-from ...tensor.reducing import FEW
+from ...tensor.reduce import ops as r
+from ...tensor.schedules import FEW
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
@@ -29,4 +29,4 @@ def exercise(dtype: np.dtype[Any]) -> None:
         for x in (wide, long):
             r.sum(x, axis=0, accumulate=accumulator)
         for lanes in (None, 1, 2):
-            dot(long[:1], long[:1], accumulator(0), lanes)
+            dot(long[:1], long[:1], accumulator(0), np.dtype(accumulator), lanes)

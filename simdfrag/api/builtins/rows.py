@@ -8,7 +8,7 @@ import numpy as np
 
 from ...tensor.logsumexp import log_softmax, logsumexp
 from ...tensor.normalize import MANY, layer_norm, rms_norm
-from ...tensor.reducing import FEW
+from ...tensor.schedules import FEW
 from ...tensor.softmax import softmax
 
 

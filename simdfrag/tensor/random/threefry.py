@@ -6,15 +6,16 @@ docs/random.md defines them. Stored seeds depend on every constant here.
 from __future__ import annotations
 
 import enum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from ..lang.fragments import Array
+from ... import core as sf
 
-Words: TypeAlias = tuple[Any, Any]
+Words: TypeAlias = tuple[sf.Value, sf.Value]
 """64 bits as two uint32 values, the low word first."""
 
+# PART OF THE RESULT, as are the numbers of the streams.
 ROUNDS = 20
 ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 PARITY = 0x1BD11BDA
@@ -29,7 +30,7 @@ class Stream(enum.IntEnum):
     ROUNDING = 3
 
 
-def threefry(key: Words, counter: Words) -> Words:
+def threefry(key: Words, counter: Words | tuple[int, int]) -> Words:
     """Threefry-2x32-20. Its adds, rotations and xors are cheap in the lanes of every target."""
     keys = (*key, key[0] ^ key[1] ^ PARITY)
     a, b = counter[0] + keys[0], counter[1] + keys[1]
@@ -43,17 +44,17 @@ def threefry(key: Words, counter: Words) -> Words:
     return a, b
 
 
-def split(value: Any) -> Words:
+def split(value: sf.Scalar) -> Words:
     """The words of a 64-bit integer."""
     return value.astype(np.uint32), (value >> 32).astype(np.uint32)
 
 
-def stream_key(seed: Any, stream: Stream) -> Words:
+def stream_key(seed: sf.Scalar, stream: Stream) -> Words:
     return threefry(split(seed), (int(stream), 0))
 
 
-def draw(key: Words, first: Any, lanes: int) -> Words:
+def draw(key: Words, first: sf.Scalar, lanes: int) -> Words:
     """The bits of `lanes` elements, from index `first` on."""
     low, high = split(first)
-    lows = Array[np.uint32, lanes].iota() + low
+    lows = sf.Array[np.uint32, lanes].iota() + low
     return threefry(key, (lows, (lows < low).astype(np.uint32) + high))

@@ -1,4 +1,4 @@
-"""The ops that take a seed: their arguments, and the program that gives each element its bits."""
+"""The arguments of the ops that take a seed, and their launches."""
 
 from __future__ import annotations
 
@@ -6,54 +6,37 @@ import math
 import operator
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import ml_dtypes
 import numpy as np
 
-from ..jit.program import program
-from ..lang.arrays import as_array, element_dtype, empty, finish, promote_types
-from ..lang.control import loop, program_id
-from ..lang.math import astype, minimum
+from ... import core as sf
+from ..accumulators import DType, element_type, is_float, promoted
+from ..schedules import SHARE, SLAB
+from ..views import boxes, joined
 from . import distributions
-from .order import BLOCK, LANES
-from .output import Output, copy_into
-from .reducing import SLAB
-from .threefry import Stream, draw, stream_key
-from .views import boxes, joined, pieces
+from .programs import sample
+from .threefry import Stream
 
-
-@program
-def sample(
-    x: Any,
-    out: Any,
-    seed: Any,
-    start: Any,
-    a: Any,
-    b: Any,
-    c: Any,
-    *,
-    stream: Stream,
-    mapping: Callable[..., Any],
-) -> None:
-    """Fills `out`, whose first element has the index `start`. Any of x, a, b and c may be None."""
-    key = stream_key(seed, stream)
-    first = program_id() * BLOCK
-    for i in loop(first, minimum(first + BLOCK, out.shape[0]), LANES):
-        lanes = None if x is None else x.load(i, LANES).astype(np.float64)
-        operands = [operand for operand in (lanes, a, b, c) if operand is not None]
-        out.store(i, mapping(draw(key, start + i, LANES), out.dtype, *operands).astype(out.dtype))
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 def _run(
-    stream: Stream, mapping: Callable[..., Any], seed: int, x: Any, out: Any, *numbers: float
+    stream: Stream,
+    mapping: Callable[..., sf.Value],
+    seed: int,
+    x: sf.Tensor | None,
+    out: sf.Tensor,
+    *numbers: float,
 ) -> None:
-    scalars = [*map(np.float64, numbers), None, None][:3]
+    scalars: list[np.float64 | None] = [*map(np.float64, numbers), None, None][:3]
 
-    def launch(source: Any, target: Any, start: int) -> None:
+    def launch(source: sf.Tensor | None, result: sf.Tensor, start: int) -> None:
         source = None if source is None else source.reshape(source.size)
-        arguments = source, target.reshape(target.size), np.uint64(seed), np.int64(start), *scalars
-        sample[pieces(target.size, BLOCK)](*arguments, stream=stream, mapping=mapping)
+        arguments = source, result.reshape(result.size), np.uint64(seed), np.int64(start), *scalars
+        sample[sf.cdiv(result.size, SHARE)](*arguments, stream=stream, mapping=mapping)
 
     if not out.size:
         return
@@ -61,20 +44,21 @@ def _run(
         launch(x, out, 0)
         return
     # C order is not one run of memory. It is laid out as one, a slab at a time.
-    sources, targets = (empty((min(SLAB, out.size),), a.dtype, like=x) for a in (x, out))
+    sources, results = (sf.empty((min(SLAB, out.size),), a.dtype, like=x) for a in (x, out))
     done = 0
     for start in range(0, out.size, SLAB):
         for box in boxes(out.shape, start, min(start + SLAB, out.size)):
             part = x[box]
-            source, target = (a[: part.size].reshape(part.shape) for a in (sources, targets))
-            copy_into(source, part)
-            launch(source, target, done)
-            copy_into(out[box], target)
+            source, result = (a[: part.size].reshape(part.shape) for a in (sources, results))
+            sf.copyto(source, part)
+            launch(source, result, done)
+            sf.copyto(out[box], result)
             done += part.size
 
 
 def _seed(seed: int | None) -> int:
     if seed is None:
+        sf.no_replay()  # a replay would use this seed again
         return int.from_bytes(os.urandom(8), "little")
     try:
         seed = operator.index(seed)
@@ -85,7 +69,7 @@ def _seed(seed: int | None) -> int:
     return seed
 
 
-def _finite(name: str, value: Any) -> float:
+def _finite(name: str, value: float) -> float:
     if isinstance(value, str | bytes | complex) or np.ndim(value) or value is None:
         raise TypeError(f"{name} must be one real number, not {type(value).__name__}")
     if not math.isfinite(value):
@@ -93,34 +77,35 @@ def _finite(name: str, value: Any) -> float:
     return float(value)
 
 
-def _float_type(op: str, spec: Any) -> np.dtype[Any]:
-    dtype = element_dtype(spec)
-    if dtype.kind in "iub":
+def _float_type(op: str, spec: DTypeLike) -> DType:
+    dtype = element_type(spec)
+    if not is_float(dtype):
         raise TypeError(f"{op} is for float types, not {dtype}")
     return dtype
 
 
-def _new(shape: int | Sequence[int], dtype: np.dtype[Any], like: Any) -> Any:
+def _new(shape: int | Sequence[int], dtype: DType, like: sf.Tensor | None) -> sf.Tensor:
     lengths = np.broadcast_shapes(shape)  # checks it as NumPy does
-    return empty(lengths, dtype, like=None if like is None else as_array(like))
+    return sf.empty(lengths, dtype, like=like)
 
 
-def _round_up(value: float, dtype: np.dtype[Any]) -> float:
+def _round_up(value: float, dtype: DType) -> float:
     """The least value of `dtype` that is not below `value`."""
     info = ml_dtypes.finfo(dtype)
     exponent = max(math.frexp(value)[1] - 1, info.minexp) - info.nmant
     return math.ldexp(math.ceil(math.ldexp(value, -exponent)), exponent)
 
 
+@sf.op(arrays=("like",))
 def uniform(
     shape: int | Sequence[int],
     low: float = 0.0,
     high: float = 1.0,
     *,
     seed: int | None = None,
-    dtype: Any = np.float16,
-    like: Any = None,
-) -> Any:
+    dtype: DTypeLike | None = np.float16,
+    like: sf.Tensor | None = None,
+) -> sf.Tensor:
     """Random values that are at least `low` and always below `high`.
 
     Each value of `dtype` in that range is as likely as the gap above it is wide. A seed gives the
@@ -140,18 +125,19 @@ def uniform(
     result = _new(shape, dtype, like)
     last = math.nextafter(stop, -math.inf)
     _run(Stream.UNIFORM, distributions.uniform, seed, None, result, first, stop, last)
-    return finish(result)
+    return result
 
 
+@sf.op(arrays=("like",))
 def normal(
     shape: int | Sequence[int],
     mean: float = 0.0,
     std: float = 1.0,
     *,
     seed: int | None = None,
-    dtype: Any = np.float16,
-    like: Any = None,
-) -> Any:
+    dtype: DTypeLike | None = np.float16,
+    like: sf.Tensor | None = None,
+) -> sf.Tensor:
     """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
 
     A seed gives the same values everywhere, and None draws a fresh one. The result is a tensor,
@@ -163,33 +149,49 @@ def normal(
         raise ValueError(f"std must not be negative, not {std}")
     result = _new(shape, dtype, like)
     _run(Stream.NORMAL, distributions.normal, seed, None, result, mean, std)
-    return finish(result)
+    return result
 
 
+@sf.op(arrays=("x",))
 def dropout(
-    x: Any, p: float, *, seed: int | None = None, rescale: bool = True, out: Any = None
-) -> Any:
+    x: sf.Tensor,
+    p: float,
+    *,
+    seed: int | None = None,
+    rescale: bool = True,
+    out: sf.Tensor | None = None,
+) -> sf.Tensor:
     """Zeroes each element with probability `p`, and with `rescale` divides the rest by `1 - p`.
 
     Which are dropped depends only on `p`, the seed and the index in C order, so the same call on
     a gradient is the backward pass. A seed of None draws a fresh one.
     """
-    x, p, seed = as_array(x), _finite("p", p), _seed(seed)
+    p, seed = _finite("p", p), _seed(seed)
     if not 0 <= p <= 1:
         raise ValueError(f"p is a probability, from 0 to 1, not {p}")
-    output = Output(x.shape, _float_type("dropout", x.dtype), out, [x])
-    _run(Stream.DROPOUT, distributions.dropout, seed, x, output.array, p, p if rescale else 0)
-    return output.done()
+    y = sf.empty(x.shape, _float_type("dropout", x.dtype), like=x, out=out)
+    _run(Stream.DROPOUT, distributions.dropout, seed, x, y, p, p if rescale else 0)
+    return y
 
 
-def round_stochastically(x: Any, dtype: Any, saturate: bool, seed: int | None, out: Any) -> Any:
+@sf.kernel
+def _saturated(x: sf.Value, *, dtype: DType) -> sf.Value:
+    return x.astype(dtype, saturate=True)
+
+
+@sf.op(arrays=("x",))
+def round_stochastically(
+    x: sf.Tensor, dtype: DTypeLike, saturate: bool, seed: int | None, out: sf.Tensor | None = None
+) -> sf.Tensor:
     """Casts to one of the two neighbours in `dtype`, each as likely as it is near."""
-    x, seed = as_array(x), _seed(seed)
-    source, dtype = (_float_type("stochastic rounding", t) for t in (x.dtype, dtype))
-    output = Output(x.shape, dtype, out, [x])
-    if promote_types(source, dtype) == dtype:  # nothing is rounded
-        astype(x, dtype, saturate=saturate, out=output.array)
+    seed = _seed(seed)
+    source, result = (_float_type("stochastic rounding", t) for t in (x.dtype, dtype))
+    y = sf.empty(x.shape, result, like=x, out=out)
+    if promoted(source, result) != result:
+        limit = float(ml_dtypes.finfo(result).max) if saturate else math.inf
+        _run(Stream.ROUNDING, distributions.rounding, seed, x, y, limit)
+    elif saturate:  # nothing is rounded, but an infinity is still clamped
+        _saturated(x, dtype=result, out=y)
     else:
-        limit = float(ml_dtypes.finfo(dtype).max) if saturate else math.inf
-        _run(Stream.ROUNDING, distributions.rounding, seed, x, output.array, limit)
-    return output.done()
+        sf.copyto(y, x)
+    return y

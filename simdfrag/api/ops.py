@@ -1,0 +1,32 @@
+"""Every public function that is a tensor op, or has one as its form for arrays."""
+
+from __future__ import annotations
+
+from ..tensor.attention.ops import attention
+from ..tensor.cumsum import cumsum
+from ..tensor.indexing import repeat, take
+from ..tensor.initialisers import arange, full, zeros
+from ..tensor.logsumexp import log_softmax, logsumexp
+from ..tensor.matmul.ops import linear, matmul
+from ..tensor.normalize import layer_norm, rms_norm
+from ..tensor.random.ops import dropout, normal, uniform
+from ..tensor.reduce.ops import argmax, argmin, mean, norm, std, var
+from ..tensor.rows import Row, launch_rows
+from ..tensor.shapes import copy, tile
+from ..tensor.softmax import softmax
+from .casts import astype
+from .forms import all, any, dot, gather, max, min, prod, sum
+from .shapes import broadcast_to, concat, reshape, transpose
+
+__all__ = [
+    "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "broadcast_to",
+    "concat", "copy", "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm",
+    "linear", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "prod",
+    "repeat", "reshape", "rms_norm", "softmax", "std", "sum", "take", "tile", "transpose",
+    "uniform", "var", "zeros",
+]  # fmt: skip
+
+# A pickle then holds the public name, which outlives any move of the code.
+for _name in __all__:
+    if _name != "Row":  # `inspect` finds the source of a class by its module
+        globals()[_name].__module__ = "simdfrag"

@@ -1,0 +1,1 @@
+"""Scaled dot-product attention, by an online softmax over blocks of keys."""

@@ -1,0 +1,40 @@
+"""How attention is cut up for each target."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from ... import core as sf
+from ..accumulators import DType
+from ..schedules import floats_in, register_tile
+
+# PART OF THE RESULT, on every target. It is not for tuning; all else in this file is.
+KEYS = 64  # in a block: the running sums are rescaled once for each
+
+TURN = 8  # features of k that are transposed at a time
+QUERIES = 128  # about this many share the work of packing a block of k and v on a CPU
+
+
+class Schedule(NamedTuple):
+    rows: int  # of the tile of sums that stays in registers
+    lanes: int  # of that tile; divides KEYS and width
+    height: int  # queries for each instance; a multiple of rows
+    width: int  # features of v for each instance; a wider v has its scores computed again
+    depth: int  # features of q and k packed at a time; a multiple of lanes and TURN
+
+
+@functools.cache
+def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
+    if target.is_gpu:  # within the 48 KiB of shared memory that every GPU gives a block
+        return Schedule(rows=4, lanes=KEYS, height=8, width=128, depth=64)
+    rows, lanes = register_tile(target, accumulator)
+    lanes = min(lanes, KEYS)
+    return Schedule(
+        rows=rows,
+        lanes=lanes,
+        height=sf.cdiv(QUERIES, rows) * rows,
+        # The sums take a quarter of the second-level cache, and the packed keys the first.
+        width=max(lanes, floats_in(target.l2_bytes // 4) // QUERIES),
+        depth=max(lanes, TURN, floats_in(target.l1_bytes) // KEYS),
+    )

@@ -1,0 +1,1 @@
+"""Matrix products: `matmul`, `linear` and the matrix form of `dot`."""

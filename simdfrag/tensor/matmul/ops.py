@@ -1,0 +1,179 @@
+"""The shapes and types of a matrix product, and which program runs it.
+
+As usual, `a` is m x k, `b` is k x n and the result is m x n.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ... import core as sf
+from ..accumulators import DType, Types, promoted, sum_types
+from ..devices import broadcast_to
+from ..views import batches, joined
+from .programs import matmul_blocks, matmul_vector, matmul_warps
+from .schedules import SHARES, block_schedule, vector_schedule, warp_schedule
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+@sf.op(arrays=("a", "b"))
+def matmul(
+    a: sf.Tensor,
+    b: sf.Tensor,
+    *,
+    accumulate: DTypeLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: sf.Tensor | None = None,
+) -> sf.Tensor:
+    """The matrix product, with NumPy's rules for batches and vectors.
+
+    Each output is one chain of `mac`s from zero, k ascending, then one cast to `dtype`. Floats
+    accumulate in float32 at least, unless `accumulate` names another type.
+    """
+    return _product("matmul", a, b, None, _types([a, b], dtype, accumulate), out)
+
+
+@sf.op(arrays=("x", "w", "bias"))
+def linear(
+    x: sf.Tensor,
+    w: sf.Tensor,
+    bias: sf.Tensor | None = None,
+    *,
+    accumulate: DTypeLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: sf.Tensor | None = None,
+) -> sf.Tensor:
+    """`x @ w.T + bias`, for weights of shape (outputs, inputs).
+
+    The sums are `matmul`'s. The bias is added in the accumulator's type, before the one cast.
+    """
+    if w.ndim != 2 or x.shape[-1:] != w.shape[1:]:
+        raise ValueError(
+            f"linear takes x of shape (..., inputs) and w of shape (outputs, inputs), not "
+            f"{x.shape} and {w.shape}"
+        )
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise ValueError(f"the bias must have shape {w.shape[:1]}, not {bias.shape}")
+    types = _types([x, w] if bias is None else [x, w, bias], dtype, accumulate)
+    return _product("linear", x, w.T, bias, types, out)
+
+
+@sf.op(arrays=("a", "b"))
+def matrix_dot(a: sf.Tensor, b: sf.Tensor, accum: np.generic, dtype: DType) -> sf.Tensor:
+    """`matmul`'s sums and then `accum`, all in `dtype`."""
+    if max(a.ndim, b.ndim) > 2:
+        raise ValueError(
+            f"dot takes vectors and matrices, not shapes {a.shape} and {b.shape}; "
+            "use sf.matmul for batches"
+        )
+    return _product("dot", a, b, accum, Types(accumulator=dtype, result=dtype), out=None)
+
+
+def _types(
+    operands: list[sf.Tensor], dtype: DTypeLike | None, accumulate: DTypeLike | None
+) -> Types:
+    common = promoted(*(x.dtype for x in operands))
+    return sum_types(common, common if dtype is None else dtype, accumulate)
+
+
+def _batch_shape(name: str, a: sf.Tensor, b: sf.Tensor) -> tuple[int, ...]:
+    """The leading axes of the result, if the operands fit together."""
+
+    def refusal(reason: str) -> ValueError:
+        return ValueError(f"{name} cannot multiply the shapes {a.shape} and {b.shape}: {reason}")
+
+    if not a.ndim or not b.ndim:
+        raise refusal("each needs an axis; use sf.multiply to scale")
+    columns, rows = a.shape[-1], b.shape[-2 if b.ndim > 1 else 0]
+    if columns != rows:
+        raise refusal(f"the inner lengths {columns} and {rows} differ")
+    try:
+        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise refusal("their batch axes do not broadcast") from None
+
+
+def _product(
+    name: str,
+    a: sf.Tensor,
+    b: sf.Tensor,
+    bias: sf.Tensor | np.generic | None,
+    types: Types,
+    out: sf.Tensor | None,
+) -> sf.Tensor:
+    """Brings vectors, matrices and batches of any rank to the four axes that the programs take."""
+    batch = _batch_shape(name, a, b)
+    # A vector is one row on the left and one column on the right. The result lacks that axis.
+    rows = (a.shape[-2],) if a.ndim > 1 else ()
+    columns = (b.shape[-1],) if b.ndim > 1 else ()
+    (m,), k, (n,) = rows or (1,), a.shape[-1], columns or (1,)
+    y = sf.empty((*batch, *rows, *columns), types.result, like=a, out=out)
+    if not m or not n:
+        return y
+    wide_bias = sf.empty((0 if bias is None else n,), types.accumulator, like=a)
+    if bias is not None:
+        sf.copyto(wide_bias, bias)
+    a = broadcast_to(a, (*batch, m, k))
+    b = broadcast_to(b if columns else b.reshape(k, 1), (*batch, k, n))
+    for results, left, right in batches([y.reshape(*batch, m, n), a, b], len(batch)):
+        _launch(left, right, wide_bias, results)
+    return y
+
+
+def _launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None:
+    outer, inner, m, n = out.shape
+    k = a.shape[3]
+    if inner > 1 and b.strides[1] == 0 and len(joined([a, out], 1, 3)) == 1:
+        # Matrices that share `b` are one tall matrix, for which `b` is packed fewer times.
+        inner, m = 1, inner * m
+        a, b, out = a.reshape(outer, 1, m, k), b[:, :1], out.reshape(outer, 1, m, n)
+    if n == 1 and m > 1:  # lanes run along the columns, so make those many
+        a, b, out, m, n = _transposed(b), _transposed(a), _transposed(out), n, m
+        bias = broadcast_to(bias, (n,)) if len(bias) else bias
+
+    target = sf.target_of(out)
+    if target.is_gpu:
+        tile = warp_schedule(target, m == 1)
+        tiles = sf.cdiv(m, tile.rows) * sf.cdiv(n, tile.lanes)
+        matmul_warps[tiles, inner, outer](a, b, bias, out, schedule=tile)
+    elif m == 1:
+        stored_b, vector = _as_stored(b), vector_schedule(target, bias.dtype)
+        # Unless `b` is transposed, each further instance makes the runs of memory shorter.
+        wanted = _instances(SHARES if stored_b.transposed else 1, matrices=outer * inner)
+        width = vector.width(n, wanted, stored_b.transposed)
+        launch = matmul_vector[sf.cdiv(n, width), inner, outer]
+        launch(a, *stored_b, bias, out, width, schedule=vector)
+    else:
+        schedule = block_schedule(target, bias.dtype)
+        block = schedule.block(m, n, k, _instances(SHARES, matrices=outer * inner))
+        launch = matmul_blocks[sf.cdiv(m, block.height) * sf.cdiv(n, block.width), inner, outer]
+        launch(*_as_stored(a), *_as_stored(b), bias, out, *block, schedule=schedule)
+
+
+def _instances(per_thread: int, matrices: int) -> int:
+    """How many instances each matrix should be cut into, to keep the threads busy."""
+    threads = sf.get_num_threads()
+    return sf.cdiv(per_thread * threads, matrices) if threads > 1 else 1
+
+
+class _Stored(NamedTuple):
+    """An operand as the CPU's programs take it: two arguments."""
+
+    matrices: sf.Tensor
+    transposed: bool
+
+
+def _as_stored(x: sf.Tensor) -> _Stored:
+    """`x` or its transpose, whichever has the shorter steps along its last axis."""
+    down, across = (abs(x.strides[i]) if x.shape[i] > 1 else 0 for i in (2, 3))
+    if (down or np.inf) < (across or np.inf):  # an axis that never moves is no use to the lanes
+        return _Stored(_transposed(x), True)
+    return _Stored(x, False)
+
+
+def _transposed(x: sf.Tensor) -> sf.Tensor:
+    return x.transpose(0, 1, 3, 2)

@@ -1,0 +1,121 @@
+"""How a matrix product is cut up for each target. None of it changes a result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from ... import core as sf
+from ..accumulators import DType
+from ..schedules import LANES, floats_in, floor_power_of_two, register_tile
+
+LONGEST = 512  # the most columns, and steps of k, in a block: more would save little packing
+TALLEST = 1536  # the most rows in a block, which Ctrl-C has to wait for
+SMALL = 96  # a side this short is not halved: packing would cost more than threads gain
+SHARES = 4  # blocks shrink until there are this many for each thread
+
+
+class Block(NamedTuple):
+    """The outputs of one instance, and the steps of k that it takes at a time."""
+
+    height: int
+    width: int
+    depth: int
+
+
+class BlockSchedule(NamedTuple):
+    """For two matrices on a CPU."""
+
+    rows: int  # of the tile of sums that stays in registers
+    lanes: int  # of that tile, and of a panel of `b`
+    square: int  # the side of the tiles that are transposed in packing; divides `lanes`
+    strip: int  # rows of a transposed `a` packed at a time; a multiple of `2 * rows` and `square`
+    max_width: int  # of a block
+    max_depth: int  # of a block
+    packed: int  # the most elements of `b` converted at a time
+    kept: int  # the most sums held from one part of k to the next
+    line_bytes: int  # that one prefetch brings
+
+    def block(self, m: int, n: int, k: int, wanted: int) -> Block:
+        """The block that gives about `wanted` instances, and fits the program's scratch."""
+        lanes, unit = self.lanes, self.strip // 2
+        depth = _side(max(k, 1), self.max_depth, self.square)
+        width = _side(n, min(self.max_width, self.packed // depth // lanes * lanes), lanes)
+        # If k is taken in one part, no sums are held, and any height fits.
+        tallest = TALLEST if k <= depth else self.kept // width // self.strip * self.strip
+        height = _side(m, tallest, unit)
+        while sf.cdiv(m, height) * sf.cdiv(n, width) < wanted:
+            can_narrow, can_shorten = width > max(SMALL, lanes), height > max(SMALL, unit)
+            if can_narrow and not (can_shorten and height > 4 * width):
+                # `b` is dearer to convert again than `a`, so columns are shared out first.
+                width = _side(n, sf.cdiv(width, 2), lanes)
+            elif can_shorten:
+                height = _side(m, sf.cdiv(height, 2), unit)
+            else:
+                break
+        return Block(height, width, depth)
+
+
+@functools.cache
+def block_schedule(target: sf.Target, accumulator: DType) -> BlockSchedule:
+    rows, lanes = register_tile(target, accumulator)
+    square = min(lanes, 16)  # a larger one would be transposed through memory
+    return BlockSchedule(
+        rows=rows,
+        lanes=lanes,
+        square=square,
+        strip=math.lcm(8 * rows, square),
+        max_width=LONGEST,
+        # The tile's rows of `a` stay in half of the first-level cache while `b` goes past them,
+        max_depth=min(LONGEST, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
+        # and `b` stays in half of the second-level cache while the rows of `a` go past it.
+        packed=floats_in(target.l2_bytes // 2),
+        kept=floats_in(target.l2_bytes),
+        line_bytes=target.line_bytes,
+    )
+
+
+class VectorSchedule(NamedTuple):
+    """For one row times a matrix on a CPU."""
+
+    lanes: int  # outputs that are updated together
+    streams: int  # rows of the matrix that are read together
+    max_width: int  # the most outputs of one instance
+
+    def width(self, n: int, instances: int, transposed: bool) -> int:
+        """The outputs of each instance, for about that many instances."""
+        # Short parts of long rows defeat the prefetcher. If the matrix is transposed, an instance
+        # reads its rows from end to end, however few they are.
+        narrowest = self.lanes if transposed else self.max_width // 8
+        share = _side(n, sf.cdiv(n, instances), self.lanes)
+        return _side(n, min(self.max_width, max(narrowest, share)), self.lanes)
+
+
+@functools.cache
+def vector_schedule(target: sf.Target, accumulator: DType) -> VectorSchedule:
+    return VectorSchedule(
+        lanes=max(16, 2 * target.lanes[accumulator]),
+        streams=8,  # a cache set has eight ways, so more rows could evict each other
+        max_width=floats_in(target.l1_bytes // 2),  # the sums are visited for every few rows
+    )
+
+
+class WarpSchedule(NamedTuple):
+    """For a GPU: the tile of sums that one warp keeps in its registers."""
+
+    rows: int
+    lanes: int
+
+
+@functools.cache
+def warp_schedule(target: sf.Target, one_row: bool) -> WarpSchedule:
+    # Each thread has two lanes of each row. The sums take a sixteenth of its registers, which
+    # leaves room for enough warps to hide the wait for memory.
+    return WarpSchedule(rows=1 if one_row else sf.cdiv(target.registers, 2 * 16), lanes=LANES)
+
+
+def _side(length: int, most: int, unit: int) -> int:
+    """A multiple of `unit` that cuts `length` evenly, into as many parts as `most` would."""
+    parts = sf.cdiv(length, most)
+    return sf.cdiv(sf.cdiv(length, parts), unit) * unit

@@ -1,0 +1,1 @@
+"""Reductions over any axes: `sum`, `max`, `var`, `argmax` and the like."""

@@ -1,0 +1,141 @@
+"""The programs behind every reduction, and what each reduction gives them to do.
+
+`along_rows` and `along_columns` see an array as (outer, inner, reduced) and give one result for
+each block of order.py. `combine_pairs` joins those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import core as sf
+from ..accumulators import DType
+from ..order import BLOCK, CHAINS, ColumnChains, Combine, fold, identity
+from .schedules import FAN_IN, Schedule
+
+
+class Elements(NamedTuple):
+    """What one step of a reduction sees."""
+
+    values: sf.Value
+    place: sf.Value  # in the block
+    inside: sf.Value | bool  # whether each is in the array
+    earlier: sf.Value | None
+
+    @property
+    def given(self) -> sf.Value:
+        """The result of an earlier pass, such as the mean."""
+        assert self.earlier is not None
+        return self.earlier
+
+
+class Reducer(NamedTuple):
+    """`op` joins two partial results. `step` takes elements into one, if `op` alone will not do."""
+
+    op: Combine
+    step: Callable[[sf.Value, Elements], sf.Value] | None = None
+    locates: bool = False  # whether the result is a position
+
+    def start(self, result: DType, lanes: int) -> sf.Array:
+        # Within a block a position fits int32, which has twice the lanes.
+        dtype = np.dtype(np.int32) if self.locates else result
+        return sf.Array[dtype, lanes].full(identity(self.op, dtype))
+
+    def take(self, total: sf.Value, elements: Elements) -> sf.Value:
+        if self.step:
+            return self.step(total, elements)
+        return self.op(total, elements.values.astype(total.dtype))
+
+    def end(self, total: sf.Value, first: sf.Scalar) -> sf.Value:
+        if not self.locates:
+            return total
+        nowhere = identity(sf.minimum, np.dtype(np.int64))
+        return sf.where(total < BLOCK, total.astype(np.int64) + first, nowhere)
+
+
+def _square(total: sf.Value, elements: Elements) -> sf.Value:
+    values = elements.values.astype(total.dtype)
+    return sf.mac(values, values, total)
+
+
+def _squared_deviation(total: sf.Value, elements: Elements) -> sf.Value:
+    deviation = sf.where(elements.inside, elements.values.astype(total.dtype) - elements.given, 0)
+    return sf.mac(deviation, deviation, total)
+
+
+def _first_match(total: sf.Value, elements: Elements) -> sf.Value:
+    # If there is a NaN then it is the extreme, and it equals nothing.
+    values = elements.values.astype(elements.given.dtype)
+    found = (values == elements.given) | (values != values)
+    return sf.minimum(total, sf.where(found, elements.place, total))
+
+
+SUM, PRODUCT = Reducer(sf.add), Reducer(sf.multiply)
+GREATEST, LEAST = Reducer(sf.maximum), Reducer(sf.minimum)
+SQUARES = Reducer(sf.add, _square)
+DEVIATIONS = Reducer(sf.add, _squared_deviation)
+FIRST_MATCH = Reducer(sf.minimum, _first_match, locates=True)
+
+
+@sf.program
+def along_rows(
+    x: sf.Memory,
+    given: sf.Memory | None,
+    offset: sf.Scalar,
+    partials: sf.Memory,
+    *,
+    reducer: Reducer,
+) -> None:
+    """The lanes run along the reduced axis, whose first element has the position `offset`."""
+    block, inner, outer = map(sf.program_id, range(3))
+    first = block * BLOCK
+    count = sf.minimum(BLOCK, x.shape[2] - first)
+    earlier = None if given is None else given[outer, inner]
+    chains = sf.Carry(reducer.start(partials.dtype, CHAINS))
+    for i in sf.range(0, count, CHAINS):
+        values = x.load((outer, inner, first + i), CHAINS, fill=identity(reducer.op, x.dtype))
+        place = sf.Array[np.int32, CHAINS].iota() + i
+        elements = Elements(values, place, sf.tail_mask(count - i, CHAINS), earlier)
+        chains.value = reducer.take(chains.value, elements)
+    partials[outer, inner, block] = reducer.end(fold(reducer.op, chains.value), offset + first)
+
+
+@sf.program
+def along_columns(
+    x: sf.Memory,
+    given: sf.Memory | None,
+    offset: sf.Scalar,
+    partials: sf.Memory,
+    *,
+    reducer: Reducer,
+    schedule: Schedule,
+) -> None:
+    """The lanes run along the inner axis, which comes last here."""
+    lanes = schedule.columns
+    left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
+    first = block * BLOCK
+    count = sf.minimum(BLOCK, x.shape[1] - first)
+    earlier = None if given is None else given.load((outer, left), lanes)
+    initial = reducer.start(partials.dtype, lanes)
+    chains = ColumnChains(initial.dtype, lanes)
+    for chain in sf.range(sf.maximum(1, sf.minimum(count, CHAINS))):
+        chains[chain] = initial
+    for i in sf.range(count):
+        values = x.load((outer, first + i, left), lanes)
+        elements = Elements(values, i.astype(np.int32), True, earlier)
+        chains[i % CHAINS] = reducer.take(chains[i % CHAINS], elements)
+    total = chains.fold(reducer.op, count)
+    partials.store((outer, block, left), reducer.end(total, offset + first))
+
+
+@sf.program
+def combine_pairs(partials: sf.Memory, last: sf.Scalar, out: sf.Memory, *, op: Combine) -> None:
+    """Joins FAN_IN neighbours on the last axis in pairs, round after round, and then `last`."""
+    group, inner, outer = map(sf.program_id, range(3))
+    values = partials.load((outer, inner, group * FAN_IN), FAN_IN, fill=identity(op, out.dtype))
+    while len(values) > 1:
+        values = op(values[0::2], values[1::2])
+    out[outer, inner, group] = op(values[0], last)

@@ -1,0 +1,60 @@
+"""What the schedules of several ops have in common. Nothing here changes a result.
+
+A schedule is a record of sizes, which a memoised function chooses from the `sf.Target` and a
+program takes as a compile-time argument. The constants that do change results are in order.py,
+attention/schedules.py and random/, each marked as such.
+"""
+
+from __future__ import annotations
+
+from .. import core as sf
+from .accumulators import DType
+
+LANES = 64
+"""The lanes of a fragment where any number would do: a warp of pairs, or a few CPU vectors."""
+
+SHARE = 4096
+"""About how many elements go to one instance of a program that handles each on its own."""
+
+SLAB = 1 << 18
+"""The most results held in a wide type, and the most elements copied, at a time."""
+
+FEW = 16
+"""With fewer elements than this along an axis, most lanes laid along it would be idle."""
+
+
+def by_columns(x: sf.Tensor) -> bool:
+    """The choice of rows or columns, for an op along the last axis of (outer, inner, length).
+
+    By rows, a fragment holds neighbours in one row. By columns, it holds one element of each of
+    many rows, which is faster where the rows are short or lie across memory. Either way the
+    elements of a row meet in the order of order.py, so the bits are the same.
+    """
+    _, inner, length = x.shape
+    return inner >= FEW and (length <= FEW or abs(x.strides[1]) < abs(x.strides[2]))
+
+
+def floor_power_of_two(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
+def floats_in(size: int) -> int:
+    """How many float32 values fit in `size` bytes of cache, rounded down to a power of two.
+
+    Nearly every op accumulates in float32, so the blocks of the other types are as long as its.
+    """
+    return floor_power_of_two(size // 4)
+
+
+def register_tile(target: sf.Target, dtype: DType) -> tuple[int, int]:
+    """The rows and lanes of the largest tile of sums that a CPU keeps in its registers.
+
+    Each step adds a column times a row to the tile. The row needs a register for each of its
+    vectors, and two more take the column's values in turn. That leaves 6 rows of 2 vectors with
+    16 registers, and 6 of 4 with 32.
+    """
+    vectors = floor_power_of_two(target.registers // 8)
+    rows = (target.registers - vectors - 2) // vectors
+    if target.lanes[dtype] == 1:  # without vectors, a narrow tile would be all loop overhead
+        return rows, 16
+    return rows, vectors * target.lanes[dtype]

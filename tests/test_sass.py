@@ -19,7 +19,7 @@ from simdfrag.backends.cuda import nvrtc
 from simdfrag.codegen.cuda import cu as cuda
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.ir.ops import OPS
-from simdfrag.runtime.reference import default_arithmetic
+from simdfrag.runtime.fp_mode import default_arithmetic
 from simdfrag.runtime.sources import CSRC
 from simdfrag.targets import gpu
 from simdfrag.tensor import dot, indexing, order

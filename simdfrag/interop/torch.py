@@ -78,7 +78,7 @@ class Torch(Library):
             raise TypeError("the tensor is a negated view; call .resolve_neg()")
 
     def _refusal(self, tensor: Foreign, error: Exception) -> TypeError:
-        """Finds the cause only once a view has failed, so that a sound tensor pays for no checks."""
+        """Finds the cause only once a view has failed, so a sound tensor pays for no checks."""
         if tensor.is_nested:
             return TypeError("a nested tensor has no single shape; call .to_padded_tensor(value)")
         if tensor.is_quantized:

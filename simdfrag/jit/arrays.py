@@ -35,7 +35,7 @@ def empty(
     If `out` is given it is returned instead, once it is seen to have this shape and type.
     """
     element = element_type(dtype)
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))  # type: ignore[arg-type]
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     if min(sizes, default=0) < 0:
         raise ValueError(f"the lengths of an array must not be negative, but got {shape}")
     if out is not None:

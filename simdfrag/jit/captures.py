@@ -98,7 +98,7 @@ def frozen(value: Any) -> tuple[Any, Any] | None:
 class Captures:
     """What a function could read from outside itself when it was traced.
 
-    It is `impure` if it may also read a clock, a file or a random generator, or rebind an outer name.
+    It is `impure` if it may read a clock, a file or a random generator, or rebind an outer name.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -56,7 +56,7 @@ class _Boundary:
             self.signature = self.signature.replace(parameters=ordered)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        given: Arguments = dict(enumerate(args), **keywords)  # type: ignore[arg-type]
+        given: Arguments = dict(enumerate(args), **keywords)
         out_key = self._out[-1] if self._out[-1] in given else "out"
         out = given.get(out_key) if self._takes_out else given.pop(out_key, None)
         first = given.get(self._first[-1], given.get(self._first[0]))
@@ -71,7 +71,7 @@ class _Boundary:
 
     def _run(self, given: Arguments, positional: int) -> Any:
         args = [given.pop(position) for position in range(positional)]
-        return self._body(*args, **given)  # type: ignore[misc]
+        return self._body(*args, **given)  # type: ignore[arg-type]
 
     def _convert_inputs(self, given: Arguments, out_key: int | str) -> list[Tensor]:
         """Replaces each array by what the body is to hold. Returns the arrays."""

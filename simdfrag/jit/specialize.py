@@ -141,7 +141,7 @@ class TracedFunction(Generic[Results]):
     def _call_across(
         self, args: Sequence[Any], keywords: dict[str, Any], constants: dict[str, Any]
     ) -> Any:
-        """`_replay` on views of other libraries' arrays. Keyword-only arguments stay as they are."""
+        """`_replay` on views of other libraries' arrays. `constants` stay as they are."""
         captures = self._captures
         number = None if captures is None or captures.mutable else captures.number
         return cache.call_across(number, True, self._call, args, keywords, constants)

@@ -93,7 +93,7 @@ class Memory:
     def gather(self, indices: Any, lanes: int | None = None, start: Any = 0) -> Any:
         """`lanes` elements from `start` on, of each listed row of a table with two axes.
 
-        It is `sf.gather` of this table: a fragment of indices gives a tile, and a scalar a fragment.
+        As in `sf.gather`, a fragment of indices gives a tile, and a scalar a fragment.
         """
         (indices,) = lanes_or_scalars([indices])
         check_gather(self.ndim, indices)

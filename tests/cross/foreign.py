@@ -13,11 +13,11 @@ import pytest
 
 import simdfrag as sf
 from simdfrag.backends.cpu import loader
+from simdfrag.backends.layout import broadcast_strides
 from simdfrag.codegen.cpu import c
 from simdfrag.ir.eval import reference
 from simdfrag.ir.eval.interpreter import bad_index
 from simdfrag.runtime import cache, compiler, lanewise, launch, native, sources
-from simdfrag.runtime.arrays import broadcast_strides
 from simdfrag.targets import Target
 
 HERE = Path(__file__).resolve().parent

@@ -13,8 +13,8 @@ from ...backends.choice import chosen
 from ...ir.dtypes import BY_NUMPY, NDArray
 from ...ir.ops import OPS
 from ...lang import caller, math
-from ...tensor import reductions
-from ...tensor.matmul import matmul
+from ...tensor.matmul.ops import matmul
+from ...tensor.reduce import ops as reductions
 
 _ALIASES = {"absolute": "abs", "power": "pow"}
 _VIEWS = {  # these keep the shadow, or do not read the values

@@ -1,5 +1,7 @@
 """Planted faults get the right line and kind first, and their sound twins get no finding."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import normal
@@ -198,6 +200,23 @@ def test_the_sound_twin_has_no_finding(name):
     report = check(sound, *inputs)
     assert (report.findings, report.roundings) == ((), ())
     assert report.max_ulp <= 1
+
+
+def test_a_branch_is_not_a_running_sum():
+    def cancelling(condition):
+        @sf.program
+        def absorb_and_cancel(x, out):
+            with condition(x):
+                shifted = 1 + x.load(0, 500)
+                out.store(0, shifted - 1)
+
+        report = check(absorb_and_cancel[1], x, np.zeros(500, half))
+        return [(f.kind, f.op, f.count) for f in report.findings]
+
+    # Taken for a step of a running sum, the add would pass as healthy and the subtract be blamed.
+    x = np.linspace(1e-4, 1e-2, 500).astype(half)
+    plain = cancelling(lambda x: contextlib.nullcontext())
+    assert cancelling(lambda x: sf.when(x[0] > 0)) == plain == [("absorption", "add", plain[0][2])]
 
 
 def test_a_loss_that_no_result_feels_is_no_finding():

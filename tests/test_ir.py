@@ -1,19 +1,33 @@
-"""The rewrites of the IR: what each one removes, and what it must leave."""
+"""The IR: its kinds of node, and what each rewrite removes and must leave."""
 
+import functools
 import inspect
 import re
 
 import numpy as np
 import pytest
+from support import assert_same_bits, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half, int32
+from simdfrag.accuracy.shadow.blame import Shadow
+from simdfrag.accuracy.shadow.machine import Steps
+from simdfrag.codegen.cpu import c
+from simdfrag.codegen.cuda import cu
+from simdfrag.ir import kinds
 from simdfrag.ir.builder import Builder
 from simdfrag.ir.dtypes import FLOAT32, HALF, INT64
 from simdfrag.ir.dump import fingerprint
-from simdfrag.ir.nodes import Location, Node
+from simdfrag.ir.eval.interpreter import run_program
+from simdfrag.ir.nodes import Access, Function, Location, Node
+from simdfrag.ir.ops import OPS
 from simdfrag.ir.passes.lower import lower
 from simdfrag.ir.passes.rewrite import Rewriter
+from simdfrag.ir.passes.simplify import Simplifier
+from simdfrag.lang import trace as tracing
+from simdfrag.lang.masks import tail_mask
+from simdfrag.lang.traced import node_of
+from simdfrag.targets import CPU_TARGETS, gpu
 
 HALVES, SINGLES, INTEGERS = (np.zeros(4, dtype) for dtype in (half, float32, int32))
 
@@ -92,13 +106,13 @@ def test_substitution_copies_only_what_is_within():
 @pytest.mark.parametrize(
     ("dtype", "compute", "expected"),
     [
-        (half, lambda c: (c(2048) + 1) - 2048, 0),
-        (half, lambda c: c(45) * 47 - 2112, 4),
-        (half, lambda c: sf.mac(c(3), 683, 2**-20), 2050),
-        (half, lambda c: c(-1) * 0, -0.0),
-        (half, lambda c: c(60000) * 2, np.inf),
-        (sf.int8, lambda c: c(127) + 1, -128),
-        (int32, lambda c: c(7) // 0, 0),
+        (half, lambda k: (k(2048) + 1) - 2048, 0),
+        (half, lambda k: k(45) * 47 - 2112, 4),
+        (half, lambda k: sf.mac(k(3), 683, 2**-20), 2050),
+        (half, lambda k: k(-1) * 0, -0.0),
+        (half, lambda k: k(60000) * 2, np.inf),
+        (sf.int8, lambda k: k(127) + 1, -128),
+        (int32, lambda k: k(7) // 0, 0),
     ],
 )
 def test_constants_fold_with_the_arithmetic_of_their_type(dtype, compute, expected):
@@ -173,7 +187,7 @@ def test_memory_and_carries_are_read_again_after_a_write():
     assert order == ["get", "load", "set", "get", "store"] * 2
 
 
-def test_a_value_is_shared_into_a_loop_but_not_out_of_it():
+def test_a_value_is_shared_into_a_block_but_not_out_of_it():
     def both_ways(out, a, n):
         out[0] = a - 3
         with sf.when(n > 0):  # may not run
@@ -245,10 +259,62 @@ def test_only_the_innermost_loop_is_split():
             x[i] = 0
             for j in sf.range(4):
                 x[j] = 1
-        with sf.when(x[0] > 0):
-            x[0] = 2
 
-    assert accesses(lowered(nested, HALVES)) == [["checked"], ["direct"], ["checked"], ["checked"]]
+    assert accesses(lowered(nested, HALVES)) == [["checked"], ["direct"], ["checked"]]
+
+
+def test_a_loop_is_split_inside_a_branch_but_not_around_one():
+    def inside(x, n):
+        with sf.when(n > 0):
+            for i in sf.range(n):
+                x[i] = 0
+
+    def around(x, n):
+        for i in sf.range(n):
+            x[i] = 0
+            with sf.when(i > 0):
+                x[i - 1] = 1
+
+    assert accesses(lowered(inside, HALVES, 1)) == [["direct"], ["checked"]]
+    assert accesses(lowered(around, HALVES, 1)) == [["checked"]]
+
+
+def test_a_branch_keeps_only_what_is_needed_of_it():
+    def branches(x, n):
+        read, unread = sf.Carry(half(0)), sf.Carry(half(0))
+        with sf.when(n > 0):
+            unread.value = x[0]
+        with sf.when(n > 1):
+            unread.value = sf.sqrt(x[1])
+            read.value = x[2]
+        x[3] = read.value
+
+    (branch,) = named("if", lowered(branches, HALVES, 1).nodes())
+    assert [node.op for node in branch.body if node.op != "const"] == ["load", "set"]
+    assert len(named("sqrt", traced(sf.program(branches), HALVES, 1).nodes())) == 1
+
+
+def with_else(x, out):
+    """No Python spelling fills the second block of an `if`, so this reaches into the trace."""
+    i, trace = sf.program_id(), tracing.active("else")
+    lanes, result = x.load(i, 20), sf.Carry(Array[int32, 20].zeros())
+    branch = trace.branch(node_of(x[i] % 2 == 1))
+    with trace.inside(branch.blocks[0]):
+        result.value = lanes * 3 + 1
+    with trace.inside(branch.blocks[1]):
+        result.value = lanes * 3 - 1  # the product of the other block is not in scope
+        sf.sqrt(lanes.astype(float32))
+    out.store((i, 0), result.value)
+
+
+def test_a_branch_runs_exactly_one_of_its_blocks(target):
+    x, out = np.arange(24, dtype=int32), np.zeros((4, 20), int32)
+    program = sf.program(with_else)
+    program[4](x, out)
+    assert out.tolist() == [(x[i : i + 20] * 3 + (1 if i % 2 else -1)).tolist() for i in range(4)]
+    text = program.ir(x, out, lowered=True)
+    assert re.search(r"^    if %\d+: .*^    else:$", text, re.MULTILINE | re.DOTALL)
+    assert "sqrt" not in text
 
 
 def test_an_unchecked_loop_is_still_split_on_whether_it_is_contiguous():
@@ -328,3 +394,121 @@ def test_every_lowered_node_knows_its_python_line():
     assert {node.loc for node in nodes} == lines
     for op, text in {"lookup": "sf.exp", "mac": "sf.mma", "right_shift": "bfloat16"}.items():
         assert {text in node.loc.text for node in named(op, nodes)} == {True}
+
+
+@sf.program
+def every_kind(x, out, scale):
+    """Between its trace and its lowered form, this has a node of every kind. Add a new one here."""
+    row = sf.program_id()
+    stash = sf.scratch(half, 16)
+    total = sf.Carry(Array[half, 16].full(scale))
+    for i in sf.range(0, x.shape[1], 16):
+        x.prefetch((row, i + 16))
+        lanes = sf.exp(x.load((row, i), 16))
+        total.value += sf.where(tail_mask(x.shape[1] - i, 16), lanes, 0)
+    with sf.when(row < sf.num_programs() - 1):
+        stash.store(0, total.value[::-1])
+    tile = sf.gather(x, Array[int32, 2]([1, 0]), lanes=16)
+    product = sf.mma(tile, tile.T, Tile[float32, 2, 2].zeros()).sum()
+    out[row, 0] = product + sf.dot(stash.load(0, 16), total.value)
+    out[row, 1] = product.astype(int32).bitcast(float32)
+
+
+def every_kind_arguments():
+    return [normal(0, (3, 40)), np.zeros((3, 2), float32), half(2)]
+
+
+def every_kind_result(run):
+    arguments = every_kind_arguments()
+    with np.errstate(all="ignore"):
+        run(arguments)
+    return arguments[1]
+
+
+def run_plain(function, grid, arrays):
+    run_program(function, grid, [*map(np.asarray, arrays)])
+
+
+def run_shadowed(function, grid, arrays):
+    shadows = [
+        Shadow(x, x.astype(float), np.zeros(x.shape, int32), np.zeros(x.shape, float32))
+        for x in map(np.asarray, arrays)
+    ]
+    Steps(function).run_program(grid, shadows, lambda loc, op: 1)
+
+
+def test_the_sample_has_every_kind():
+    function = traced(every_kind, *every_kind_arguments())
+    used = {node.op for node in (*function.params, *function.nodes(), *lower(function).nodes())}
+    listed = {kind.name for section in kinds.SECTIONS.values() for kind in section}
+    assert used - OPS.keys() == listed == kinds.KINDS.keys() - OPS.keys()
+    assert listed.isdisjoint(OPS)
+
+
+def test_each_node_has_the_operands_that_its_kind_names():
+    function = traced(every_kind, *every_kind_arguments())
+    for node in (*function.nodes(), *lower(function).nodes()):
+        names = node.kind.operands.split()
+        assert len(node.args) == len(names) or names[-1].startswith("*"), node.op
+        memories = [i for i, arg in enumerate(node.args) if arg.op in ("array", "scratch")]
+        variables = [i for i, arg in enumerate(node.args) if arg.op == "var"]
+        assert (memories or [None], variables or [None]) == (
+            [node.kind.memory],
+            [node.kind.variable],
+        ), node.op
+        assert all(arg.kind.gives_value for arg in node.args)
+        if node.kind.reads or node.kind.writes:
+            assert memories or variables, node.op
+
+
+def test_the_evaluator_the_generators_and_the_checker_agree_on_every_kind():
+    function = traced(every_kind, *every_kind_arguments())
+    expected = on_every_target(lambda: every_kind_result(lambda args: every_kind[3](*args)))
+    assert np.isfinite(expected).all()
+    for form in (function, lower(function)):
+        for run in (run_plain, run_shadowed):
+            result = every_kind_result(functools.partial(run, form, (3, 1, 1)))
+            assert_same_bits(result, expected, run.__name__)
+    for record in CPU_TARGETS.values():  # also for the targets that cannot run here
+        assert "if (" in c.generate(function, record, "every_kind").text
+    assert "if (" in cu.generate(function, gpu(60)).text
+
+
+def test_an_unknown_kind_cannot_be_emitted():
+    for builder in (Builder(), Simplifier()):
+        with pytest.raises(ValueError, match=r"'scatter' is not a kind of node.*ir/kinds\.py"):
+            builder.emit("scatter", [], INT64, ())
+
+
+@pytest.mark.parametrize("flags", [{}, {"blocks": 1}], ids=["value", "control"])
+@pytest.mark.parametrize(
+    "consume",
+    [
+        lambda function, x: run_plain(function, (1, 1, 1), [x]),
+        lambda function, x: run_shadowed(function, (1, 1, 1), [x]),
+        lambda function, x: c.generate(function, CPU_TARGETS["scalar"], "f"),
+        lambda function, x: cu.generate(function, gpu(60)),
+    ],
+    ids=["evaluator", "checker", "c", "cuda"],
+)
+def test_a_new_kind_is_refused_by_whatever_has_no_rule_for_it(monkeypatch, consume, flags):
+    monkeypatch.setitem(kinds.KINDS, "novel", kinds.Kind("novel", "x", "", **flags))
+    builder = Builder()
+    array, zero = Node("array", (), INT64, (), 1, builder.loc), builder.number(0, INT64)
+    novel = builder.emit("novel", [zero], INT64, ())
+    builder.emit("store", [array, novel, zero], INT64, (), Access.CHECKED)
+    with pytest.raises(NotImplementedError, match="no rule for a node of the kind 'novel'"):
+        consume(Function("f", [array], builder.blocks[0], []), np.zeros(1, np.int64))
+
+
+def test_a_function_knows_which_parameters_it_writes():
+    def move(source, n, always, hinted, sometimes):
+        stash = sf.scratch(half, 4)
+        stash[0] = always[0] = source[0]
+        hinted.prefetch(0)
+        for i in sf.range(n):
+            with sf.when(i > 2):
+                sometimes[i] = stash[0]
+
+    assert traced(sf.program(move), HALVES, 1, HALVES, HALVES, HALVES).written == (2, 4)
+    assert traced(sf.kernel(lambda x: x + 1), HALVES).written == ()

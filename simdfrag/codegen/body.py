@@ -14,8 +14,9 @@ from typing import Protocol
 import numpy as np
 
 from ..ir.dtypes import HALF
+from ..ir.kinds import no_rule
 from ..ir.nodes import Function, Node
-from ..ir.ops import OPS, is_lanewise
+from ..ir.ops import OPS
 from . import moves
 from .lanes import expression, is_literal
 from .layout import Chunk, carrier, linear
@@ -23,8 +24,6 @@ from .values import Values
 
 LONG_CHAIN = 6  # dependent instructions
 WIDE_STATEMENT = 6  # how much longer a compiler takes over lanes of 64 bits
-_ACCESSES = ("load", "store")
-_FUSABLE = (*_ACCESSES, "const", "var", "get", "set")
 
 
 class MemoryWriter(Protocol):
@@ -49,6 +48,7 @@ class Body:
         self.out = values.out
         self.statements: dict[str, Callable[[Node], None]] = {
             "loop": self._loop,
+            "if": self._if,
             "scratch": memory.scratch,
             "gather": self._gather,
             "prefetch": memory.prefetch,
@@ -66,7 +66,7 @@ class Body:
         for node in nodes:
             if is_literal(node):
                 continue
-            fusable = is_lanewise(node.op) or node.op in _FUSABLE
+            fusable = node.kind.lanewise or node.kind.chunked
             if fusable and self.values.layout(node).chunks > 1:
                 if group and (node.shape != group[0].shape or _races(node, group)):
                     self._fuse(group)
@@ -74,7 +74,7 @@ class Body:
                 group.append(node)
                 continue
             # Index arithmetic and the like move ahead of the group instead of ending it.
-            ordered = node.op in ("loop", "gather") or _races(node, group)
+            ordered = node.blocks or node.kind.may_fault or _races(node, group)
             if ordered or any(arg in group for arg in node.args):
                 self._fuse(group)
                 group = []
@@ -95,7 +95,7 @@ class Body:
                 values.declare(node)
             else:
                 values.local.add(node)
-            if node.op in _ACCESSES:
+            if node.kind.access:
                 self.out.origin(node.loc)
                 self.memory.open(node)
             elif node.op == "const":
@@ -107,7 +107,7 @@ class Body:
                 for chunk in bundle:
                     self._statement(node, chunk, layout.width)
         for node in group:
-            if node.op in _ACCESSES:
+            if node.kind.access:
                 self.memory.close(node)
 
     def _statement(self, node: Node, chunk: Chunk, width: int) -> None:
@@ -133,13 +133,15 @@ class Body:
             case "var" | "get":
                 return values.at(node.args[0], chunk, width)
             case "dim":
-                return f"{values.name(node.args[0])}.shape[{node.attr}]"
+                return f"{values.name(node.memory)}.shape[{node.attr}]"
             case "dense":
-                return self.memory.dense(node.args[0])
+                return self.memory.dense(node.memory)
             case "program_id":
                 return f"id[{node.attr}]"
             case "num_programs":
                 return f"words[{node.attr}]"
+        if not node.kind.lanewise:
+            raise no_rule("the code generator", node.kind)
         return expression(node, layout.prefix, [values.at(arg, chunk, width) for arg in node.args])
 
     def _lanes_table(self, node: Node) -> None:
@@ -155,6 +157,14 @@ class Body:
         with self.out.block(f"for (sf_i64 {counter} = {start}; {counter} < {stop}; {counter}++)"):
             self.block(node.body)
 
+    def _if(self, node: Node) -> None:
+        then, otherwise = node.blocks
+        with self.out.block(f"if ({self.values.name(node.args[0])})"):
+            self.block(then)
+        if otherwise:
+            with self.out.block("else"):
+                self.block(otherwise)
+
     def _gather(self, node: Node) -> None:
         self.memory.gather(node)
         if node in self._users:
@@ -169,7 +179,7 @@ def latency(group: Sequence[Node]) -> int:
     """Roughly how many instructions in the group wait for one another."""
     ready: dict[Node, int] = {}
     for node in group:
-        own = int(is_lanewise(node.op))
+        own = int(node.kind.lanewise)
         if node.dtype is HALF and node.op in OPS and node.op != "where":
             own = 3  # with its conversions
         ready[node] = own + max((ready.get(arg, 0) for arg in node.args), default=0)
@@ -178,12 +188,9 @@ def latency(group: Sequence[Node]) -> int:
 
 def _races(node: Node, group: Sequence[Node]) -> bool:
     """Whether `node` and an access in the group may touch the same bytes, one of them writing."""
-    if node.op not in _ACCESSES:
-        return False
-    memory = node.args[0]
-    return any(
-        other.op in _ACCESSES
-        and "store" in (node.op, other.op)
-        and (other.args[0] is memory or other.args[0].op == memory.op == "array")
+    return node.kind.touches_memory and any(
+        other.kind.touches_memory
+        and (node.kind.writes or other.kind.writes)
+        and (other.memory is node.memory or other.memory.op == node.memory.op == "array")
         for other in group
     )

@@ -120,20 +120,20 @@ class Values:
 
     def each_chunk(self, layout: Layout, statements: int = 1) -> Iterator[Chunk]:
         """Visits every chunk, each in a scope of its own: one by one if few, else in C loops."""
-        whole, rest = divmod(layout.columns, layout.width)
+        full, rest = divmod(layout.columns, layout.width)
         if self._unrolls(layout, statements):
             for row, column in itertools.product(range(layout.rows), range(layout.per_row)):
                 scoped = statements > 1 and layout.chunks > 1
                 with self.out.block() if scoped else contextlib.nullcontext():
-                    yield Chunk(row, column, layout.width if column < whole else rest)
+                    yield Chunk(row, column, layout.width if column < full else rest)
             return
         with self.counting("r", layout.rows) as index:
-            if whole:
-                with self.counting("k", whole) as across:
+            if full:
+                with self.counting("k", full) as across:
                     yield Chunk(index, across, layout.width)
             if rest:
                 with self.out.block():
-                    yield Chunk(index, whole, rest)
+                    yield Chunk(index, full, rest)
 
     @contextlib.contextmanager
     def counting(self, name: str, count: int) -> Iterator[Index]:

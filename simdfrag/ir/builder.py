@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from .dtypes import INT64, DType, NDArray, as_dtype
+from .dtypes import BOOL, INT64, DType, NDArray, as_dtype
 from .nodes import Location, Node, Shape, common_shape
 
 
@@ -21,13 +20,13 @@ class Builder:
         self.loc = Location("<simdfrag>", 0)
 
     def emit(
-        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
+        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Hashable = None
     ) -> Node:
         node = Node(op, tuple(args), dtype, shape, attr, self.loc)
         self.blocks[-1].append(node)
         return node
 
-    def lanewise(self, op: str, args: Sequence[Node], dtype: DType, attr: Any = None) -> Node:
+    def lanewise(self, op: str, args: Sequence[Node], dtype: DType, attr: Hashable = None) -> Node:
         return self.emit(op, args, dtype, common_shape(arg.shape for arg in args), attr)
 
     def constant(self, value: NDArray | np.generic) -> Node:
@@ -59,14 +58,21 @@ class Builder:
         return self.emit("dim", [memory], INT64, (), axis)
 
     @contextlib.contextmanager
-    def loop(self, start: Node, stop: Node, attr: Any = None) -> Iterator[Node]:
-        """Nodes emitted inside the `with` block make the body. Gives the counter."""
-        counter = self.emit("loop", [start, stop], INT64, (), attr)
-        self.blocks.append(counter.body)
+    def inside(self, block: list[Node]) -> Iterator[None]:
+        """Nodes emitted inside the `with` statement go to this block of a `loop` or an `if`."""
+        self.blocks.append(block)
         try:
-            yield counter
+            yield
         finally:
             self.blocks.pop()
+
+    def loop(self, start: Node, stop: Node) -> Node:
+        """A `loop`, which is its own counter. Fill its body with `inside`."""
+        return self.emit("loop", [start, stop], INT64, ())
+
+    def branch(self, condition: Node) -> Node:
+        """An `if`. Fill either of its blocks, or both, with `inside`."""
+        return self.emit("if", [condition], BOOL, ())
 
 
 def lane_numbers(*shapes: Shape) -> list[NDArray]:

@@ -108,5 +108,5 @@ def _truncate(x: Expr, dtype: DType) -> Expr:
     """Toward zero and saturating, with 0 for NaN. C leaves a value out of range undefined."""
     above, below = x >= float(dtype.highest + 1), x <= float(dtype.lowest)
     in_range = where(above | below | x.isnan(), 0, x)
-    whole = in_range.call("truncate", dtype=dtype if dtype.size >= 4 else INT32)
-    return where(above, dtype.highest, where(below, dtype.lowest, whole)).to(dtype)
+    integer = in_range.call("truncate", dtype=dtype if dtype.size >= 4 else INT32)
+    return where(above, dtype.highest, where(below, dtype.lowest, integer)).to(dtype)

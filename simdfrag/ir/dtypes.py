@@ -61,7 +61,7 @@ class DType:
         return as_dtype, (self.numpy,)
 
 
-def _float(name: str, code: str, scalar: Any) -> DType:
+def _float(name: str, code: str, scalar: type[np.generic]) -> DType:
     info = ml_dtypes.finfo(scalar)
     top = float(info.max)
     return DType(name, code, np.dtype(scalar), "f", info.nmant + 1, info.minexp, -top, top)

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from .nodes import EACH, Access, Function, Node
 
-SILENT = frozenset({"store", "prefetch", "set"})
-
 
 def dump(function: Function) -> str:
     """One line a node, with the Python file and line that made it."""
@@ -30,12 +28,17 @@ def _lines(function: Function, exact: bool) -> Iterator[str]:
             line = f"{node.op}({operands})"
             if node.op == "loop":
                 line = f"for {names[node]} in {line}:"
-            elif node.op not in SILENT:
+            elif node.op == "if":
+                line = f"if {operands}:"
+            elif node.kind.gives_value:
                 line = f"{names[node]}: {_type(node)} = {line}"
             line = indent + line
             where = f"{os.path.basename(node.loc.file)}:{node.loc.line}"
             yield line if exact else f"{line:<60} # {where}"
-            yield from block(node.body, indent + "    ")
+            for position, inner in enumerate(node.blocks):
+                if position and inner:
+                    yield f"{indent}else:"
+                yield from block(inner, indent + "    ")
 
     params = ", ".join(f"{names[param]}: {_type(param)}" for param in function.params)
     yield f"def {'' if exact else function.name}({params}):"

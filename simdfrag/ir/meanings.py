@@ -61,6 +61,14 @@ def maximum(a: NDArray, b: NDArray) -> NDArray:
     return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
 
 
+def at_least(x: NDArray, low: NDArray) -> NDArray:
+    return np.where(x < low, low, x)
+
+
+def at_most(x: NDArray, high: NDArray) -> NDArray:
+    return np.where(x > high, high, x)
+
+
 def ignoring_nan(
     choose: Callable[[NDArray, NDArray], NDArray],
 ) -> Callable[[NDArray, NDArray], NDArray]:

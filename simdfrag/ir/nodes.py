@@ -1,27 +1,8 @@
 """Nodes and functions.
 
-A function is a list of nodes in execution order; a loop holds a list of its own. A value is a
-scalar `()`, a fragment `(N,)` or a tile `(R, C)`. Besides the rows of the op table there are:
-
-    param                        a scalar, or `(EACH,)`: a lane of an array of any shape
-    const                        attr: the bytes
-    cast, bitcast, broadcast (x) attr of a cast: whether it saturates
-    lookup (x)                   attr: the op whose table is read
-    permute (*sources)           attr: for each lane, its place in the sources laid end to end
-    pick (x, i)                  attr: the axis of a run-time slice of length one
-    tail_mask (count)            true for the lanes before an int64 scalar
-    reduce (x)                   attr: (op, axis), folded by halves
-    dot (a, b, accum), mma (a, b, c)
-    array                        a parameter; attr: its number of axes
-    scratch                      attr: (shape, whether it starts as zeros)
-    dim (array)                  attr: the axis
-    dense (array)                whether the last axis is contiguous (on a GPU, in whole pairs)
-    load (memory, fill, *index), store (memory, value, *index)       attr: an Access
-    prefetch (memory, *index)    a hint, with no effect on any value
-    gather (memory, rows, column)
-    program_id, num_programs     attr: the grid axis
-    loop (start, stop)           counts up by one; the node is the counter
-    var (initial), get (var), set (var, value)
+A function is a list of nodes in execution order; a `loop` or an `if` holds lists of its own, and a
+value is used only inside the list that made it. A value is a scalar `()`, a fragment `(N,)` or a
+tile `(R, C)`. kinds.py lists the kinds of node.
 
 Lane-wise operands have one type and broadcast against each other.
 """
@@ -39,17 +20,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .dtypes import DType, NDArray
+from .kinds import Kind, kind_of
 
 Shape: TypeAlias = tuple[int, ...]
 
 EACH = -1
 """The lane count of a value in a kernel over arrays: the target chooses it."""
-
-EFFECTS = frozenset({"store", "gather", "prefetch", "set", "loop"})
-"""Ops that matter even when nothing uses their value. A gather can fail."""
-
-STATEFUL = EFFECTS | {"load", "var", "get", "scratch", "param", "array"}
-"""Ops of which two with the same operands are not interchangeable."""
 
 
 class Access(enum.Enum):
@@ -82,9 +58,25 @@ class Node:
     args: tuple[Node, ...]
     dtype: DType
     shape: Shape
-    attr: Any
+    attr: Any  # hashable, and of the type that its kind says
     loc: Location
-    body: list[Node] = field(default_factory=list)
+    kind: Kind = field(init=False)
+    blocks: tuple[list[Node], ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kind = kind = kind_of(self.op)
+        self.blocks = tuple([] for _ in range(kind.blocks)) if kind.blocks else ()
+
+    @property
+    def body(self) -> list[Node]:
+        """What a `loop` repeats, or what an `if` runs when its condition is true."""
+        return self.blocks[0]
+
+    @property
+    def memory(self) -> Node:
+        """The operand that is an `array` or a `scratch`, of a kind that has one."""
+        assert self.kind.memory is not None, f"{self.op} has no memory operand"
+        return self.args[self.kind.memory]
 
     @property
     def lanes(self) -> int:
@@ -115,12 +107,19 @@ class Function:
     def nodes(self) -> Iterator[Node]:
         return walk(self.body)
 
+    @functools.cached_property
+    def written(self) -> tuple[int, ...]:
+        """The indices of the parameters that it may store to."""
+        stored = {node.memory for node in self.nodes() if node.kind.writes_memory}
+        return tuple(i for i, param in enumerate(self.params) if param in stored)
+
 
 def walk(block: Iterable[Node]) -> Iterator[Node]:
-    """Every node of a block in order, loop bodies included."""
+    """Every node of a block in order, those of nested blocks included."""
     for node in block:
         yield node
-        yield from walk(node.body)
+        for inner in node.blocks:
+            yield from walk(inner)
 
 
 def rows_and_columns(shape: Shape) -> tuple[int, int]:

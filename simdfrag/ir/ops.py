@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import elementary, expansions, meanings
-from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType
+from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType, NDArray
 from .expr import Expr, where
+from .kinds import KINDS, Kind, kind_of
+
+Meaning: TypeAlias = Callable[..., NDArray]
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,14 @@ class Op:
     name: str
     params: str
     kinds: str  # the kinds of element it takes, as in DType.kind
-    meaning: Callable[..., Any]  # in NumPy; floats come as float64, and are rounded afterwards
+    meaning: Meaning  # in NumPy; floats come as float64, and are rounded afterwards
     doc: str
     primitive: Collection[DType] = ()
     expand: Callable[..., Expr] | None = None
     narrow: Callable[..., Expr] | None = None
     tabulated: bool = False  # narrow floats read a table of the rounded meaning
     float32: Callable[..., Expr] | None = None  # the algorithm that defines the float32 bits
-    float64: Callable[..., Any] | None = None  # the meaning, if float64 needs more care
+    float64: Meaning | None = None  # the meaning, if float64 needs more care
     predicate: bool = False  # gives bool
     public: bool = True
 
@@ -47,7 +50,7 @@ NUMBERS = (*WIDE, *INTEGERS)
 LOGICAL = (*INTEGERS, BOOL)
 
 
-def _whole(name: str, rounding: Callable[..., Any], doc: str) -> Op:
+def _to_integer(name: str, rounding: Meaning, doc: str) -> Op:
     """A rounding to a whole number, which leaves an integer as it is."""
     return Op(
         name,
@@ -60,13 +63,13 @@ def _whole(name: str, rounding: Callable[..., Any], doc: str) -> Op:
     )
 
 
-def _function(name: str, meaning: Callable[..., Any], doc: str, **forms: Any) -> Op:
+def _function(name: str, meaning: Meaning, doc: str, **forms: Any) -> Op:
     """A function of one argument. Unless `forms` says otherwise, the wide types use libm."""
     forms = {"primitive": (FLOAT64,), "expand": expansions.through_float64(name), **forms}
     return Op(name, "x", "f", meaning, doc, tabulated=True, **forms)
 
 
-def _own(name: str, meaning: Callable[..., Any], doc: str, ulps: int, **forms: Any) -> Op:
+def _own(name: str, meaning: Meaning, doc: str, ulps: int, **forms: Any) -> Op:
     """A function whose float32 form is its namesake in elementary.py, good to `ulps`."""
     doc = f"{doc} In float32, within {ulps} ulp and the same bits everywhere."
     return _function(name, meaning, doc, float32=getattr(elementary, name), **forms)
@@ -137,16 +140,16 @@ _CHOICES = [
        expand=lambda x: where(x <= 0, 0, x)),
     Op("where", "mask a b", "fiub", np.where, "`a` where `mask` is true, else `b`.", ALL),
     # One instruction on x86, where maximum and minimum take several to order zeros and pass NaN.
-    Op("at_least", "x low", "f", lambda x, low: np.where(x < low, low, x),
+    Op("at_least", "x low", "f", meanings.at_least,
        "`low` where `x < low`, else `x`.", WIDE, public=False),
-    Op("at_most", "x high", "f", lambda x, high: np.where(x > high, high, x),
+    Op("at_most", "x high", "f", meanings.at_most,
        "`high` where `x > high`, else `x`.", WIDE, public=False),
 ]
 
 _ROUNDING = [
-    _whole("ceil", np.ceil, "The least whole number not below `x`."),
-    _whole("floor", np.floor, "The greatest whole number not above `x`."),
-    _whole("trunc", np.trunc, "`x` without its fraction."),
+    _to_integer("ceil", np.ceil, "The least whole number not below `x`."),
+    _to_integer("floor", np.floor, "The greatest whole number not above `x`."),
+    _to_integer("trunc", np.trunc, "`x` without its fraction."),
     Op("rint", "x", "f", np.rint, "The nearest whole number, ties to even.", WIDE),
 ]
 
@@ -188,9 +191,9 @@ SECTIONS = {
 }
 OPS = {op.name: op for section in SECTIONS.values() for op in section}
 
-CONVERSIONS = frozenset({"cast", "truncate", "bitcast", "broadcast", "lookup"})
-"""Lane-wise nodes outside the table. `truncate` is a cast of a float known to fit its integer."""
+KINDS.update({op.name: Kind(op.name, op.params, op.doc, lanewise=True) for op in OPS.values()})
 
 
 def is_lanewise(op: str) -> bool:
-    return op in OPS or op in CONVERSIONS
+    """Whether this kind of node is a row of the table, a conversion or a broadcast."""
+    return kind_of(op).lanewise

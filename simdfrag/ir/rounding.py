@@ -76,6 +76,6 @@ def cast(values: NDArray, dtype: DType, saturate: bool = False) -> NDArray:
     if not dtype.is_integer:
         return np.asarray(wide != 0)
     above, below = wide >= float(dtype.highest + 1), wide <= dtype.lowest
-    whole = np.where(above | below | np.isnan(wide), 0, wide).astype(dtype.numpy)
+    integer = np.where(above | below | np.isnan(wide), 0, wide).astype(dtype.numpy)
     highest, lowest = np.array([dtype.highest, dtype.lowest], dtype.numpy)
-    return np.where(above, highest, np.where(below, lowest, whole))
+    return np.where(above, highest, np.where(below, lowest, integer))

@@ -1,4 +1,4 @@
-"""Control flow in a program: the grid, run-time loops and the values they carry."""
+"""Control flow in a program: the grid, run-time loops and branches, and the values they carry."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
-from ..ir.passes.peel import BRANCH
 from . import trace as tracing
 from .caller import TraceError
 from .memory import index_node
@@ -37,15 +36,16 @@ def num_programs(axis: int = 0) -> Any:
 
 
 @contextlib.contextmanager
-def _repeat(trace: Trace, trips: Node, attr: Any = None) -> Iterator[Traced]:
-    with trace.loop(trace.number(0, INT64), trips, attr) as counter:
+def _body_of(trace: Trace, node: Node) -> Iterator[None]:
+    """Traces into the body of a `loop` or an `if`, which must be left by its end."""
+    with trace.inside(node.body):
         try:
-            yield Traced(trace, counter, weak=True)
+            yield
         except GeneratorExit:
-            trace.failure = tracing.unfinished_loop(counter.loc)
+            trace.failure = tracing.unfinished_loop(node.loc)
             raise
-        if trace.blocks[-1] is not counter.body:
-            raise TraceError("run-time loops must nest; they cannot be zipped", counter.loc)
+        if trace.blocks[-1] is not node.body:
+            raise TraceError("run-time loops must nest; they cannot be zipped", node.loc)
 
 
 def loop(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
@@ -64,8 +64,10 @@ def loop(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
     trips = last - first if type(step) is int and step == 1 else -((first - last) // stride)
 
     def once() -> Iterator[Any]:
-        with _repeat(trace, node_of(trips)) as counter:
-            yield first + counter * stride
+        count = node_of(trips)
+        counter = trace.loop(trace.number(0, INT64), count)
+        with _body_of(trace, counter):
+            yield first + Traced(trace, counter, weak=True) * stride
 
     return once()
 
@@ -79,7 +81,7 @@ def when(condition: Any) -> Iterator[None]:
         raise TraceError(
             "sf.when takes one bool; reduce lanes with sf.any or sf.all, or use sf.where"
         )
-    with _repeat(trace, trace.cast(node, INT64), BRANCH):
+    with _body_of(trace, trace.branch(node)):
         yield
 
 
@@ -102,7 +104,7 @@ class Carry:
         tracing.check_scope(self._trace, self._block, "an sf.Carry", self._var.loc)
         return self._var
 
-    def _not_a_value(self, other: Any) -> NoReturn:
+    def _not_a_value(self, other: object) -> NoReturn:
         raise TraceError("an sf.Carry is a variable: compute with its .value, and assign to that")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_a_value

@@ -1,6 +1,7 @@
 """Interprets a kernel or a program with a float64 shadow beside every value.
 
-Loops and indices follow the real values, so that both runs touch the same elements.
+Loops, branches, indices and tail masks follow the real values, so that both runs touch the same
+elements.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from ...ir.builder import Builder
 from ...ir.dtypes import DType, NDArray
 from ...ir.eval import interpreter, reference
 from ...ir.eval.interpreter import Interpreter
+from ...ir.kinds import kind_of, no_rule
 from ...ir.nodes import Function, Location, Node, Shape, walk
-from ...ir.ops import is_lanewise
 from ...ir.passes.lower import Lowering
 from . import blame
 from .blame import Shadow
@@ -34,13 +35,14 @@ class Steps(Lowering):
         self._within: str | None = None
         self.function = self.rewrite(function)
         self.literals = {self.current(n): number for n, number in function.literals.items()}
-        loops = (node for node in self.function.nodes() if node.op == "loop")
-        self.chained = {*self.names, *(inner for loop in loops for inner in walk(loop.body))}
+        loops = (node for node in self.function.nodes() if node.kind.repeats)
+        repeated = (node for loop in loops for block in loop.blocks for node in walk(block))
+        self.chained = {*self.names, *repeated}  # the steps of a fold or of a loop
 
     def emit(
         self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
     ) -> Node:
-        if op in ("reduce", "dot", "mma"):
+        if kind_of(op).folds:
             self._within = _FOLDS.get(attr[0], attr[0]) if op == "reduce" else op
             node = super().emit(op, args, dtype, shape, attr)
             self._within = None
@@ -59,10 +61,14 @@ class Steps(Lowering):
             return blame.rounded(value, self.literals[node], site_of(node.loc, "constant"))
         if node.op == "broadcast":
             return args[0]
-        if is_lanewise(node.op):
+        if node.kind.lanewise:
             name = self.names.get(node, "astype" if node.op == "cast" else node.op)
             return blame.follow(node, args, site_of(node.loc, name), node in self.chained)
-        if node.op == "tail_mask" or all(arg.exact is None for arg in args):
+        if node.op == "tail_mask":
+            return Shadow(reference.evaluate(node, [args[0].value]))
+        if not node.kind.moves_lanes:
+            raise no_rule("the accuracy check", node.kind)
+        if all(arg.exact is None for arg in args):
             return Shadow(reference.evaluate(node, [arg.value for arg in args]))
         moved = len(args) - (node.op == "pick")
         index = [arg.value for arg in args[moved:]]
@@ -135,6 +141,6 @@ class _Machine(Interpreter):
             case "scratch":
                 zeros = self._value(node, values, active)
                 return Shadow(zeros, *(np.zeros(zeros.shape, t) for t in ("f8", "i4", "f4")))
-            case "program_id" | "num_programs" | "dim":
+            case "program_id" | "num_programs" | "dim" | "dense":
                 return Shadow(self._value(node, values, active))
         return self._steps.value(node, args, self._site_of)

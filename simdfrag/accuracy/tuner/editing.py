@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...ir.builder import Builder
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64
-from ...ir.nodes import STATEFUL, Location, Node
+from ...ir.nodes import Location, Node
 from ...ir.ops import OPS
 from ...jit.kernel import Kernel
 from ...lang import trace as tracing
@@ -20,9 +20,6 @@ from ...lang.promotion import WEAK, narrow, plain
 from ...lang.trace import Narrowing, Trace
 from ...lang.traced import Traced, node_of
 from ...lang.value import is_scalar
-
-_MOVES = ("broadcast", "permute", "pick")
-_ACROSS_LANES = ("reduce", "dot", "mma")
 
 
 class Site(NamedTuple):
@@ -47,7 +44,7 @@ class Plan(NamedTuple):
     changes: tuple[Change, ...]
 
 
-def survey(kernel: Kernel, inputs: Sequence[Any], keywords: dict[str, Any]) -> Plan:
+def survey(kernel: Kernel, inputs: Sequence[object], keywords: dict[str, object]) -> Plan:
     """The plan of every change that could be made to a kernel's trace for these arguments."""
     found: list[Plan] = []
 
@@ -58,7 +55,7 @@ def survey(kernel: Kernel, inputs: Sequence[Any], keywords: dict[str, Any]) -> P
 
     @functools.wraps(kernel._python_function, updated=())
     def traced(*args: Any, **kwargs: Any) -> Any:
-        return _replay(kernel, look, args, kwargs)
+        return _call_and_edit(kernel, look, args, kwargs)
 
     Kernel(traced)._specialize(inputs, keywords)
     return found[-1]
@@ -77,7 +74,7 @@ def edited(kernel: Kernel, plan: Plan) -> Callable[..., Any]:
     return function
 
 
-def _follow(kernel: Kernel, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _follow(kernel: Kernel, plan: Plan, args: Sequence[object], kwargs: dict[str, object]) -> Any:
     def changes(nodes: list[Node]) -> Sequence[Change]:
         sites = _outline(_sites(nodes))
         if not sites:  # all in float64
@@ -92,19 +89,19 @@ def _follow(kernel: Kernel, plan: Plan, args: Sequence[Any], kwargs: dict[str, A
 
     if not plan.changes or tracing.current.get() is None:
         return kernel._python_function(*args, **kwargs)
-    return _replay(kernel, changes, args, kwargs)
+    return _call_and_edit(kernel, changes, args, kwargs)
 
 
-def _portable(site: Site) -> tuple[Any, ...]:
+def _portable(site: Site) -> tuple[str, int, tuple[int, ...]]:
     """A site without its file, which may lie elsewhere for a kernel that was pickled."""
     return site.op, site.loc.line, site.operands
 
 
-def _replay(
+def _call_and_edit(
     kernel: Kernel,
     choose: Callable[[list[Node]], Sequence[Change]],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    args: Sequence[object],
+    kwargs: dict[str, object],
 ) -> Any:
     """Calls a kernel in the current trace, then replaces the nodes that the call has added."""
     trace = tracing.active("a tuned kernel")
@@ -118,7 +115,7 @@ def _replay(
         returned = kernel._python_function(*lifted, **bound.kwargs)
     nodes = block[first:]
     for node in nodes:
-        if node.op in STATEFUL:
+        if not node.kind.pure:
             raise TraceError(
                 "tune cannot edit a kernel that uses sf.range, sf.when, sf.Carry or memory; "
                 "tune the arithmetic as a kernel of its own, and call that here",
@@ -144,7 +141,7 @@ def _replay(
     return values if isinstance(returned, list) else tuple(values)
 
 
-def _lift(trace: Trace, arg: Any) -> Any:
+def _lift(trace: Trace, arg: object) -> object:
     """An argument as a traced value. On a known one, ops would run at once and escape editing."""
     arg = plain(arg)
     if isinstance(arg, Fragment) or is_scalar(arg):
@@ -173,7 +170,7 @@ def _sites(nodes: list[Node]) -> list[Node]:
     def is_site(node: Node) -> bool:
         if node.op == "cast":
             return node.dtype.is_narrow and not node.attr and not _narrows_number(node)
-        if node.op in OPS or node.op in _ACROSS_LANES:
+        if node.op in OPS or node.kind.folds:
             return node.args[-1].dtype.is_float and node.args[-1].dtype is not FLOAT64
         return False
 
@@ -235,7 +232,7 @@ class _Editor(Builder):
                 value = self._unedited(node, widen)
             self._own[node] = value
 
-    def result(self, value: Any) -> Any:
+    def result(self, value: object) -> object:
         if not isinstance(value, Traced):
             return value
         return Traced(self._trace, self._as_own(value._checked()), value._weak)
@@ -274,7 +271,7 @@ class _Editor(Builder):
         elif _narrows_number(node):
             self._wide[node] = self.cast(self._as_own(node.args[0]), FLOAT32)
         elif any(arg in self._wide for arg in node.args):
-            if node.op in _MOVES:
+            if node.kind.moves_lanes:
                 self._wide[node] = self._compute(node, self._as_wide, None)
                 if not wide.isdisjoint(node.args):
                     wide.add(node)

@@ -1,7 +1,7 @@
-"""Runs a program in NumPy: the definition of loops, carried values and memory.
+"""Runs a program in NumPy: the definition of loops, branches, carried values and memory.
 
-Instances run side by side along the first axis of every value. Where their loops differ in length,
-a mask keeps the finished ones from writing.
+Instances run side by side along the first axis of every value. Where their loops differ in length
+or their branches part, a mask keeps the idle ones from writing.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..dtypes import NDArray
+from ..kinds import no_rule
 from ..nodes import Access, Function, Location, Node, access_extent, rows_and_columns
 from . import reference
 
@@ -52,16 +53,26 @@ class Interpreter:
     def run(self, block: Sequence[Node], active: NDArray) -> None:
         for node in block:
             args = [self.values[arg] for arg in node.args]
-            if node.op == "prefetch":
-                continue
-            if node.op != "loop":
+            if node.blocks:
+                self._control(node, args, active)
+            elif not node.kind.hint:
                 self.step(node, args, active)
-                continue
-            counter, stop = args
-            while (running := active & (counter < stop)).any():
-                self.values[node] = counter
-                self.run(node.body, running)
-                counter = np.asarray(counter + 1)
+
+    def _control(self, node: Node, args: list[NDArray], active: NDArray) -> None:
+        match node.op:
+            case "loop":
+                counter, stop = args
+                while (running := active & (counter < stop)).any():
+                    self.values[node] = counter
+                    self.run(node.body, running)
+                    counter = np.asarray(counter + 1)
+            case "if":
+                masks = active & args[0], active & ~args[0]
+                for block, running in zip(node.blocks, masks, strict=True):
+                    if block and running.any():
+                        self.run(block, running)
+            case _:
+                raise no_rule("the reference", node.kind)
 
     def step(self, node: Node, args: list[NDArray], active: NDArray) -> None:
         if node.op == "set":
@@ -93,7 +104,7 @@ class Interpreter:
 
     def _owner(self, node: Node) -> list[NDArray]:
         """Scratch memory has a first axis that tells the instances apart."""
-        return [self.slots] if node.args[0].op == "scratch" else []
+        return [self.slots] if node.memory.op == "scratch" else []
 
     def _places(
         self, node: Node, args: list[NDArray], active: NDArray

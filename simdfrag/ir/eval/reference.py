@@ -13,6 +13,7 @@ import numpy as np
 from ..builder import Builder
 from ..dtypes import FLOAT32, FLOAT64, DType, NDArray, as_dtype
 from ..expr import Expr
+from ..kinds import no_rule
 from ..nodes import EACH, Function, Node, rows_and_columns
 from ..ops import OPS
 from ..rounding import cast, round_to
@@ -79,12 +80,14 @@ def evaluate(node: Node, args: Sequence[NDArray]) -> NDArray:
         case "lookup":
             entries = table(node.attr, node.dtype)
             return np.asarray(entries[args[0].view(entries.dtype)]).view(node.dtype.numpy)
+    if not (args and node.kind.pure and node.kind.memory is None):
+        raise no_rule("the reference", node.kind)
     instances = max(len(arg) if arg.ndim else 1 for arg in args)
-    whole = [
+    expanded = [
         np.broadcast_to(value, (instances, *rows_and_columns(arg.shape)))
         for arg, value in zip(node.args, args, strict=True)
     ]
-    return _across_lanes(node, whole).reshape(instances, *extent)
+    return _across_lanes(node, expanded).reshape(instances, *extent)
 
 
 def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:
@@ -105,7 +108,12 @@ def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:
                 folded = apply(name, lanes[:paired], lanes[half:])
                 lanes = np.concatenate([folded, lanes[paired:half]])
             return np.asarray(lanes[0])
-    a, b, total = (cast(arg, node.dtype) for arg in args)
+        case "dot" | "mma":
+            return _chain(node, *(cast(arg, node.dtype) for arg in args))
+    raise no_rule("the reference", node.kind)
+
+
+def _chain(node: Node, a: NDArray, b: NDArray, total: NDArray) -> NDArray:
     if node.op == "dot":
         b = b.swapaxes(1, 2)
     for k in range(a.shape[2]):

@@ -116,11 +116,12 @@ class Lowering(Simplifier):
             for k in range(depth):
                 total = step(self.number(k, INT64), total)
             return total
-        kind = total.dtype, total.shape
-        var = self.emit("var", [total], *kind)
-        with self.loop(self.number(0, INT64), self.number(depth, INT64)) as counter:
-            self.emit("set", [var, step(counter, self.emit("get", [var], *kind))], *kind)
-        return self.emit("get", [var], *kind)
+        typed = total.dtype, total.shape
+        var = self.emit("var", [total], *typed)
+        counter = self.loop(self.number(0, INT64), self.number(depth, INT64))
+        with self.inside(counter.body):
+            self.emit("set", [var, step(counter, self.emit("get", [var], *typed))], *typed)
+        return self.emit("get", [var], *typed)
 
     def _pick(self, x: Node, axis: int, k: Node) -> Node:
         shape = list(x.shape)

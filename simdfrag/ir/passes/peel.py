@@ -14,25 +14,23 @@ import numpy as np
 from ..dtypes import BOOL, INT32, INT64
 from ..expr import Expr, where
 from ..nodes import Access, Node, access_extent, memory_rank, rows_and_columns
-from ..ops import OPS
 from .simplify import Simplifier
 
-BRANCH = "branch"
-"""The attribute of a loop that runs at most once, and so is not worth splitting."""
-
 _MAX_STEP = 1 << 40  # keeps the arithmetic below clear of wrapping
-_INVARIANT = frozenset({"const", "cast", "dim", "program_id", "num_programs"})
 
 
 class Peeler(Simplifier):
-    """Splits the innermost loops whose indices advance by a constant each trip."""
+    """Splits the innermost loops whose indices advance by a constant each trip.
+
+    A loop that holds an `if` stays in one piece, like one that holds another loop.
+    """
 
     def __init__(self, paired: bool = False) -> None:
         super().__init__()
         self._paired = paired
         self._proven: set[Node] = set()
 
-    def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
+    def visit_node(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op == "tail_mask":
             if node in self._proven:
                 return self.broadcast(self.number(True, BOOL), node.shape)
@@ -42,16 +40,20 @@ class Peeler(Simplifier):
             args = [args[0], self.number(0, node.dtype), *args[2:]]
         return self.emit(node.op, args, node.dtype, node.shape, attr)
 
-    def replay_loop(self, loop: Node, start: Node, stop: Node) -> None:
-        innermost = loop.attr != BRANCH and all(node.op != "loop" for node in loop.body)
-        steps = _steps(loop) if innermost else {}
-        within = set(loop.body)
+    def visit_control(self, node: Node, args: Sequence[Node]) -> None:
+        if node.op == "loop" and not any(inner.blocks for inner in node.body):
+            start, stop = args
+            args = [self._interior(node, start, stop), stop]
+        super().visit_control(node, args)
+
+    def _interior(self, loop: Node, start: Node, stop: Node) -> Node:
+        """Emits the trips that need no checks, if any can be found. Returns where they end."""
+        steps, within = _steps(loop), set(loop.body)
         accesses = [
             node
             for node in loop.body
-            if innermost
-            and node.op in ("load", "store")
-            and node.args[0] not in within
+            if node.kind.access
+            and node.memory not in within
             and all(0 <= _step(index, steps, within) < _MAX_STEP for index in node.args[2:])
             and not (self._in_pairs(node) and _leaves_pairs(node, steps, within))
         ]
@@ -60,21 +62,21 @@ class Peeler(Simplifier):
             for node in loop.body
             if node.op == "tail_mask" and -_MAX_STEP < steps.get(node.args[0], 0) < 0
         ]
-        if accesses or masks:
-            first, last = Expr(self, start), Expr(self, stop)
-            trips = where(first < last, last - first, 0)
-            for access in accesses:
-                trips = self._limit(trips, access, {loop: start}, steps, within)
-            for mask in masks:
-                count = Expr(self, self.substitute(mask.args[0], {loop: start}, within))
-                full = trips.call("minimum", (count - mask.lanes) // -steps[mask.args[0]] + 1)
-                trips = where(count >= mask.lanes, full, 0)
-            self._proven = {*accesses, *masks}
-            middle = (first + trips).node
-            super().replay_loop(loop, start, middle)
-            self._proven = set()
-            self.loc, start = loop.loc, middle
-        super().replay_loop(loop, start, stop)
+        if not (accesses or masks):
+            return start
+        first, last = Expr(self, start), Expr(self, stop)
+        trips = where(first < last, last - first, 0)
+        for access in accesses:
+            trips = self._limit(trips, access, {loop: start}, steps, within)
+        for mask in masks:
+            count = Expr(self, self.substitute(mask.args[0], {loop: start}, within))
+            full = trips.call("minimum", (count - mask.lanes) // -steps[mask.args[0]] + 1)
+            trips = where(count >= mask.lanes, full, 0)
+        middle = (first + trips).node
+        self._proven = {*accesses, *masks}
+        super().visit_control(loop, [start, middle])
+        self._proven, self.loc = set(), loop.loc
+        return middle
 
     def _lanes_before(self, count: Node, lanes: int) -> Node:
         """A `tail_mask` in primitives. Clamped first, the count fits lanes of 32 bits."""
@@ -94,7 +96,7 @@ class Peeler(Simplifier):
         within: set[Node],
     ) -> Expr:
         """`trips`, lowered to the number for which `access` is inside and contiguous."""
-        memory = self.current(access.args[0])
+        memory = self.current(access.memory)
         extents = access_extent(access)
         if memory.op == "array" and extents and extents[-1] > 1:
             trips = where(Expr(self, self.emit("dense", [memory], BOOL, ())), trips, 0)
@@ -114,7 +116,7 @@ class Peeler(Simplifier):
 
 def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:
     """Whether an access that starts on a whole pair may later start inside one."""
-    memory = access.args[0]
+    memory = access.memory
     odd_rows = memory.op == "scratch" and memory_rank(memory) > 1 and memory.attr[0][-1] % 2
     return bool(odd_rows or _step(access.args[-1], steps, within) % 2)
 
@@ -132,7 +134,7 @@ def _steps(loop: Node) -> dict[Node, int]:
             continue
         moves = [steps.get(arg, 0) for arg in node.args]
         if not any(moves):
-            if node.op in OPS or node.op in _INVARIANT:
+            if node.kind.pure:
                 steps[node] = 0
         elif node.dtype is INT64 and node.op in ("add", "subtract"):
             steps[node] = moves[0] + moves[1] if node.op == "add" else moves[0] - moves[1]

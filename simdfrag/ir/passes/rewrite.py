@@ -6,18 +6,18 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..builder import Builder
-from ..nodes import EFFECTS, Function, Node, walk
+from ..nodes import Function, Node, walk
 
 
 class Rewriter(Builder):
-    """Replays a function through `emit`, so that a subclass sees each node with new operands."""
+    """Copies a function through `emit`, so that a subclass sees each node with new operands."""
 
     def __init__(self) -> None:
         super().__init__()
         self.replaced: dict[Node, Node] = {}
 
     def rewrite(self, function: Function) -> Function:
-        self.replay(function.body)
+        self.visit_block(function.body)
         results = [self.current(result) for result in function.results]
         return Function(function.name, function.params, self.blocks[0], results)
 
@@ -25,22 +25,24 @@ class Rewriter(Builder):
         """What stands for an old node. Parameters stand for themselves."""
         return self.replaced.get(node, node)
 
-    def replay(self, block: Sequence[Node]) -> None:
+    def visit_block(self, block: Sequence[Node]) -> None:
         for node in block:
             self.loc = node.loc
             args = [self.current(arg) for arg in node.args]
-            if node.op == "loop":
-                self.replay_loop(node, *args)
+            if node.blocks:
+                self.visit_control(node, args)
             else:
-                self.replaced[node] = self.replay_node(node, args)
+                self.replaced[node] = self.visit_node(node, args)
 
-    def replay_node(self, node: Node, args: Sequence[Node]) -> Node:
+    def visit_node(self, node: Node, args: Sequence[Node]) -> Node:
         return self.emit(node.op, args, node.dtype, node.shape, node.attr)
 
-    def replay_loop(self, loop: Node, start: Node, stop: Node) -> None:
-        with self.loop(start, stop, loop.attr) as counter:
-            self.replaced[loop] = counter
-            self.replay(loop.body)
+    def visit_control(self, node: Node, args: Sequence[Node]) -> None:
+        """Copies a node that holds blocks, and then the blocks, which may use its value."""
+        copy = self.replaced[node] = self.emit(node.op, args, node.dtype, node.shape, node.attr)
+        for old, new in zip(node.blocks, copy.blocks, strict=True):
+            with self.inside(new):
+                self.visit_block(old)
 
     def substitute(self, node: Node, values: dict[Node, Node], within: set[Node]) -> Node:
         """Emits `node` again with `values` in place, copying the operands that are `within`."""
@@ -53,15 +55,18 @@ class Rewriter(Builder):
 
 
 def remove_dead_code(function: Function) -> Function:
-    """Drops what reaches neither a result nor memory. Loops are edited in place."""
+    """Drops what reaches neither a result nor memory.
+
+    Nested blocks are edited in place, so give it a rewrite's copy and never a trace.
+    """
     needs: dict[Node, list[Node]] = {}  # beyond its operands
     for node in function.nodes():
-        if node.op == "set":
-            needs.setdefault(node.args[0], []).append(node)
-        for inner in node.body:
-            needs.setdefault(inner, []).append(node)
-    roots = EFFECTS - {"set", "loop"}
-    pending = [*function.results, *(node for node in function.nodes() if node.op in roots)]
+        if node.kind.writes and node.kind.variable is not None:
+            needs.setdefault(node.args[node.kind.variable], []).append(node)
+        for block in node.blocks:
+            for inner in block:
+                needs.setdefault(inner, []).append(node)
+    pending = [*function.results, *(node for node in function.nodes() if node.kind.observable)]
     live: set[Node] = set()
     while pending:
         node = pending.pop()
@@ -69,6 +74,7 @@ def remove_dead_code(function: Function) -> Function:
             live.add(node)
             pending += (*node.args, *needs.get(node, ()))
     body = [node for node in function.body if node in live]
-    for loop in walk(body):
-        loop.body = [node for node in loop.body if node in live]
+    for node in walk(body):
+        for block in node.blocks:
+            block[:] = [inner for inner in block if inner in live]
     return dataclasses.replace(function, body=body)

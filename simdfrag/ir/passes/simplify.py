@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from ..dtypes import DType
 from ..eval import reference
-from ..nodes import EACH, STATEFUL, Node, Shape, rows_and_columns
-from ..ops import WIDE, is_lanewise
+from ..kinds import kind_of
+from ..nodes import EACH, Node, Shape, rows_and_columns
+from ..ops import WIDE
 from .rewrite import Rewriter
 
 # The operand that leaves the other as it is: for integers, then for floats. `x + 0` stays for
@@ -36,12 +36,12 @@ class Simplifier(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._known: list[dict[tuple[Any, ...], Node]] = [{}]
+        self._known: list[dict[Hashable, Node]] = [{}]
 
     def emit(
-        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
+        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Hashable = None
     ) -> Node:
-        if op in STATEFUL:
+        if not kind_of(op).pure:
             return super().emit(op, args, dtype, shape, attr)
         key = (op, tuple(args), dtype, shape, attr)
         for scope in self._known:
@@ -57,21 +57,22 @@ class Simplifier(Rewriter):
         return node
 
     @contextlib.contextmanager
-    def loop(self, start: Node, stop: Node, attr: Any = None) -> Iterator[Node]:
-        with super().loop(start, stop, attr) as counter:
+    def inside(self, block: list[Node]) -> Iterator[None]:
+        """A block may not run, so what it computes is known only until its end."""
+        with super().inside(block):
             self._known.append({})
-            yield counter
+            yield
             self._known.pop()
 
     def _fold(self, node: Node) -> Node | None:
-        foldable = node.op == "permute" or (is_lanewise(node.op) and node.op != "broadcast")
+        foldable = node.op == "permute" or (node.kind.lanewise and node.op != "broadcast")
         args = [arg.args[0] if arg.op == "broadcast" else arg for arg in node.args]
         if not foldable or EACH in node.shape or any(arg.op != "const" for arg in args):
             return None
         with np.errstate(all="ignore"):
             value = reference.evaluate(node, [reference.evaluate(arg, ()) for arg in args])
-        whole = np.broadcast_to(value, (1, *rows_and_columns(node.shape)))
-        return self.constant(whole.reshape(node.shape))
+        lanes = np.broadcast_to(value, (1, *rows_and_columns(node.shape)))
+        return self.constant(lanes.reshape(node.shape))
 
     def _identity(self, node: Node) -> Node | None:
         """A node with the same lanes as `node`, up to broadcasting."""
@@ -103,7 +104,7 @@ class Simplifier(Rewriter):
         return None
 
     def _permute(self, node: Node) -> Node | None:
-        """Drops the sources that no lane comes from, and the whole if it moves nothing."""
+        """Drops the sources that no lane comes from, and the node if it moves nothing."""
         sources, places = node.args, np.array(node.attr).reshape(node.shape)
         if sources[0].shape == node.shape and node.attr == tuple(range(node.lanes)):
             return sources[0]

@@ -13,10 +13,10 @@ from ...targets import Target
 from ..abi import KERNEL_STEP, Source, tables_of
 from ..body import LONG_CHAIN, Body, latency
 from ..entry import name_tables, write_instance
-from ..layout import Chunk, linear
-from ..memory import Memory
+from ..layout import linear
 from ..values import Values
 from ..writer import Writer
+from .memory import Memory
 
 COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
 AHEAD = 1024  # bytes between a prefetch and the access that it serves
@@ -43,7 +43,7 @@ def generate(function: Function, target: Target, symbol: str, annotate: bool = F
             out.block(f"void {symbol}(int64_t n, char *const *operands)"),
             _rounding_down(out) if directed else contextlib.nullcontext(),
         ):
-            _kernel(lowered, body, target.line_bytes)
+            _Kernel(lowered, body, target.line_bytes).write()
     else:
         write_instance(lowered, body, f"int {symbol}")
     cost = _cost(lowered.body)
@@ -69,59 +69,75 @@ def _rounding_down(out: Writer) -> Iterator[None]:
     out.line("#undef sfv_mac_f16")
 
 
-def _kernel(function: Function, body: Body, line_bytes: int) -> None:
-    values, out = body.values, body.out
-    used = {*function.results, *(arg for node in function.body for arg in node.args)}
-    params = [(i, param) for i, param in enumerate(function.params) if param in used]
-    for i, param in params:
-        name = values.name(param)
-        if param.shape:
-            out.line(f"const char *const {name}_at = operands[{i}];")
-        else:
-            loaded = f"{values.primitive('load', param)}(operands[{i}])"
-            out.line(f"const {values.type(param)} {name} = {loaded};")
-    first = name_tables(function, out, "operands", len(function.params))
-    for i in range(len(function.results)):
-        out.line(f"char *const out{i} = operands[{first + i}];")
-    body.block([node for node in function.body if not node.shape])
-    nodes = [node for node in function.body if node.shape]
-    if values.lanes > 1:
-        values.step *= _vectors_in_flight(values.lanes, nodes)
-    layout = values.layout(function.results[0])
+class _Kernel:
+    """Writes a lane-wise function: its scalars once, then one loop over the elements."""
 
-    def offset(chunk: Chunk, node: Node) -> str:
-        return f"({linear(('i', 1), (chunk.column, layout.width))}) * {node.dtype.size}"
+    def __init__(self, function: Function, body: Body, line_bytes: int) -> None:
+        self.function, self.body, self.line_bytes = function, body, line_bytes
+        self.values, self.out = body.values, body.out
+        self.unread: list[Node] = []  # array parameters that the loop has yet to load
 
-    unread = [param for _, param in params if param.shape]
+    def write(self) -> None:
+        function, values = self.function, self.values
+        self._name_operands()
+        self.body.block([node for node in function.body if not node.shape])
+        nodes = [node for node in function.body if node.shape]
+        if values.lanes > 1:
+            values.step *= _vectors_in_flight(values.lanes, nodes)
+        with self.out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
+            if values.lanes > 1 and _cost(nodes) > 1:
+                self._prefetch()
+            for node in nodes:
+                self._load(node.args)
+                self.body.block([node])
+            self._load(function.results)
+            self._store()  # after every load, so that a result may take a parameter's place
 
-    def read(operands: Sequence[Node]) -> None:
+    def _name_operands(self) -> None:
+        """They come as parameters, then tables, then results."""
+        function, values, out = self.function, self.values, self.out
+        used = {*function.results, *(arg for node in function.body for arg in node.args)}
+        for i, param in enumerate(function.params):
+            if param in used and param.shape:
+                out.line(f"const char *const {values.name(param)}_at = operands[{i}];")
+                self.unread.append(param)
+            elif param in used:
+                loaded = f"{values.primitive('load', param)}(operands[{i}])"
+                out.line(f"const {values.type(param)} {values.name(param)} = {loaded};")
+        first = name_tables(function, out, "operands", len(function.params))
+        for i in range(len(function.results)):
+            out.line(f"char *const out{i} = operands[{first + i}];")
+
+    def _prefetch(self) -> None:
+        """Arithmetic keeps the CPU from running far enough ahead to the next loads."""
+        streams = [(f"{self.values.name(param)}_at", param) for param in self.unread]
+        streams += [(f"out{i}", result) for i, result in enumerate(self.function.results)]
+        for name, node in streams:
+            size = node.dtype.size
+            for line in range(0, self.values.step * size, self.line_bytes):
+                self.out.line(f"SF_PREFETCH({name} + i * {size}, {AHEAD + line});")
+
+    def _load(self, operands: Sequence[Node]) -> None:
         """Loads the parameters among these. The later that is, the fewer registers it takes."""
-        for param in [param for param in unread if param in operands]:
-            unread.remove(param)
+        values = self.values
+        for param in [param for param in self.unread if param in operands]:
+            self.unread.remove(param)
             values.declare(param)
-            for chunk in values.each_chunk(layout):
-                address = f"{values.name(param)}_at + {offset(chunk, param)}"
-                loaded = f"{values.primitive('load', param)}({address})"
-                out.line(f"{values.at(param, chunk, layout.width)} = {loaded};")
+            for vector, address in self._vectors(param, f"{values.name(param)}_at"):
+                self.out.line(f"{vector} = {values.primitive('load', param)}({address});")
 
-    with out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
-        if values.lanes > 1 and _cost(nodes) > 1:
-            # Arithmetic keeps the CPU from running far enough ahead to the next loads.
-            streams = [(f"{values.name(param)}_at", param) for param in unread]
-            streams += [(f"out{i}", result) for i, result in enumerate(function.results)]
-            for name, node in streams:
-                size = node.dtype.size
-                for line in range(0, values.step * size, line_bytes):
-                    out.line(f"SF_PREFETCH({name} + i * {size}, {AHEAD + line});")
-        for node in nodes:
-            read(node.args)
-            body.block([node])
-        read(function.results)
-        # Every load comes before every store, so a result may take a parameter's place.
-        for i, result in enumerate(function.results):
-            for chunk in values.each_chunk(layout):
-                store, value = values.primitive("store", result), values.at(result, chunk, 1)
-                out.line(f"{store}(out{i} + {offset(chunk, result)}, {value});")
+    def _store(self) -> None:
+        for i, result in enumerate(self.function.results):
+            for vector, address in self._vectors(result, f"out{i}"):
+                self.out.line(f"{self.values.primitive('store', result)}({address}, {vector});")
+
+    def _vectors(self, node: Node, pointer: str) -> Iterator[tuple[str, str]]:
+        """Each vector that `node` has in one trip, and its address in the array at `pointer`."""
+        layout = self.values.layout(node)
+        for chunk in self.values.each_chunk(layout):
+            element = linear(("i", 1), (chunk.column, layout.width))
+            vector = self.values.at(node, chunk, layout.width)
+            yield vector, f"{pointer} + ({element}) * {node.dtype.size}"
 
 
 def _vectors_in_flight(lanes: int, nodes: Sequence[Node]) -> int:

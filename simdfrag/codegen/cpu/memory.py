@@ -1,0 +1,145 @@
+"""Loads, stores and gathers on a CPU.
+
+An access first settles on an address and a row pitch: the array's own if the lanes are inside and
+contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ...ir.nodes import Access, Location, Node, rows_and_columns
+from .. import moves
+from ..layout import Chunk, Index, carrier, linear
+from ..memory import Axis, address, axes_of, geometry
+from ..values import Values
+
+
+class Memory:
+    """Writes the parts of each access that come before, in and after the loop over its chunks."""
+
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.out = values.out
+        self.gathers: list[Location] = []
+        self._pitch: dict[Node, Index] = {}
+
+    def scratch(self, node: Node) -> None:
+        shape, zeroed = node.attr
+        name, size = self.values.name(node), math.prod(shape) * node.dtype.size
+        self.values.array("char", name, size, 1)
+        if zeroed:
+            self.out.line(f"memset({name}, 0, {size});")
+
+    def dense(self, array: Node) -> str:
+        return f"{geometry(self.values, array)[-1][1]} == {array.dtype.size}"
+
+    def open(self, node: Node) -> None:
+        name, axes = self.values.name(node), axes_of(self.values, node)
+        direct, test = address(self.values, node, axes), self._test(node, axes)
+        pitch = axes[-2].stride if len(node.shape) == 2 else 0
+        if node.lanes == 1:
+            return
+        if not test:
+            self.out.line(f"char *const {name}_at = {direct};")
+            self._pitch[node] = pitch
+            return
+        self.values.array("char", f"{name}_buffer", node.lanes * node.dtype.size, 1)
+        self.out.line(f"const int {name}_direct = SF_LIKELY({test});")
+        self.out.line(f"char *const {name}_at = {name}_direct ? {direct} : {name}_buffer;")
+        rows, columns = rows_and_columns(node.shape)
+        if rows > 1:
+            dense = columns * node.dtype.size
+            self.out.line(f"const int64_t {name}_pitch = {name}_direct ? {pitch} : {dense};")
+        self._pitch[node] = f"{name}_pitch"
+        if node.op == "load":
+            fill = self.values.name(node.args[1])
+            if carrier(node.dtype)[0] == "f":
+                fill = f"sf_bits_{node.dtype.code}({fill})"
+            self._detour(node, axes, "sf_stage", fill)
+
+    def close(self, node: Node) -> None:
+        axes = axes_of(self.values, node)
+        if node.op == "store" and node.lanes > 1 and self._test(node, axes):
+            self._detour(node, axes, "sf_transfer", "1")
+
+    def load(self, node: Node, chunk: Chunk) -> str:
+        if node.lanes > 1 or node.op == "gather":
+            return self._move("load", node, chunk)
+        axes = axes_of(self.values, node)
+        text = f"{self.values.primitive('load', node)}({address(self.values, node, axes)})"
+        test = self._test(node, axes)
+        return f"{test} ? {text} : {self.values.name(node.args[1])}" if test else text
+
+    def store(self, node: Node, chunk: Chunk, value: str) -> None:
+        if node.lanes > 1:
+            self.out.line(f"{self._move('store', node, chunk, value)};")
+            return
+        axes = axes_of(self.values, node)
+        text = (
+            f"{self.values.primitive('store', node)}({address(self.values, node, axes)}, {value})"
+        )
+        test = self._test(node, axes)
+        self.out.line(f"if ({test}) {text};" if test else f"{text};")
+
+    def gather(self, node: Node) -> None:
+        """Fills a buffer with the rows, or returns a fault. `load` then reads its chunks."""
+        table, indices, start = node.args
+        values, name, size = self.values, self.values.name(node), node.dtype.size
+        count, columns = rows_and_columns(node.shape)
+        height, width = geometry(values, table)
+        self.gathers.append(node.loc)
+        self._pitch[node] = columns * size
+        values.array("char", f"{name}_at", node.lanes * size, 1)
+        with self.out.block():
+            values.array("sf_i64", "indices", count + values.lanes, 8)
+            moves.spill(values, indices, "indices")
+            spans = map(_span, [Axis(0, count, *height), Axis(values.name(start), columns, *width)])
+            operands = f"{name}_at, {address(values, node, [])}, indices, {', '.join(spans)}"
+            self.out.line(f"const int64_t *const bad = sf_gather({operands}, {size});")
+            with self.out.block("if (bad)"):
+                self.out.line(f"*fault = (sf_fault){{{len(self.gathers)}, *bad, {height[0]}}};")
+                self.out.line("return 1;")
+
+    def prefetch(self, node: Node) -> None:
+        """The offset is unsigned, so that no index can overflow it."""
+        memory, *index = node.args
+        strides = (stride for _, stride in geometry(self.values, memory))
+        pairs = zip(map(self.values.name, index), strides, strict=True)
+        offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
+        self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
+
+    def _test(self, node: Node, axes: list[Axis]) -> str:
+        """The condition under which the array can be used directly; empty if it always can."""
+        tests = [*map(_inside, axes)] if node.attr is Access.CHECKED else []
+        if node.attr is not Access.DIRECT and node.memory.op == "array":
+            tests += [
+                f"{last.stride} == {node.dtype.size}" for last in axes[-1:] if last.extent > 1
+            ]
+        return " && ".join(tests)
+
+    def _detour(self, node: Node, axes: list[Axis], helper: str, last: str) -> None:
+        outer, inner = axes[: -len(node.shape)], axes[-len(node.shape) :]
+        plane = address(self.values, node, outer)
+        if outer:
+            plane = f"{' && '.join(map(_inside, outer))} ? {plane} : NULL"
+        spans = ", ".join(map(_span, [Axis(0, 1, 1, 0), *inner][-2:]))
+        name = self.values.name(node)
+        with self.out.block(f"if (!{name}_direct)"):
+            self.out.line(f"{helper}({name}_buffer, {plane}, {spans}, {node.dtype.size}, {last});")
+
+    def _move(self, op: str, node: Node, chunk: Chunk, *value: str) -> str:
+        width = self.values.layout(node).width
+        offset = linear((chunk.row, self._pitch[node]), (chunk.column, width * node.dtype.size))
+        operands = [f"{self.values.name(node)}_at + {offset}", *value]
+        if chunk.lanes < width:
+            op, operands = f"{op}_part", [*operands, str(chunk.lanes)]
+        return f"{self.values.primitive(op, node)}({', '.join(operands)})"
+
+
+def _inside(axis: Axis) -> str:
+    return f"sf_inside({axis.start}, {axis.extent}, {axis.length})"
+
+
+def _span(axis: Axis) -> str:
+    return f"(sf_span){{{axis.start}, {axis.extent}, {axis.length}, {axis.stride}}}"

@@ -6,12 +6,9 @@ import html
 import linecache
 import math
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from . import plots, wording
-
-if TYPE_CHECKING:
-    from .report import Report
+from .results import Contents
 
 CONTEXT = 2
 """The lines shown on each side of one that ran."""
@@ -49,7 +46,7 @@ _STYLE = "".join(f".simdfrag-report {selector}{{{rule}}}" for selector, rule in 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def document(report: Report) -> str:
+def document(report: Contents) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
@@ -61,7 +58,7 @@ def document(report: Report) -> str:
     )
 
 
-def fragment(report: Report) -> str:
+def fragment(report: Contents) -> str:
     body = "\n".join(_sections(report))
     # The other two classes stop a notebook from typesetting what lies between dollar signs.
     classes = "simdfrag-report tex2jax_ignore mathjax_ignore"
@@ -82,12 +79,12 @@ def _table(rows: Iterable[Iterable[str]]) -> str:
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
 
 
-def _sections(report: Report) -> Iterator[str]:
+def _sections(report: Contents) -> Iterator[str]:
     yield _tag("h1", report.name) + _tag("p", wording.subject(report), "quiet")
-    if not report.count:
+    if not report.errors.count:
         return
     yield '<div class="figures">'
-    for label, value in wording.statistics(report):
+    for label, value in wording.statistics(report.errors):
         style = "wide" if label == "percentiles" else ""
         yield f'<div class="{style}">{_tag("span", label, "quiet")}{_tag("b", value)}</div>'
     yield "</div>"
@@ -97,10 +94,10 @@ def _sections(report: Report) -> Iterator[str]:
     yield from _source(report)
     yield from _plots(report)
     yield _tag("h2", "Worst elements")
-    yield _table((f"{wording.ulps(e.ulp)} ulp", str(e)) for e in report.worst_elements)
+    yield _table((f"{wording.ulps(e.ulp)} ulp", str(e)) for e in report.errors.worst_elements)
 
 
-def _findings(report: Report) -> Iterator[str]:
+def _findings(report: Contents) -> Iterator[str]:
     yield _tag("h2", "Findings")
     if not report.findings:
         yield _tag("p", wording.no_findings(report))
@@ -115,7 +112,7 @@ def _findings(report: Report) -> Iterator[str]:
         yield from (_tag("p", line) for line in wording.roundings(report))
 
 
-def _source(report: Report) -> Iterator[str]:
+def _source(report: Contents) -> Iterator[str]:
     marked = (*report.findings, *report.roundings)
     sites = [*report.sites, *((f.file, f.line) for f in marked)]
     if sites:
@@ -143,15 +140,15 @@ def _source(report: Report) -> Iterator[str]:
         yield "</table>"
 
 
-def _plots(report: Report) -> Iterator[str]:
-    shown = sum(math.isfinite(value) for value, _ in report.samples)
+def _plots(report: Contents) -> Iterator[str]:
+    shown = sum(math.isfinite(value) for value, _ in report.errors.samples)
     caption = (
-        f"{shown:,} of {wording.counted(report.count, 'element')}. The input is the first "
+        f"{shown:,} of {wording.counted(report.errors.count, 'element')}. The input is the first "
         "argument that lines up with the result, or else the reference."
     )
-    if left_out := len(report.samples) - shown:
+    if left_out := len(report.errors.samples) - shown:
         caption += f" Left out: {left_out:,} whose input is not finite."
     yield f'<div class="plots"><div>{_tag("h2", "Error against input")}'
-    yield f"{plots.scatter(report.samples)}{_tag('p', caption, 'quiet')}</div>"
-    yield f"<div>{_tag('h2', 'Histogram of ulps')}{plots.histogram(report.histogram)}"
+    yield f"{plots.scatter(report.errors.samples)}{_tag('p', caption, 'quiet')}</div>"
+    yield f"<div>{_tag('h2', 'Histogram of ulps')}{plots.histogram(report.errors.histogram)}"
     yield f"{_tag('p', 'All elements. Orange is more than 1 ulp off.', 'quiet')}</div></div>"

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...io.atomic_write import atomic_write
 from . import page, text
-from .results import Errors, Finding
+from .results import Contents, Errors, Finding
 
 JSON_VERSION = 1
 """Goes up when a key is removed or changes its meaning."""
@@ -37,13 +37,13 @@ class Report(Errors):
     """The file and line of each of the user's ops that ran, in order."""
 
     def __str__(self) -> str:
-        return text.render(self)
+        return text.render(_contents(self))
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return page.fragment(self)
+        return page.fragment(_contents(self))
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """Every field as strict JSON, which is also written to `path` if there is one.
@@ -55,7 +55,20 @@ class Report(Errors):
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained page, which is also written to `path` if there is one."""
-        return _written(page.document(self), path)
+        return _written(page.document(_contents(self)), path)
+
+
+def _contents(report: Report) -> Contents:
+    return Contents(
+        name=report.name,
+        target=report.target,
+        dtypes=report.dtypes,
+        errors=report,
+        findings=report.findings,
+        roundings=report.roundings,
+        narrowing=report.narrowing,
+        sites=report.sites,
+    )
 
 
 def _plain(value: Any) -> Any:

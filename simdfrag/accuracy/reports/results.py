@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 KINDS = ("overflow", "underflow", "absorption", "cancellation", "invalid")
 
@@ -79,3 +80,16 @@ class Errors:
     def worst(self) -> Element | None:
         """None only if there are no elements."""
         return self.worst_elements[0] if self.worst_elements else None
+
+
+class Contents(NamedTuple):
+    """What text.py and page.py show. `Report`, which calls them, describes each field."""
+
+    name: str
+    target: str
+    dtypes: tuple[str, ...]
+    errors: Errors
+    findings: tuple[Finding, ...]
+    roundings: tuple[Finding, ...]
+    narrowing: Errors | None
+    sites: tuple[tuple[str, int], ...]

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from . import wording
-
-if TYPE_CHECKING:
-    from .report import Report
+from .results import Contents
 
 
-def render(report: Report) -> str:
+def render(report: Contents) -> str:
     return "\n".join(map(wording.printable, _lines(report)))
 
 
@@ -20,11 +17,11 @@ def _table(rows: Sequence[tuple[str, str]], indent: int) -> list[str]:
     return [f"{'':{indent}}{label:<{width}}  {value}" for label, value in rows]
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: Contents) -> Iterator[str]:
     yield f"{report.name} {wording.subject(report)}"
-    if not report.count:
+    if not report.errors.count:
         return
-    yield from _table([*wording.statistics(report), ("worst", str(report.worst))], 2)
+    yield from _table([*wording.statistics(report.errors), ("worst", str(report.errors.worst))], 2)
     if report.narrowing:
         yield from ("", f"{wording.NARROWING}: {wording.narrowing(report.narrowing)}")
     if not report.findings:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from .results import Errors, Finding
-
-if TYPE_CHECKING:
-    from .report import Report
+from .results import Contents, Errors, Finding
 
 
 class Explanation(NamedTuple):
@@ -57,10 +54,12 @@ def ulps(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= value < 1e9 else f"{value:.4g}"
 
 
-def subject(report: Report) -> str:
+def subject(report: Contents) -> str:
     """What follows the function's name."""
     types = ", ".join(report.dtypes)
-    return f"on {report.target}, {counted(report.count, 'element')} of {types} against float64"
+    return (
+        f"on {report.target}, {counted(report.errors.count, 'element')} of {types} against float64"
+    )
 
 
 def statistics(errors: Errors) -> list[tuple[str, str]]:
@@ -86,8 +85,8 @@ def narrowing(errors: Errors) -> str:
     return ", ".join(parts)
 
 
-def no_findings(report: Report) -> str:
-    if report.max_ulp <= 1:
+def no_findings(report: Contents) -> str:
+    if report.errors.max_ulp <= 1:
         return "No findings."
     return (
         "No findings: no overflow, underflow, absorption, cancellation or invalid op is to blame."
@@ -109,7 +108,7 @@ def details(finding: Finding) -> list[tuple[str, str]]:
     return [("cause", cause), ("example", str(finding.example)), ("hint", hint)]
 
 
-def roundings(report: Report) -> list[str]:
+def roundings(report: Contents) -> list[str]:
     lines = [f"{place(r)}: {r.op}, {extent(r)}" for r in report.roundings[:BRIEF]]
     more = len(report.roundings) - BRIEF
     return [*lines, f"and {more} more"] if more > 0 else lines

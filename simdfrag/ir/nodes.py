@@ -99,11 +99,6 @@ class Function:
     literals: dict[Node, float] = field(default_factory=dict)
     """For a `const` that is a rounded Python number, the number. The accuracy check reads it."""
 
-    @functools.cached_property
-    def written(self) -> tuple[int, ...]:
-        stored = {node.args[0] for node in self.nodes() if node.op == "store"}
-        return tuple(i for i, param in enumerate(self.params) if param in stored)
-
     def nodes(self) -> Iterator[Node]:
         return walk(self.body)
 

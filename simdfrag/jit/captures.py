@@ -109,7 +109,8 @@ class Captures:
         self._functions: list[tuple[types.FunctionType, types.CodeType, Any, Any]] = []
         self._seen: set[tuple[int, str]] = set()
         self._calls = 0
-        self._function(function)
+        if not (isinstance(function, types.FunctionType) and is_library(function)):
+            self._function(function)
 
     def changed(self) -> bool:
         for namespace, name, value in self._names:

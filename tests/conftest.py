@@ -61,7 +61,9 @@ def emulated_gpu(request):
 
 
 def pytest_generate_tests(metafunc):
-    if "target" in metafunc.fixturenames:
+    marks = metafunc.definition.iter_markers("parametrize")
+    lists_its_own = any(mark.kwargs.get("indirect") == ["target"] for mark in marks)
+    if "target" in metafunc.fixturenames and not lists_its_own:
         metafunc.parametrize("target", support.all_targets(), indirect=True)
 
 

@@ -22,6 +22,12 @@ def test_the_public_names_are_the_recorded_ones():
     )
 
 
+def test_every_name_and_signature_of_the_release_is_still_there():
+    released = (STORED / "public_api.txt").read_text().splitlines()
+    current = set(list_public_api.render().splitlines())
+    assert [line for line in released if line not in current] == []
+
+
 def test_every_public_name_has_a_docstring():
     named = {name: value for name, value in list_public_api.public() if value is not None}
     assert {"sf.add", "sf.Array.zeros", "sf.cuda.DeviceArray.shape"} <= named.keys()

@@ -291,7 +291,7 @@ def test_statistics_over_many_blocks():
     calls, kernel = [], sf.kernel(lambda x, y: x * y + x)
     report = check(kernel, x, y, progress=lambda *counts: calls.append(counts))
     got, exact = kernel(x, y).astype(float), x.astype(float) * y + x
-    ulps = abs(got - exact) / np.exp2(np.maximum(np.floor(np.log2(abs(exact) + 1e-300)), -14) - 10)
+    ulps = abs(got - exact) / np.ldexp(1.0, np.frexp(np.maximum(abs(exact), 2.0**-14))[1] - 11)
     assert (report.count, calls[-1], len(calls)) == (75_000, (75_000, 75_000), 3)
     assert (report.max_ulp, report.max_abs) == (ulps.max(), abs(got - exact).max())
     assert report.worst.index == np.unravel_index(ulps.argmax(), ulps.shape)

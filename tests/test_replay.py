@@ -392,7 +392,9 @@ def test_fragment_operators_in_c(kind):
     a, b = (kind(normal(seed, shape, sf.float32) * 99) for seed in range(2))
     names = "add sub mul truediv lt le gt ge eq ne" + " and_ or_ xor" * (a.dtype == sf.int32)
     calls = [getattr(operator, name) for name in names.split()]
-    calls += [lambda a, b: -abs(a), lambda a, b: sf.mac(a, b, a), lambda a, b: sf.exp(a) * 2]
+    # An integer's exp is float64's, from libm, whose last bit may not be the reference's.
+    function = sf.exp if a.dtype == half else sf.rsqrt
+    calls += [lambda a, b: -abs(a), lambda a, b: sf.mac(a, b, a), lambda a, b: function(a) * 2]
     for call in calls:
         with sf.target("reference"):
             expected = call(a, b)

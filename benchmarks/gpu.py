@@ -31,7 +31,11 @@ OPTIONAL = {
     "nvidia-cuda-runtime-cu12": "No package metadata was found for nvidia-cuda-runtime-cu12",
     "NVRTC 12": "cannot compile for sm_60",
 }
-SANITIZED = ("tests/test_cuda_hardware.py", "tests/test_kernel.py", "tests/test_program.py")
+SANITIZED = (
+    "tests/backends/cuda/test_cuda_hardware.py",
+    "tests/jit/test_kernel.py",
+    "tests/jit/test_program.py",
+)
 SANITIZER_TOOLS = ("memcheck", "racecheck")
 SANITIZER_STATUS = 86  # none of pytest's
 

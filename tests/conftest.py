@@ -1,10 +1,10 @@
 import contextlib
 import os
 
-import emulation
 import hypothesis
 import pytest
 import support
+from support import emulation
 
 import simdfrag as sf
 from simdfrag.runtime import compiler

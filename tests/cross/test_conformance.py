@@ -3,11 +3,10 @@
 import dataclasses
 import sys
 
-import conformance
 import numpy as np
 import pytest
 from foreign import Machine, tool
-from support import run_python
+from support import conformance, run_python
 
 import simdfrag as sf
 from simdfrag.api import builtins

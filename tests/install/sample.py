@@ -1,9 +1,8 @@
 """Run inside each installation, to compare what its compiler made with the reference."""
 
-import conformance
 import numpy as np
 import pytest
-from support import built_in_targets, normal, on_every_target
+from support import built_in_targets, conformance, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALF, INT8, UINT64

@@ -35,7 +35,12 @@ LITTER = [  # what work leaves in a checkout
     "build/objects/0.o",
 ]
 # Besides the sample, the tests of what leans on Python's bytecode and frames, or on a C API.
-SUITE = ["install/sample.py", "test_kernel.py", "test_replay.py", "test_blame.py"]
+SUITE = [
+    "install/sample.py",
+    "jit/test_kernel.py",
+    "replay/test_replay.py",
+    "accuracy/test_blame.py",
+]
 
 
 @pytest.fixture(scope="module")

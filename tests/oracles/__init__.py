@@ -1,0 +1,1 @@
+"""The right results, by code that shares nothing with the product."""

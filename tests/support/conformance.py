@@ -1,0 +1,191 @@
+"""Broad checks of a target against the reference, each in few kernels.
+
+`running()` is a context in which calls go to the target under test.
+"""
+
+import numpy as np
+import pytest
+
+import simdfrag as sf
+from simdfrag.ir.dtypes import ALL, BOOL, FLOAT32, FLOAT64
+from simdfrag.ir.ops import OPS
+from simdfrag.lang.math import apply
+from support import any_bits, assert_same_bits, bits, hard_halves, normal, random_programs
+
+
+def both(running, call):
+    """What `call` gives under `running`, and on the reference target."""
+    with running():
+        actual = call()
+    with sf.target("reference"):
+        return actual, call()
+
+
+def assert_conforms(running, call):
+    for i, pair in enumerate(zip(*both(running, call), strict=True)):
+        assert_same_bits(*pair, note=f"result {i}")
+
+
+def operands(dtype, count):
+    """Columns that hold every combination of edge values, then ordinary and arbitrary values.
+
+    The first column also holds every value of a type of 8 or 16 bits.
+    """
+    rng = np.random.default_rng(1)
+    if dtype is BOOL:
+        return [*any_bits(rng, (count, 99), bool)]
+    edges = [0, 1, 2, dtype.lowest, dtype.highest]
+    if dtype.is_float:
+        edges += [-0.0, -1, 0.5, -2.5, np.inf, -np.inf, np.nan, 2.0**dtype.min_exponent / 2]
+    else:
+        edges += [8 * dtype.size - 1, 8 * dtype.size, -1 if dtype.kind == "i" else 3]
+    grids = np.meshgrid(*[np.array(edges, dtype.numpy)] * count)
+    ordinary = rng.standard_normal((count, 1001)) * 9
+    ordinary = (abs(ordinary) if dtype.kind == "u" else ordinary).astype(dtype.numpy)
+    arbitrary = any_bits(rng, (count, 1 << 16 if dtype.size == 2 else 1 << 12), dtype.numpy)
+    if dtype.size <= 2:
+        arbitrary[0] = np.arange(arbitrary.shape[1]).astype(dtype.bits.numpy).view(dtype.numpy)
+    return [*np.concatenate([[grid.ravel() for grid in grids], ordinary, arbitrary], axis=1)]
+
+
+def ulps_allowed(op, dtype):
+    """Only results that come from the platform's libm may differ."""
+    if op.name == "pow":
+        return int(dtype.is_float)
+    if not op.tabulated or dtype.is_narrow or (dtype is FLOAT32 and op.float32):
+        return 0
+    return 1 if dtype is FLOAT32 else 4  # NumPy's float64 functions are themselves some ulps off
+
+
+@sf.kernel
+def every_op(a, b, c, mask, *, names):
+    rows = [OPS[name] for name in names]
+    return [apply(op.name, (mask if op.name == "where" else a, b, c)[: op.arity]) for op in rows]
+
+
+def check_every_op(running, dtype):
+    args = operands(dtype, 3)
+    mask = any_bits(np.random.default_rng(2), len(args[0]), bool)
+    rows = [op for op in OPS.values() if dtype.kind in op.kinds]
+    for tabulated in {op.tabulated for op in rows}:  # together they pass the limit on operands
+        names = tuple(op.name for op in rows if op.tabulated == tabulated)
+        results = both(running, lambda names=names: every_op(*args, mask, names=names))
+        for name, actual, expected in zip(names, *results, strict=True):
+            if allowed := ulps_allowed(OPS[name], dtype):
+                got, wanted = bits(actual), bits(expected)
+                near = np.maximum(got, wanted) - np.minimum(got, wanted) <= allowed
+                actual = np.where(near, expected, actual)
+            assert_same_bits(actual, expected, note=name)
+
+
+@sf.kernel
+def every_cast(x):
+    types = [dtype.numpy for dtype in ALL]
+    return [
+        *(x.astype(to) for to in types),
+        *(x.astype(to, saturate=True) for to in types if to != np.bool_),
+        *(x.bitcast(to) for to in types if to.itemsize == x.dtype.itemsize
+          and np.bool_ not in (to, x.dtype)),
+    ]  # fmt: skip
+
+
+def check_every_cast(running, dtype):
+    (x,) = operands(dtype, 1)
+    if dtype in (FLOAT32, FLOAT64):  # the ties of half, and their neighbours
+        halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(dtype.numpy)
+        ties = (halves[1:] + halves[:-1]) / 2
+        x = np.concatenate([x, ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf)])
+    assert_conforms(running, lambda: every_cast(x))
+
+
+@sf.kernel
+def choose_zeros(x):
+    tests = x < 0, x <= 0, x > 0, x >= 0, x == 0, x < -0.0
+    return [sf.where(test, zero, x) for test in tests for zero in (0.0, -0.0)]
+
+
+def check_signed_zeros(running, dtype):
+    x = np.array([0, -0.0, 1, -1, np.nan], dtype.numpy)
+    assert_conforms(running, lambda: choose_zeros(x))
+
+
+def half_ops(a, b, c):
+    return a + b, a - b, a * b, sf.mac(a, b, c), a * b + c, (a + b).astype(sf.float32)
+
+
+@sf.program
+def half_ops_by_lane(a, b, c, out):
+    for i in sf.range(a.shape[0]):
+        for row, value in enumerate(half_ops(a[i], b[i], c[i])):
+            out[row, i] = value.astype(sf.float32).astype(sf.half)
+
+
+def check_hard_halves(running):
+    rng = np.random.default_rng(3)
+    a, b, c = (hard_halves(rng, 200_003) for _ in range(3))
+    assert_conforms(running, lambda: sf.kernel(half_ops)(a, b, c))
+    out = np.zeros((6, len(a)), np.float16)
+    with running():
+        half_ops_by_lane[1](a, b, c, out)
+    with sf.target("reference"):
+        assert_same_bits(out, np.array(sf.kernel(half_ops)(a, b, c), np.float16))
+
+
+def check_dot(running, accum):
+    x, y = normal(1, 20_011), normal(2, 20_011)
+    lengths = (1, 5, 63, 129, len(x))
+    assert_conforms(running, lambda: [sf.dot(x[:n], y[:n], accum) for n in lengths])
+    assert_conforms(running, lambda: [sf.dot(x[:99], y[:99], accum, lanes=2)])
+
+
+@sf.program
+def across_lanes(x, indices, out):
+    """Tiles that cross the array's edges, with a width that fills no whole number of vectors."""
+    block = sf.program_id(0)
+    total = sf.Carry(sf.Tile[x.dtype, 3, 19].zeros())
+    for k in sf.range(-2, x.shape[1], 5):
+        total.value = sf.mma(x.load((block, k), (3, 5)), x.load((k, 1), (5, 19)), total.value)
+    tile, square = x.load((3 * block - 1, 9), (3, 19), fill=1), x.load((block, 0), (16, 16))
+    row = x.load((block, 0), 19)
+    results = [
+        total.value,
+        square.T,
+        tile.T,
+        tile.shuffle([18, 0, 0, 7, 3, 11, 2, 2, 17]),
+        sf.interleave(row, tile[1]),
+        sf.concat([row[3:], row[::-1]]),
+        sf.where(tile < row, tile, tile.max(axis=1, keepdims=True)),
+        tile.sum(axis=0).astype(x.dtype),
+        square.sum(axis=1).astype(x.dtype),
+        square.min(axis=0),
+        sf.dot(row, tile[2], row[0]),
+        sf.gather(x, indices.load(block, 3), lanes=19, start=7),
+    ]
+    for i, result in enumerate(results):
+        out.store((block, i, 0, 0), result)
+
+
+def check_tiles(running, dtype):
+    x = (normal(4, (21, 23), np.float64) * 5).astype(dtype.numpy)
+
+    def run(table, indices=(20, -21, 3, 3, -1, 0)):
+        out = np.zeros((4, 12, 18, 37), dtype.numpy)
+        across_lanes[4](table, np.array(indices), out)
+        return out
+
+    assert_conforms(running, lambda: [run(x), run(np.asfortranarray(x)), run(x[::-1])])
+    with running(), pytest.raises(IndexError, match="21"):
+        run(x, (0, 1, 2, 21))
+
+
+def check_random_program(running, seed):
+    program, grid, arguments = random_programs.make(seed)
+    with sf.target("reference"):
+        x, y, scale, *blank = arguments()
+
+    def launch():
+        outs = [array.copy() for array in blank]
+        program[grid](x, y, scale, *outs)
+        return outs
+
+    assert_conforms(running, launch)

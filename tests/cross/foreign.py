@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import simdfrag as sf
+from simdfrag.backends import choice
+from simdfrag.backends.base import HostBackend
 from simdfrag.backends.cpu import loader
-from simdfrag.backends.layout import broadcast_strides
+from simdfrag.backends.layout import as_word, broadcast_strides
 from simdfrag.codegen.cpu import c
 from simdfrag.ir.eval import reference
 from simdfrag.ir.eval.interpreter import bad_index
-from simdfrag.runtime import cache, compiler, lanewise, launch, native, sources
+from simdfrag.runtime import cache, compiler, sources
 from simdfrag.targets import Target
 
 HERE = Path(__file__).resolve().parent
@@ -97,52 +98,46 @@ class Machine:
     @contextlib.contextmanager
     def running(self):
         """Sends every kernel and program in a `with` block to this machine."""
-        sent = []
-
-        def replacement(kind):
-            def runner(owner, target):
-                sent.append(owner.function)
-                return kind(self, owner)
-
-            return runner
-
-        native.calls().forget()  # a replay would ask for no runner
-        with pytest.MonkeyPatch.context() as patch, sf.target("scalar"):
-            patch.setattr(lanewise.Lanewise, "runner", replacement(KernelRunner))
-            patch.setattr(launch.Launcher, "runner", replacement(ProgramRunner))
+        backend = ForeignBackend(self)
+        with choice.using(backend):
             yield
-        assert sent, "nothing ran on the machine under test"
+        assert backend.compiled, "nothing ran on the machine under test"
 
 
-class Runner:
-    def __init__(self, machine, owner):
-        self.machine, self.owner, self.function = machine, owner, owner.function
-        self.library, self.source = machine.compile(self.function)
-        self.tables = [np.asarray(reference.table(*table)) for table in self.source.tables]
+class ForeignBackend(HostBackend):
+    def __init__(self, machine):
+        self.machine, self.compiled = machine, {}
 
+    @property
+    def target(self):
+        return self.machine.target
 
-class KernelRunner(Runner):
-    def run(self, inputs, outs, dense):
-        operands, shape = [*inputs, *self.tables, *outs], outs[0].shape
-        sizes = [param.dtype.size if param.shape else 0 for param in self.function.params]
-        sizes += [0] * len(self.tables) + [out.itemsize for out in outs]
+    def load(self, function):
+        if function not in self.compiled:
+            library, source = self.machine.compile(function)
+            tables = [np.asarray(reference.table(*table)) for table in source.tables]
+            self.compiled[function] = library, source, tables
+        return self.compiled[function]
+
+    def map(self, function, inputs, outs):
+        library, _, tables = self.load(function)
+        operands, shape = [*inputs, *tables, *outs], outs[0].shape
+        sizes = [param.dtype.size if param.shape else 0 for param in function.params]
+        sizes += [0] * len(tables) + [out.itemsize for out in outs]
         words = [len(operands), len(outs), len(shape), *sizes, *operands, *shape]
         for array, size in zip(operands, sizes, strict=True):
             words += broadcast_strides(array, len(shape)) if size else [0] * len(shape)
-        self.machine.call("map", self.library, words, outs)
+        self.machine.call("map", library, words, outs)
 
-
-class ProgramRunner(Runner):
-    def run(self, grid, args):
-        words = [0, 0, 0, 0, self.source.arena, *grid]
-        for param, arg in zip(self.function.params, args, strict=True):
-            if param.op == "array":
-                words += [arg, *arg.shape, *arg.strides]
-            else:
-                words.append(int.from_bytes(arg.tobytes().ljust(8, b"\0"), "little", signed=True))
-        written = [args[i] for i in self.owner.written]
-        after = self.machine.call("launch", self.library, words + self.tables, written)
-        status, site, index, rows = after[:4]
+    def launch(self, function, grid, args):
+        library, source, tables = self.load(function)
+        words = [0, 0, 0, 0, source.arena, *grid]
+        for param, arg in zip(function.params, args, strict=True):
+            words += [arg, *arg.shape, *arg.strides] if param.op == "array" else [as_word(arg)]
+        written = [args[i] for i in function.written]
+        status, site, index, rows = self.machine.call("launch", library, words + tables, written)[
+            :4
+        ]
         assert status >= 0, "out of memory"
         if status:
-            raise bad_index(index, rows, self.source.gathers[site - 1])
+            raise bad_index(index, rows, source.gathers[site - 1])

@@ -107,7 +107,7 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
 )
 def test_builtins_compile_without_warnings(name, cc):
     target = CPU_TARGETS[name]
-    functions = builtins.functions()
+    functions = builtins.functions(target)
     texts = [c.generate(f, target, f"f{i}").text for i, f in enumerate(functions)]
     text = c.prelude(target) + "".join(texts)
     built = Machine(target, cc).build(text, *compiler.flags(target), "-c")

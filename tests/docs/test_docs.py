@@ -10,10 +10,10 @@ from support.pages import script_of
 
 import simdfrag as sf
 from docs import generate_ops
+from simdfrag.backends.cpu.kernels import MAX_OPERANDS
 from simdfrag.lang.memory import MAX_SCRATCH_BYTES
 from simdfrag.lang.trace import MAX_NODES
 from simdfrag.lang.value import MAX_LANES
-from simdfrag.runtime.lanewise import MAX_OPERANDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

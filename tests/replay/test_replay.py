@@ -17,7 +17,7 @@ from support.replays import WARM, ordinary, replays
 
 import simdfrag as sf
 from simdfrag import half
-from simdfrag.api import replayed
+from simdfrag.api import ops
 from simdfrag.ir.ops import OPS
 from simdfrag.runtime import native
 
@@ -60,8 +60,8 @@ def assert_repeats(call, make, whole=True):
         assert replays() == before + 1
         entered = []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("simdfrag.runtime.lanewise.get_num_threads", entered.append)
-            patch.setattr("simdfrag.runtime.launch.get_num_threads", entered.append)
+            patch.setattr("simdfrag.backends.cpu.kernels.get_num_threads", entered.append)
+            patch.setattr("simdfrag.backends.cpu.programs.get_num_threads", entered.append)
             call(*make(WARM))  # a launch from Python would fail on these
 
 
@@ -88,6 +88,7 @@ TENSOR_CALLS = {
     "copy": (lambda f, x: f(x),),
     "tile": (lambda f, x: f(x, (2, 1)),),
     "zeros": (lambda f, x: f((2, 3), x.dtype),),
+    "arange": (lambda f, x: f(9), lambda f, x: f(0.5, 9, like=x)),
     "full": (lambda f, x: f(5, 1.5), lambda f, x: f((2, 40), x[0, 0])),
     "dot": (
         lambda f, x: f(x[0, 0], x[1, 1]),
@@ -103,8 +104,14 @@ TENSOR_CALLS = {
 }
 
 
+NOT_REPLAYED = {
+    *("take", "gather", "repeat"),  # which read indices or counts on the host
+    *("reshape", "transpose", "broadcast_to", "Row", "launch_rows"),  # which are no ops
+}
+
+
 def test_every_replayed_tensor_op_is_tested_and_keeps_its_face():
-    wrapped = {n for n in sf.__all__ if getattr(replayed, n, None) is getattr(sf, n)}
+    wrapped = set(ops.__all__) - NOT_REPLAYED
     assert wrapped == TENSOR_CALLS.keys()
     for name in [*wrapped, "add", "mac", "where", "equal"]:
         function = getattr(sf, name)
@@ -249,7 +256,7 @@ def test_warnings_repeat_at_the_callers_line(call):
         assert {w.filename for w in caught} == (set() if s == 1.5 else {__file__})
 
 
-def test_numpys_own_warning_repeats():
+def test_the_warning_for_an_option_repeats():
     x = np.ones((2, 2), half)
     for _ in range(WARM):
         with pytest.warns(RuntimeWarning, match="overflow"):

@@ -22,6 +22,7 @@ from simdfrag.backends.cuda import loader as cuda_loader
 from simdfrag.backends.cuda import nvrtc
 from simdfrag.cli import main as cli
 from simdfrag.runtime import cache, compiler, folders, native, sources
+from simdfrag.targets import CPU_TARGETS
 
 X = np.full(3, 3, sf.half)
 CC = shlex.join(compiler.find())
@@ -76,7 +77,7 @@ def test_the_key_covers_all_that_makes_the_code(compiles, monkeypatch, tmp_path)
         compiler, "run", lambda _, text, to, __: (compiles.append(text), to.touch())
     )
     monkeypatch.setattr(native, "load", lambda *args: "an address")
-    target, text, options = loader.CPU_TARGETS["scalar"], ["int f;"], tmp_path / "options"
+    target, text, options = CPU_TARGETS["scalar"], ["int f;"], tmp_path / "options"
     options.write_text("-g")
     script(tmp_path / "hidden" / "gcc-99", "")
     script(tmp_path / "late" / "cc", "")

@@ -1,6 +1,7 @@
 """Ctrl-C, and other signal handlers, in the middle of a call or a compile."""
 
 import contextlib
+import functools
 import os
 import shlex
 import signal
@@ -42,7 +43,7 @@ def surroundings():
     with sf.target("scalar"):
         yield
     left = signal.signal(signal.SIGINT, before)
-    assert not isinstance(left, interrupts._Hold)
+    assert not isinstance(left, interrupts._Deferral)
 
 
 @pytest.fixture(params=[1, 3], ids=["alone", "shared"])
@@ -255,7 +256,7 @@ def test_ctrl_c_ends_the_compiler_and_leaves_nothing(compiles, tmp_path, monkeyp
     monkeypatch.setenv("CC", str(wrapper))
     x, out = np.full(4, 3, sf.half), np.zeros(4, sf.half)
     kernel = sf.kernel(lambda x: x * x - x)
-    call = kernel if op == "kernel" else interrupts.whole(kernel)
+    call = kernel if op == "kernel" else functools.partial(interrupts.defer_sigint, kernel)
     with pytest.raises(KeyboardInterrupt), ctrl_c(note.exists):
         call(x, out=out)
     for _ in range(3000):  # a process that is killed takes a moment to go

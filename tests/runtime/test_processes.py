@@ -207,9 +207,12 @@ def test_without_a_compiler_built_in_ops_stay_native(tmp_path):
     done = run_python(
         """
         import threading, warnings, numpy as np, simdfrag as sf
-        from simdfrag.runtime import reference
-        x = np.ones((8, 8), sf.half)
-        with warnings.catch_warnings(record=True) as caught, reference.recording() as interpreted:
+        from simdfrag.backends.reference import REFERENCE
+        x, interpreted = np.ones((8, 8), sf.half), []
+        for name in ("map", "launch"):
+            run = getattr(REFERENCE, name)
+            setattr(REFERENCE, name, lambda *args, run=run: (interpreted.append(args), run(*args)))
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for a in (x, x.astype(sf.float32), x.astype(sf.bfloat16)):
                 sf.add(a, 1), sf.mac(a, a, a), sf.exp(a), sf.dot(a[0], a[1]), sf.sum(a, 0)

@@ -11,7 +11,8 @@ from support import assert_same_bits, normal, run_python
 import simdfrag as sf
 from simdfrag import half
 from simdfrag.backends.cpu import loader
-from simdfrag.runtime import cache, native, sources, targets
+from simdfrag.runtime import cache, native, sources
+from simdfrag.targets import CPU_TARGETS
 
 X = np.full(3, 3, half)
 
@@ -35,8 +36,8 @@ def test_a_target_is_local_to_its_block_and_thread():
 
 
 def test_a_target_that_cannot_run_is_refused(monkeypatch):
-    absent = dataclasses.replace(targets.CPU_TARGETS["scalar"], name="sve", needs="an SVE CPU")
-    monkeypatch.setitem(targets.CPU_TARGETS, "sve", absent)
+    absent = dataclasses.replace(CPU_TARGETS["scalar"], name="sve", needs="an SVE CPU")
+    monkeypatch.setitem(CPU_TARGETS, "sve", absent)
     with pytest.raises(ValueError, match=r"'sve' needs an SVE CPU.*scalar, reference"):
         sf.target("sve")
     with pytest.raises(ValueError, match="'vax' is unknown"):

@@ -1,6 +1,7 @@
 """Stand-ins for the parts of PyTorch and CuPy that simdfrag uses, over emulated device memory."""
 
 import contextlib
+import copy
 import types
 
 import numpy as np
@@ -31,9 +32,10 @@ def make_torch():
 
     class Tensor:
         is_cuda, requires_grad, layout = True, False, "torch.strided"
+        is_cpu = is_nested = is_quantized = is_meta = False
 
         def __init__(self, memory, dtype):
-            self.memory, self.dtype, self.offset = memory, dtype, 0
+            self.memory, self.dtype, self.offset, self.writes = memory, dtype, 0, []
             self.device = torch.device("cuda", memory.device)
             self.element = np.dtype(dtype.removeprefix("torch."))
 
@@ -60,6 +62,16 @@ def make_torch():
         def is_neg(self):
             return False
 
+        def is_inference(self):
+            return False
+
+        def detach(self):
+            return copy.copy(self)  # which shares `writes`, as the real one does its version
+
+        def as_strided(self, shape, steps):
+            offset = self.offset // self.element.itemsize
+            return self.detach().set_(self.untyped_storage(), offset, shape, steps)
+
         def host(self):
             strides = [step * self.element.itemsize for step in self.steps]
             return read(self.memory, self.offset, self.shape, self.element, strides)
@@ -71,6 +83,8 @@ def make_torch():
         return tensor.set_(tensor.untyped_storage(), 0, host.shape, steps)
 
     torch.Tensor, torch.put, torch.strided = Tensor, put, "torch.strided"
+    graph = types.SimpleNamespace(increment_version=lambda tensor: tensor.writes.append(tensor))
+    torch.autograd = types.SimpleNamespace(graph=graph)
     torch.is_grad_enabled = lambda: True
     torch.device = lambda kind, index: types.SimpleNamespace(index=index)
     torch.empty = lambda size, dtype, device: Tensor(torch.new_bytes(size, device.index), dtype)

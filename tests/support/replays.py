@@ -1,8 +1,8 @@
 """Counts replayed calls, and makes calls that are not replayed."""
 
-import contextlib
-
-from simdfrag.runtime import native, tape
+from simdfrag.backends import choice
+from simdfrag.backends.base import Wrapper
+from simdfrag.runtime import native
 
 WARM = 6  # calls that are enough for any plan to be made
 
@@ -11,13 +11,6 @@ def replays():
     return native.calls().counts()[1]
 
 
-@contextlib.contextmanager
 def ordinary():
-    """Nothing is replayed inside a call that is being recorded."""
-    idle = tape.Tape((), ())
-    idle.refuse()
-    token = tape.taping.set(idle)
-    try:
-        yield
-    finally:
-        tape.taping.reset(token)
+    """Nothing is replayed under a backend that wraps another."""
+    return choice.using(Wrapper(choice.current()))

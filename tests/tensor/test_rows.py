@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from simdfrag.tensor.walks import KEPT
 from support import ROOT, assert_same_bits, normal, on_every_target
 from support.layouts import relaid
 from support.pages import script_of
 
 import simdfrag as sf
 from simdfrag import float32, half
-from simdfrag.tensor.walks import KEPT
 
 ANY_AXIS = ["softmax", "log_softmax", "logsumexp"]
 NORMS = ["layer_norm", "rms_norm"]

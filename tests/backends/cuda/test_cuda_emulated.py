@@ -10,7 +10,7 @@ from support.conformance import assert_conforms
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
 from simdfrag.backends.cuda import device
-from simdfrag.backends.cuda.array import Place
+from simdfrag.backends.cuda.backend import CudaBackend
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT64, HALF, INT8
 from simdfrag.targets import gpu as gpu_target
 
@@ -249,7 +249,9 @@ def test_scratch(emulated_gpu, running, bins, shared):
 def test_offsets_have_64_bits(emulated_gpu):
     emulated_gpu.control.memory = 1 << 34
     width, x = 2**32 + 80, np.arange(80, dtype=np.uint8)
-    rows = Place(device.get()).empty((2, width), np.uint8)  # of which few pages are touched
+    rows = CudaBackend(device.get()).empty(
+        (2, width), np.dtype(np.uint8)
+    )  # of which few pages are touched
     sf.add(sf.cuda.to_device(np.stack([x, x + 1])), 1, out=rows[:, -80:])
     move = sf.program(lambda x, row, i: x.store((row - 1, i), x.load((row, i), 70) * 2))
     move[1](rows, 1, width - 80)

@@ -12,9 +12,9 @@ from support import assert_same_bits, emulation, fake_frameworks, normal
 from support.fake_frameworks import Producer
 
 import simdfrag as sf
-from simdfrag.backends.cuda import device, driver, runners
+from simdfrag.backends.cuda import device, driver, launches
+from simdfrag.backends.layout import overlap
 from simdfrag.cli.main import main
-from simdfrag.lang import arrays
 
 to_device = sf.cuda.to_device
 COPIES = ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync")
@@ -97,7 +97,7 @@ def test_reshape_copies_only_when_numpy_does():
         if host[index].size and host[index].size % -np.prod(shape) == 0:
             expected, actual = host[index].reshape(shape), resident[index].reshape(shape)
             assert_same_bits(actual.numpy(), expected)
-            assert arrays.overlap(actual, resident) == np.shares_memory(expected, host)
+            assert overlap(actual, resident) == np.shares_memory(expected, host)
 
     check()
 
@@ -143,7 +143,7 @@ def test_a_call_is_one_launch_and_no_copy(view, entry, gpu):
 
 
 def test_broadcasting_more_axes_than_a_kernel_takes_on_a_short_grid(gpu, monkeypatch):
-    monkeypatch.setattr(runners, "MAX_BLOCKS", 1)
+    monkeypatch.setattr(launches, "MAX_BLOCKS", 1)
     x, y = normal(2, (2, 1) * 4), normal(3, (1, 5) * 4)
     assert_same_bits(blend(to_device(x), to_device(y), 3)[1].numpy(), x - y)
     assert [call.grid for call in gpu.launches()] == [1] * 10
@@ -179,7 +179,7 @@ def test_tensor_ops_and_composites_stay_on_the_device():
     with pytest.raises(IndexError, match="index 50 is out of range"):
         sf.gather(table, to_device([50]))
     assert "sf_dense" in blend.source(dx, dy, 1)
-    assert arrays.on_device(dx)
+    assert sf.target_of(dx).is_gpu
 
 
 def test_a_program_takes_fragments_and_scalars_and_reports_a_bad_index():
@@ -245,7 +245,7 @@ def test_interleaved_host_results_and_eager_fragments(gpu):
     x, y, both = normal(7, 33), normal(8, 33), np.zeros((33, 3), sf.half)
     with sf.target("cuda"):
         assert sf.current_target() == "cuda"
-        assert arrays.on_device(x)
+        assert sf.target_of(x).is_gpu
         blend(x, y, 2, out=(both[:, 0], both[:, 2]))
         assert (LANES + LANES).tolist() == [2, 4, 6, 8]
     first, second = blended(x, y, 2)
@@ -263,7 +263,7 @@ def test_a_librarys_arrays_come_back_as_its_kind_on_its_device_and_stream(librar
     assert 80 in library.allocations
     assert not gpu.calls("cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync", "cuStreamWaitEvent")
     results = [result, blend(x, x, 2)[0], sf.gather(x, rows), sf.dot(vector, vector)]
-    results += [arrays.finish(arrays.as_array(x)[::-1, 2:].T), sf.add(library.put(host[:0]), 1)]
+    results += [sf.op(lambda x: x[::-1, 2:].T)(x), sf.add(library.put(host[:0]), 1)]
     assert {(call.device, call.stream) for call in gpu.launches()} == {(1, 12)}
     with sf.target("reference"):
         expected = [host + 1, blended(host, host, 2)[0], host[[3, 0]], sf.dot(host[0], host[0])]

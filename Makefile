@@ -44,9 +44,10 @@ lint: $(VENV)/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_imports.py
 
 generated: $(VENV)/built $(VENV)/extra-lint
-	$(BIN)/python docs/generate_ops.py
+	$(BIN)/python tools/generate_ops.py
 	$(BIN)/python tools/generate_stub.py
 	$(BIN)/python tools/list_public_api.py
 

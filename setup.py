@@ -112,7 +112,7 @@ class BuildExtension(build_ext):
     def run(self) -> None:
         command = compiler.find()
         if command is None:
-            raise SystemExit("simdfrag needs GCC or Clang to build; see docs/building.md")
+            raise SystemExit("simdfrag needs GCC or Clang to build; see docs/guide/building.md")
         self.command = command
         os.environ["CC"] = shlex.join(command)  # or setuptools takes the one that built Python
         super().run()

@@ -60,7 +60,7 @@ def build() -> None:
         "except ImportError: raise SystemExit(1)"
     )
     if python("-c", current) and python("setup.py", "--quiet", "build_ext", "--inplace"):
-        raise SystemExit("The extension did not build; see docs/building.md.")
+        raise SystemExit("The extension did not build; see docs/guide/building.md.")
 
 
 def suite(args: Sequence[str], work: Path) -> Iterator[Row]:

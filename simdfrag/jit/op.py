@@ -25,7 +25,6 @@ from ..replay import cache
 from ..runtime.interrupts import defer_sigint
 from .captures import Captures, is_library
 
-_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="Any")
 _SCALARS = (bool, int, float, str, type(None), np.generic)
 
 Arguments = dict[int | str, Any]
@@ -38,8 +37,7 @@ class _Boundary:
     def __init__(self, body: Callable[..., Any], arrays: Collection[str], keep_0d: bool) -> None:
         self._body, self._keep_0d = body, keep_0d
         self._name = getattr(body, "__name__", type(body).__name__)
-        self.signature = inspect.signature(body)
-        parameters = self.signature.parameters
+        parameters = inspect.signature(body).parameters
         positional = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
         def keys(name: str) -> list[int | str]:
@@ -51,9 +49,6 @@ class _Boundary:
         self._optional = {k: parameters[n].default is None for n in arrays for k in keys(n)}
         self._first = keys(positional[0]) if positional else [0]
         self._out, self._takes_out = keys("out"), "out" in parameters
-        if not self._takes_out:
-            ordered = sorted([*parameters.values(), _OUT], key=lambda parameter: parameter.kind)
-            self.signature = self.signature.replace(parameters=ordered)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         given: Arguments = dict(enumerate(args), **keywords)
@@ -238,5 +233,5 @@ def op(
             return call(args, keywords)
 
     functools.update_wrapper(wrapper, function, updated=())
-    wrapper.__signature__, wrapper._python_function = boundary.signature, function
+    wrapper._python_function = function  # where Captures looks
     return wrapper

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. See docs/cache.md.
+"""Compiled kernels on disk. See docs/reference/cache.md.
 
 An entry is a binary followed by the SHA-256 of its name and content, which the loaders ignore. It
 is built in a folder of its own and published by rename, so no process sees half of one. There are

@@ -9,13 +9,13 @@ from support import ROOT
 from support.pages import script_of
 
 import simdfrag as sf
-from docs import generate_ops
 from simdfrag.backends.cpu.kernels import MAX_OPERANDS
 from simdfrag.lang.memory import MAX_SCRATCH_BYTES
 from simdfrag.lang.trace import MAX_NODES
 from simdfrag.lang.value import MAX_LANES
+from tools import generate_ops
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if script_of(p).strip()], ids=lambda p: p.name)
@@ -39,7 +39,7 @@ def test_links_lead_somewhere(page):
 
 def test_op_page_is_current():
     current = generate_ops.PAGE.read_text() == generate_ops.render()
-    assert current, "docs/ops.md is stale: run `python docs/generate_ops.py`"
+    assert current, "docs/reference/ops.md is stale: run `python tools/generate_ops.py`"
 
 
 def test_op_page_has_every_public_function():
@@ -51,11 +51,11 @@ def test_op_page_has_every_public_function():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert public - listed == set(), "add these to a section in docs/generate_ops.py"
+    assert public - listed == set(), "add these to a section in tools/generate_ops.py"
 
 
 def test_stated_limits_are_the_real_ones():
-    table = (ROOT / "docs/limits.md").read_text()
+    table = (ROOT / "docs/reference/limits.md").read_text()
     stated = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \|", table)]
     assert stated == [MAX_LANES, MAX_NODES, MAX_SCRATCH_BYTES, MAX_OPERANDS]
 
@@ -63,9 +63,9 @@ def test_stated_limits_are_the_real_ones():
 def test_every_environment_variable_is_listed():
     sources = [ROOT / "setup.py", *(ROOT / "simdfrag").rglob("*.py")]
     read = {name for p in sources for name in re.findall(r'"(SIMDFRAG_\w+)"', p.read_text())}
-    assert read == set(re.findall(r"SIMDFRAG_\w+", (ROOT / "docs/limits.md").read_text()))
+    assert read == set(re.findall(r"SIMDFRAG_\w+", (ROOT / "docs/reference/limits.md").read_text()))
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert linked == {page.name for page in PAGES[1:]}
+    linked = set(re.findall(r"\((docs/[\w/-]+\.md)", PAGES[0].read_text()))
+    assert linked == {str(page.relative_to(ROOT)) for page in PAGES[1:]}

@@ -1,4 +1,4 @@
-"""The values of docs/numerics.md. Each stands for a kind of fault. Half unless said."""
+"""The values of docs/reference/numerics.md. Each stands for a kind of fault. Half unless said."""
 
 import numpy as np
 import pytest

@@ -47,7 +47,7 @@ def chains(a, b, initial):
 
 
 def blocked_dot(a, b, accum):
-    """The order of an array dot, as docs/numerics.md gives it."""
+    """The order of an array dot, as docs/reference/numerics.md gives it."""
     start = np.full(64, -0.0, accum.dtype)
     sums = np.array(
         [chains(a[i : i + 4096], b[i : i + 4096], start) for i in range(0, len(a), 4096)]

@@ -233,7 +233,7 @@ def test_without_a_compiler_built_in_ops_stay_native(tmp_path):
         CC="",
         SIMDFRAG_TARGET=built_in_targets()[0],
     )
-    assert done.stdout.startswith("0 0\n1 1 10.0 5.0 no C compiler was found"), done.stderr
+    assert done.stdout.startswith("0 0\n5 1 10.0 5.0 no C compiler was found"), done.stderr
 
 
 def test_a_kernel_that_nothing_uses_is_unloaded(compiles, monkeypatch, tmp_path):

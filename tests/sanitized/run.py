@@ -63,7 +63,7 @@ def build(variables):
 def library(name):
     path = subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
     if not os.path.isabs(path):
-        raise SystemExit(f"GCC has no {name}; see docs/building.md")
+        raise SystemExit(f"GCC has no {name}; see docs/guide/building.md")
     return path
 
 

@@ -28,9 +28,11 @@ KNOWN = [
 
 @pytest.fixture(scope="module")
 def defined():
-    """The NumPy functions of docs/random.md, which use nothing of the library."""
+    """The NumPy functions of docs/reference/random.md, which use nothing of the library."""
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/random.md").read_text(), re.S):
+    for block in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/random.md").read_text(), re.S
+    ):
         exec(block, names)
     return names
 

@@ -125,9 +125,9 @@ def test_float8_has_no_infinity_to_start_from():
 
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
-    """The functions by which docs/numerics.md defines the order."""
+    """The functions by which docs/reference/numerics.md defines the order."""
     script = tmp_path_factory.mktemp("manual") / "numerics.py"
-    script.write_text(script_of(ROOT / "docs" / "numerics.md"))
+    script.write_text(script_of(ROOT / "docs/reference/numerics.md"))
     return runpy.run_path(str(script))
 
 

@@ -77,7 +77,7 @@ def test_integers_and_float64_give_float64(name):
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
     script = tmp_path_factory.mktemp("rows") / "rows.py"
-    script.write_text(script_of(ROOT / "docs" / "rows.md"))
+    script.write_text(script_of(ROOT / "docs/reference/rows.md"))
     return runpy.run_path(str(script))
 
 

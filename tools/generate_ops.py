@@ -1,4 +1,4 @@
-"""Writes ops.md from the op table and the docstrings. Run `python docs/generate_ops.py`."""
+"""Writes ops.md from the op table and the docstrings. Run `python tools/generate_ops.py`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 import simdfrag as sf
 from simdfrag.ir.ops import SECTIONS, Op
 
-PAGE = Path(__file__).with_name("ops.md")
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "ops.md"
 
 OTHER_SECTIONS = {
     "Conversions": "astype bitcast",
@@ -23,7 +23,9 @@ OTHER_SECTIONS = {
     "Rows": "softmax log_softmax logsumexp layer_norm rms_norm attention",
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",
-    "Kernels and programs": "kernel program program_id num_programs range when scratch",
+    "Kernels and programs": "kernel program program_id num_programs range when scratch "
+    "tail_mask cdiv",
+    "Writing tensor ops": "op empty asarray copyto result_type target_of launch_rows no_replay",
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
     "accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
@@ -34,12 +36,12 @@ OTHER_SECTIONS = {
 INTRODUCTION = """\
 # Operations
 
-<!-- Generated: edit the op table or a docstring, then run `python docs/generate_ops.py`. -->
+<!-- Generated: edit the op table or a docstring, then run `python tools/generate_ops.py`. -->
 
 Every public function, as `sf.name`. Those down to [Masks](#masks) work lane by lane on fragments,
 tiles, traced values, arrays and scalars, and on arrays they take `out=`. A function of floats
 promotes integers to a float type. [Numerics](numerics.md) gives the rounding rules, and
-[Programs](programs.md) the methods of fragments, tiles and memory.
+[Programs](../guide/programs.md) the methods of fragments, tiles and memory.
 """
 
 KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}

@@ -1,4 +1,7 @@
-"""One record for each target: all that the generator, the compiler and the schedules know of it."""
+"""One record for each target: all that the generator, the compiler and the schedules know of it.
+
+Import names from this module, not the module itself: `simdfrag.targets` is the public function.
+"""
 
 from __future__ import annotations
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import targets
 from ..ir.eval.interpreter import run_program
 from ..ir.eval.reference import evaluate_lanewise
 from ..ir.nodes import Function
 from ..runtime import interrupts
 from ..runtime.fp_mode import default_arithmetic
+from ..targets import REFERENCE as REFERENCE_TARGET
+from ..targets import Target
 from .base import Grid, HostBackend, Tensor
 from .layout import blocks
 
@@ -20,8 +21,8 @@ BLOCK = 1 << 14  # elements at a time, so that the float64 temporaries stay smal
 
 class ReferenceBackend(HostBackend):
     @property
-    def target(self) -> targets.Target:
-        return targets.REFERENCE
+    def target(self) -> Target:
+        return REFERENCE_TARGET
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         shape = outs[0].shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,11 +15,12 @@ from ..backends.choice import backend_for, current
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, element_type
 from ..interop.boundary import crossing
 from ..ir.dtypes import BY_NUMPY
-from ..lang.math import astype
+from ..lang.math import add, astype, floor_divide, remainder
 from ..lang.memory import Memory
 from ..lang.promotion import WEAK, Typed, common_type, narrow, plain
 from ..lang.value import Value, typed
 from ..targets import Target
+from .composites import not_equal
 
 
 @crossing
@@ -96,12 +97,18 @@ def target_of(x: Tensor | Memory | Value) -> Target:
     return (current() if isinstance(x, (Value, Memory)) else backend_for([adopt(x)])).target
 
 
+@overload
+def cdiv(a: int, b: int) -> int: ...
+@overload
+def cdiv(a: Value, b: Value | int) -> Value: ...
+@overload
+def cdiv(a: int, b: Value) -> Value: ...
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up: how many blocks of `b` cover `a`. It takes traced integers too."""
     if type(a) is int and type(b) is int:
         return -(-a // b)
-    if not (isinstance(a, Value) or isinstance(b, Value)):
+    if not any(isinstance(x, Value) or np.ndim(x) for x in (a, b)):
         return -(-operator.index(a) // operator.index(b))
-    if result_type(a, b).kind == "u":  # which cannot be negated
-        return a // b + (a % b != 0)
-    return -(-a // b)
+    if isinstance(a, Value) and a.dtype == np.int64:  # an index, which is never the least int64
+        return -(-a // b)
+    return add(floor_divide(a, b), not_equal(remainder(a, b), 0))

@@ -11,9 +11,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ... import targets
 from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import EACH, Function, Location, Node, Shape
+from ...targets import Target, gpu
 from ..base import Backend, Grid, HostBackend, Tensor
 from . import device, launches, nvrtc
 from .array import Allocator, DeviceArray
@@ -30,8 +30,8 @@ class CudaBackend(Backend):
     allocator: Allocator | None = None
 
     @property
-    def target(self) -> targets.Target:
-        return targets.gpu(self.device.arch)
+    def target(self) -> Target:
+        return gpu(self.device.arch)
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], model: Tensor | None = None) -> DeviceArray:
         if model is not None:
@@ -108,8 +108,8 @@ class StagingBackend(HostBackend):
     """Runs calls on host arrays on the thread's current GPU."""
 
     @property
-    def target(self) -> targets.Target:
-        return targets.gpu(device.get().arch)
+    def target(self) -> Target:
+        return gpu(device.get().arch)
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         CudaBackend(device.get()).map(function, inputs, outs)

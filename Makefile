@@ -13,7 +13,8 @@ demo: $(VENV)/built
 test: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto $(ARGS)
 
-test-integration: $(VENV)/built $(VENV)/extra-test
+# All that needs PyTorch, JAX, Dask or a model, and the types and sizes that `make test` leaves out.
+test-integration: $(VENV)/built $(VENV)/extra-integration
 	$(BIN)/pytest -n auto -m integration $(ARGS)
 
 # One at a time, since each build uses every core.

@@ -31,6 +31,8 @@ OPTIONAL = {
     "nvidia-cuda-runtime-cu12": "No package metadata was found for nvidia-cuda-runtime-cu12",
     "NVRTC 12": "cannot compile for sm_60",
 }
+# What `make test` runs, and the further types, sizes and libraries.
+CHOICE = "wide or not (slow or cross or sass or integration or install or sanitized)"
 SANITIZED = (
     "tests/backends/cuda/test_cuda_hardware.py",
     "tests/jit/test_kernel.py",
@@ -66,7 +68,7 @@ def build() -> None:
 def suite(args: Sequence[str], work: Path) -> Iterator[Row]:
     """Runs pytest, which adds the "cuda" target by itself when there is a GPU."""
     report = work / "suite.xml"
-    options = ["-q", "--continue-on-collection-errors", f"--junitxml={report}"]
+    options = ["-q", "-m", CHOICE, "--continue-on-collection-errors", f"--junitxml={report}"]
     workers = ["-n", str(min(8, os.cpu_count() or 1))] if installed("xdist") else []
     status = python("-m", "pytest", *options, *workers, *args)
     if status not in (0, 1) or not report.exists():

@@ -37,6 +37,11 @@ def pytest_configure(config):
     support.with_cuda = bool(config.getoption("emulate_cuda")) or sf.cuda.is_available()
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("wide"):
+        item.add_marker("integration")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Keeps the suite out of the user's cache. Parallel workers share one folder."""

@@ -8,6 +8,7 @@ import pytest
 import tables
 import workloads
 from floors import ALONE, FLOORS, MET, MISSED, NOT_RUN, Floor, Timing, judge
+from support import later
 from workloads import USUAL_SIZE, WORKS
 
 # tests/examples/test_minilm.py checks the encoder, and a first call is one of blend.
@@ -18,7 +19,7 @@ def timing(contender, seconds, work="add", threads=1, size=USUAL_SIZE):
     return Timing(work, size, threads, contender, seconds, 2e-4, 0.5, 0.5)
 
 
-@pytest.mark.parametrize("library", ["simdfrag", "numpy", "torch"])
+@pytest.mark.parametrize("library", ["simdfrag", "numpy", later("torch")])
 @pytest.mark.parametrize("name", SMALL)
 def test_a_contender_computes_what_its_oracle_does(library, name):
     inputs = WORKS[name].inputs(2 if name == "fragment" else 4096)
@@ -39,6 +40,7 @@ def test_a_large_result_is_checked_on_a_sample_in_ulps():
     assert errors(np.where(np.arange(USUAL_SIZE) < USUAL_SIZE - 64, x + y, 0))[1] > 1000
 
 
+@pytest.mark.wide
 def test_every_floor_names_contenders_that_exist():
     for floor in FLOORS:
         work = "blend" if floor.work == "first_call" else floor.work

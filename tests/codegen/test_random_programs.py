@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
-from support import bits, on_every_target, random_programs
+from support import bits, later, on_every_target, random_programs
 
 import simdfrag as sf
 
-SEEDS = [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 300))]
+SEEDS = [
+    *range(5),
+    *map(later, range(5, 16)),
+    *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 300)),
+]
 
 
 def launcher(seed):

@@ -5,7 +5,7 @@ import re
 import runpy
 
 import pytest
-from support import ROOT
+from support import ROOT, later
 from support.pages import script_of
 
 import simdfrag as sf
@@ -18,7 +18,16 @@ from tools import generate_ops
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if script_of(p).strip()], ids=lambda p: p.name)
+def is_heavy(page):
+    """Whether it needs a large library, or takes as long as all the other pages together."""
+    libraries = re.search(r"(?m)^\s*(import|from) (torch|jax|dask)\b", script_of(page))
+    return libraries or page.name == "sweeps.md"
+
+
+EXAMPLES = [later(page) if is_heavy(page) else page for page in PAGES if script_of(page).strip()]
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / f"{page.stem}.py"

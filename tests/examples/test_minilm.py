@@ -8,6 +8,8 @@ from workloads import minilm_in_torch
 import simdfrag as sf
 from examples import minilm
 
+pytestmark = pytest.mark.wide
+
 SENTENCES = [
     "A cat sits on the mat.",
     "A kitten is resting on a rug.",
@@ -64,9 +66,7 @@ def test_the_batch_and_its_padding_change_no_bit(model, batch, embeddings, rows)
     assert_same_bits(minilm.encode(model, tokens, mask), embeddings[rows])
 
 
-@pytest.mark.parametrize(
-    "name", [*all_targets()[:-1], pytest.param("reference", marks=pytest.mark.integration)]
-)
+@pytest.mark.parametrize("name", all_targets())
 def test_the_target_changes_no_bit(model, name):
     # The reference interprets each op and a GPU may be emulated: they get a layer and three tokens.
     slow = name in ("reference", "cuda")

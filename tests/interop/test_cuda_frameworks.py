@@ -9,7 +9,10 @@ from support import assert_same_bits, normal
 
 import simdfrag as sf
 
-pytestmark = pytest.mark.skipif(not sf.cuda.is_available(), reason="needs an NVIDIA GPU")
+pytestmark = [
+    pytest.mark.wide,
+    pytest.mark.skipif(not sf.cuda.is_available(), reason="needs an NVIDIA GPU"),
+]
 
 
 @pytest.fixture(autouse=True)

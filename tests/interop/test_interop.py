@@ -1,26 +1,19 @@
-"""Arrays of every kind, through every public function that takes them."""
+"""PyTorch's and JAX's arrays, through every public function that takes them."""
 
-import array
-import collections
 import ctypes
 import gc
 import inspect
-import mmap
 import tracemalloc
 import warnings
 import weakref
 
-import jax
 import numpy as np
 import pytest
-import torch
-from support import any_bits, assert_same_bits, run_python
+from support import Library, any_bits, assert_same_bits
 from support.array_calls import (
     CALLS,
     INTS,
     MASK,
-    NO_ARRAYS,
-    OTHER_RESULTS,
     ROW,
     VIEWS,
     X,
@@ -28,17 +21,34 @@ from support.array_calls import (
     Z,
     blend,
 )
+from support.producers import (
+    CONSUMERS,
+    OldDLPack,
+    OnlyDLPack,
+    address,
+    big_endian,
+    double_rows,
+    every_call,
+    every_call_with_out,
+    product_sum,
+    read_only,
+    unaligned,
+)
+from support.replays import replays
 
 import simdfrag as sf
 from simdfrag.ir.dtypes import BY_NUMPY
-from simdfrag.runtime import native
 
-jax.config.update("jax_platforms", "cpu")
+pytestmark = pytest.mark.wide
 
-every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+jax, torch = Library("jax"), Library("torch")
+
 every_type = pytest.mark.parametrize("dtype", BY_NUMPY, ids=str)
-WITH_OUT = {name: call for name, call in CALLS.items() if call.takes_out()}
-every_call_with_out = pytest.mark.parametrize("call", WITH_OUT.values(), ids=WITH_OUT)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def jax_on_the_cpu():
+    jax.config.update("jax_platforms", "cpu")
 
 
 def torch_type(dtype):
@@ -57,51 +67,6 @@ def read(t):
     return np.frombuffer(bytes(data), str(t.dtype).removeprefix("torch.")).reshape(t.shape)
 
 
-def address(x):
-    return x.__array_interface__["data"][0]
-
-
-def replays():
-    return native.calls().counts()[1]
-
-
-class OnlyDLPack:
-    def __init__(self, source):
-        self._source = source
-
-    def __dlpack__(self, **options):
-        return self._source.__dlpack__(**options)
-
-
-class OldDLPack(OnlyDLPack):
-    def __dlpack__(self, stream=None):
-        return self._source.__dlpack__()
-
-
-class OnlyArray:
-    def __init__(self, source):
-        self._source = source
-
-    def __array__(self, dtype=None, copy=None):
-        return self._source
-
-
-def read_only(x):
-    x = x.copy()
-    x.flags.writeable = False
-    return x
-
-
-def unaligned(x):
-    moved = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), offset=1)
-    moved[...] = x
-    return moved
-
-
-def big_endian(x):
-    return x.view(f"u{x.itemsize}").byteswap().view(x.dtype.newbyteorder(">"))
-
-
 def strided_tensor(x):
     return tensor(np.stack([x.T, x.T], axis=-1))[..., 1].permute(*range(x.ndim)[::-1])
 
@@ -111,83 +76,11 @@ def jax_array(x):
         return jax.numpy.asarray(x)
 
 
-def scalar_list(x):
-    return [*map(scalar_list, x)] if x.ndim > 1 else list(x)
-
-
-def masked(x):
-    return np.ma.masked_array(x, np.arange(x.size).reshape(x.shape) == 0)
-
-
-PRODUCERS = {
-    "read-only": read_only,
-    "unaligned": unaligned,
-    "big-endian": big_endian,
-    "memoryview": memoryview,
+FRAMEWORKS = {
     "dlpack": lambda x: OnlyDLPack(tensor(x)),
     "old dlpack": lambda x: OldDLPack(tensor(x)),
-    "__array__": OnlyArray,
     "jax": jax_array,
 }
-MASKED = {
-    "itself": masked,
-    "in a list": lambda x: [masked(x)],
-    "deep in a list": lambda x: [(collections.deque([masked(x)]),)],
-    "an element": lambda x: [*x.ravel()[1:].tolist(), np.ma.masked],
-    "behind __array__": lambda x: OnlyArray(masked(x)),
-}
-
-
-@sf.program
-def double_rows(x, out, *, store=True):
-    if store:
-        out.store((sf.program_id(0), 0), x.load((sf.program_id(0), 0), 8) * 2)
-
-
-@sf.kernel
-def product_sum(a, b):
-    return a * b + a
-
-
-def launched(x):
-    out = np.zeros_like(X)
-    double_rows[3](x, out)
-    return out
-
-
-def saved(x, path):
-    sf.save(path / "x.npz", {"x": x})
-    return sf.load(path / "x.npz")["x"]
-
-
-def failure(x):
-    with pytest.raises(AssertionError) as caught:
-        sf.accuracy.assert_ulp(x, Y)
-    return str(caught.value)
-
-
-CONSUMERS = {
-    "save": saved,
-    "format": lambda x, _: sf.format(x, "x"),
-    "program": lambda x, _: launched(x),
-    "Array": lambda x, _: repr(sf.Array[sf.float32, 8](x)),
-    "Tile": lambda x, _: repr(sf.Tile[sf.bfloat16, 3, 8](x)),
-    "accuracy.assert_ulp": lambda x, _: failure(x),
-    "accuracy.check": lambda x, _: str(sf.accuracy.check(lambda a: sf.sum(a * a + a, 1), x)),
-    "accuracy.compare": lambda x, _: str(sf.accuracy.compare(product_sum, x, Y, dtypes=[sf.half])),
-    "accuracy.tune": lambda x, _: sf.accuracy.tune(product_sum, x, Y, max_ulp=9).before.max_ulp,
-}
-
-
-def test_the_tables_have_every_public_function():
-    public = {
-        prefix + name
-        for prefix, module in [("", sf), ("accuracy.", sf.accuracy)]
-        for name in module.__all__
-        if inspect.isroutine(getattr(module, name))
-    }
-    assert public | {"Array", "Tile", "Carry"} == CALLS.keys() | OTHER_RESULTS | NO_ARRAYS
-    assert CONSUMERS.keys() == OTHER_RESULTS
 
 
 @every_call
@@ -202,37 +95,27 @@ def test_tensors_in_give_a_tensor_of_the_same_bits(call):
 
 
 @every_call
-def test_other_producers_give_numpy_the_same_bits(call, tmp_path):
-    def mapped(x):
-        np.save(path := tmp_path / f"{id(x)}.npy", x)
-        return np.load(path, mmap_mode="r")
-
+def test_dlpack_and_jax_give_numpy_the_same_bits(call):
     expected = call()
-    for name, swap in {**PRODUCERS, "list": scalar_list, "memory map": mapped}.items():
+    for name, swap in FRAMEWORKS.items():
         result = call.swapped(swap)()
         assert type(result) is type(expected), name
         assert_same_bits(result, expected, name)
 
 
 @pytest.mark.parametrize("name", CONSUMERS)
-def test_what_returns_no_array_takes_every_producer(name, tmp_path):
+def test_what_returns_no_array_takes_every_framework(name, tmp_path):
     consume, x = CONSUMERS[name], ROW if name == "Array" else X
     expected = consume(x, tmp_path)
-    for swap in (tensor, strided_tensor, scalar_list, *PRODUCERS.values()):
+    for swap in (tensor, strided_tensor, *FRAMEWORKS.values()):
         assert np.array_equal(consume(swap(x), tmp_path), expected), swap
-    for hidden in (masked(x), [*masked(x)], OnlyArray(masked(x))):
-        with pytest.raises(TypeError, match="masked array"):
-            consume(hidden, tmp_path)
     with pytest.raises(TypeError, match="requires grad"):
         consume(tensor(x).requires_grad_(), tmp_path)
 
 
 @every_call
-def test_a_masked_array_or_a_tensor_that_requires_grad_is_refused_in_each_place(call):
+def test_a_tensor_that_requires_grad_is_refused_in_each_place(call):
     for place, x in enumerate(call.arrays()):
-        for swap in MASKED.values():
-            with pytest.raises(TypeError, match="masked array would lose its mask"):
-                call.swapped_at(place, swap)()
         if x.dtype == sf.half:
             needy = call.swapped_at(place, lambda x: torch.nn.Parameter(tensor(x)))
             with pytest.raises(TypeError, match=r"requires grad.*detach"):
@@ -259,22 +142,14 @@ def test_out_comes_back_itself(call, tmp_path):
         assert inputs(out=out) is out
         out.flush()
         assert (tmp_path / "out").read_bytes() == expected.tobytes()
-    if blank.dtype != sf.bfloat16:  # which a buffer cannot name
-        out = memoryview(blank)
-        assert call(out=out) is out
-        assert_same_bits(blank, expected)
 
 
 @every_call_with_out
-def test_an_out_that_cannot_be_written_is_refused_and_left_alone(call, tmp_path):
+def test_an_out_that_cannot_be_written_is_refused_and_left_alone(call):
     blank = np.zeros_like(call())
-    blank.tofile(tmp_path / "out")
     for out, message in [
-        (masked(blank), "masked array"),
-        (np.memmap(tmp_path / "out", blank.dtype, "r", shape=blank.shape), "read-only"),
         (jax_array(blank), "read-only"),
         (OldDLPack(tensor(blank)), "read-only"),
-        (OnlyArray(blank), "must be a NumPy array"),
         (tensor(blank)[..., :1].expand(blank.shape), "share memory"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
@@ -368,29 +243,6 @@ def test_fragments_take_tensors_and_stay_fragments():
     assert_same_bits(sf.gather(tensor(X), sf.Array[sf.int32, 2]([2, 0])), X[[2, 0]])
     with pytest.raises(TypeError, match="cannot combine a fragment"):
         a + tensor(ROW)
-
-
-def test_fragments_and_traced_code_refuse_masks():
-    a, hidden = sf.Array[sf.half, 8](ROW), np.ma.masked_array(sf.half(1), True)
-    for use in [
-        lambda: a + hidden,
-        lambda: a[masked(np.array([1, 2]))],
-        lambda: a.shuffle([1, np.ma.masked]),
-        lambda: a.replace(0, hidden),
-        lambda: type(a).full(hidden),
-        lambda: sf.Tile[sf.half, 3, 8]([*masked(X)]),
-        lambda: sf.kernel(lambda x: x + hidden)(X),
-        lambda: sf.program(lambda x: x.store(0, x.load(0, 8, fill=hidden)))[1](ROW.copy()),
-        lambda: double_rows[3](X, masked(X)),
-        lambda: sf.dot(ROW, ROW, hidden),
-        lambda: sf.dropout(X, hidden),
-        lambda: sf.concat(x for x in (X, masked(X))),
-        lambda: sf.accuracy.check(sf.exp, X, reference=masked(X)),
-        lambda: sf.accuracy.check(sf.exp, X, reference=masked),
-        lambda: sf.accuracy.sweep(sf.abs, (1, 2), reference=masked),
-    ]:
-        with pytest.raises(TypeError, match="masked array"):
-            use()
 
 
 def test_a_kernel_with_several_results():
@@ -491,38 +343,6 @@ def test_a_view_of_a_tensor_is_a_view(name, dtype):
     assert_same_bits(read(view), call().astype(dtype))
 
 
-@pytest.mark.parametrize("name", VIEWS)
-def test_a_view_of_another_producer_is_a_view(name):
-    for x, swap in [
-        (read_only(X), np.asarray),
-        (unaligned(X), np.asarray),
-        (X, memoryview),
-        (X, OnlyDLPack),
-        (X, OnlyArray),
-    ]:
-        assert address(CALLS[name].swapped(lambda _, x=x, swap=swap: swap(x))()) == address(x)
-
-
-def test_buffers():
-    with mmap.mmap(-1, 3) as pages:
-        pages[:] = b"\1\2\xff"
-        for data in (b"\1\2\xff", bytearray(b"\1\2\xff"), pages):
-            assert_same_bits(sf.copy(data), np.array([1, 2, 255], np.uint8))
-    expected = np.array([1.5, -2], np.float32)
-    for make in (lambda *xs: array.array("f", xs), ctypes.c_float * 2):
-        assert_same_bits(sf.copy(make(1.5, -2)), expected)
-        assert_same_bits(sf.full(2, make(1.5, -2)), expected)
-        out = make(0, 0)
-        assert sf.copy(expected, out=out) is out
-        assert list(out) == [1.5, -2]
-    assert_same_bits(sf.copy((ctypes.c_float.__ctype_be__ * 2)(1.5, -2)), expected)
-    stored = np.zeros_like(X)
-    double_rows[3](X, memoryview(stored))
-    assert_same_bits(stored, X * 2)
-    with pytest.raises(ValueError, match="read-only"):
-        sf.copy(bytearray(3), out=bytes(3))
-
-
 @pytest.mark.parametrize("dtype", [sf.half, sf.bfloat16])
 def test_a_dlpack_producer_as_out(dtype):
     x, t = X.astype(dtype), tensor(np.zeros(X.shape, dtype))
@@ -533,16 +353,6 @@ def test_a_dlpack_producer_as_out(dtype):
     else:
         assert sf.copy(x, out=out) is out
         assert_same_bits(read(t), x)
-
-
-def test_a_copy_that_dlpack_made_is_no_out():
-    class Copying(OnlyDLPack):
-        def __dlpack__(self, **options):
-            return self._source.__dlpack__(**options | ({"copy": True} if options else {}))
-
-    assert_same_bits(sf.copy(Copying(X)), X)
-    with pytest.raises(ValueError, match="read-only"):
-        sf.copy(X, out=Copying(Y))
 
 
 def test_a_view_that_no_tensor_can_be_is_copied():
@@ -646,13 +456,3 @@ def test_overlapping_tensors():
     t = tensor(INTS.ravel())
     sf.add(t[:-1], 1, out=t[1:])
     assert t.tolist() == [0, *(INTS.ravel()[:-1] + 1)]
-
-
-def test_no_other_library_is_imported():
-    done = run_python("""
-        import array, sys
-        import simdfrag as sf
-        sf.sum(sf.astype(sf.concat([array.array("f", [1]), sf.zeros(2)]), sf.half))
-        print(*{"torch", "jax", "dask", "cloudpickle"} & sys.modules.keys())
-    """)
-    assert (done.stdout.strip(), done.stderr) == ("", "")

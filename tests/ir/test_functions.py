@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracles import mpfr as oracle
-from support import all_targets, any_bits, assert_same_bits, normal, on_every_target
+from support import all_targets, any_bits, assert_same_bits, later, normal, on_every_target, only
 
 import simdfrag as sf
 from simdfrag import bfloat16, float32, float64, half
@@ -98,8 +98,8 @@ def test_every_float32_algorithm_is_held_to_the_bound_that_it_states():
         assert f"within {ulps} ulp" in OPS[name].doc
 
 
-@pytest.mark.parametrize("name", UNARY)
-@pytest.mark.parametrize("dtype", [half, bfloat16, sf.float8_e4m3fn, sf.float8_e5m2])
+@pytest.mark.parametrize("name", only(set(UNARY) - {"gelu"}, UNARY))  # MPFR's erfc is slow
+@pytest.mark.parametrize("dtype", [half, later(bfloat16), sf.float8_e4m3fn, sf.float8_e5m2])
 def test_narrow_floats_are_correctly_rounded_on_every_input(dtype, name):
     expected = oracle.lanewise(name, inputs(dtype))
     for target in all_targets():

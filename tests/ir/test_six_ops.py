@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 from oracles import softfloat as oracle
-from support import LENGTHS, assert_same_bits, hard_halves, normal
+from support import LENGTHS, assert_same_bits, hard_halves, later, normal
 
 import simdfrag as sf
 from simdfrag import Array, float32, half
@@ -70,7 +70,7 @@ def test_widening_mac(target):
     assert_same_bits(sf.mac(a, b, c), expected)
 
 
-@pytest.mark.parametrize("accumulator", [half, float32])
+@pytest.mark.parametrize("accumulator", [half, later(float32)])
 def test_dot_of_fragments(target, accumulator):
     rng = np.random.default_rng(2)
     for lanes in [1, 2, 3] * 300 + LENGTHS:

@@ -3,9 +3,10 @@
 import operator
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LENGTHS, all_targets, assert_same_bits, hard_halves, normal
+from support import LENGTHS, all_targets, assert_same_bits, hard_halves, later, normal
 
 import simdfrag as sf
 from simdfrag import Array, float32, half
@@ -45,9 +46,13 @@ def function_of(program):
     return function
 
 
-@settings(max_examples=30)
-@given(steps, st.integers(0, 2**32 - 1), st.floats(0.01, 100))
-def test_eager_fused_and_reference_agree(program, seed, scalar):
+@pytest.mark.parametrize("count", [10, later(30)])
+def test_eager_fused_and_reference_agree(count):
+    inputs = given(steps, st.integers(0, 2**32 - 1), st.floats(0.01, 100))
+    settings(max_examples=count)(inputs(assert_they_agree))()
+
+
+def assert_they_agree(program, seed, scalar):
     function, rng = function_of(program), np.random.default_rng(seed)
     fused = sf.kernel(function)
     for n in [*LENGTHS, 4097]:

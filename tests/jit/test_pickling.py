@@ -9,10 +9,8 @@ import subprocess
 import sys
 
 import cloudpickle
-import dask.array as da
 import numpy as np
 import pytest
-from dask.base import tokenize
 from support import ROOT, assert_same_bits, normal, run_python
 
 import simdfrag as sf
@@ -152,7 +150,10 @@ def test_errors_keep_their_class_and_message():
         assert (type(other), str(other)) == (type(error), str(error))
 
 
+@pytest.mark.wide
 def test_tokens_stay_and_tell_kernels_apart(tuned):
+    from dask.base import tokenize
+
     def everything():
         return [
             *(magnitude, tuned, Holder.twice, sf.kernel(undecorated), sf.exp, sf.log, sf.sum),
@@ -172,8 +173,11 @@ def test_tokens_stay_and_tell_kernels_apart(tuned):
     assert tokens(values) == tokens(everything()) == before
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("dtype", [sf.half, sf.bfloat16])
 def test_map_blocks_infers_types_and_gives_the_same_bits(dtype):
+    import dask.array as da
+
     x, y = X.astype(dtype), Y.astype(dtype)
     a, b = (da.from_array(v, chunks=(4, 8)) for v in (x, y))
     for function, args, options in [

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import any_bits, assert_same_bits, normal, on_every_target
+from support import any_bits, assert_same_bits, later, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
@@ -54,7 +54,7 @@ def test_moving_lanes(dtype, n):
     agree(moves, [a, b], [*expected, np.full(5, a[1])])
 
 
-@pytest.mark.parametrize("n", [1, 2, 7, 17, 64, 300])
+@pytest.mark.parametrize("n", [1, 2, 7, 17, 64, later(300)])
 def test_reductions_fold_by_halves(n):
     x = normal(n, n)
     y, zeros = x / half(8) + half(1), np.full(n, -0.0, half)
@@ -75,7 +75,13 @@ def test_min_and_max_pass_nan_on_and_order_zeros():
 
 @pytest.mark.parametrize(
     ("dtype", "shape"),
-    [(half, (3, 5)), (float32, (8, 16)), (half, (16, 512)), (float32, (64, 64)), (half, (37, 19))],
+    [
+        (half, (3, 5)),
+        (float32, (8, 16)),
+        later(half, (16, 512)),
+        later(float32, (64, 64)),
+        later(half, (37, 19)),
+    ],
 )
 def test_tiles(dtype, shape):
     t, column, row = (normal(0, s, dtype) for s in (shape, (shape[0], 1), (1, shape[1])))

@@ -16,7 +16,7 @@ def runs():
         for target in all_targets():
             interpreted = target in ("reference", "cuda")  # a GPU may be emulated
             quick = group.quick and not (interpreted and name in cases.SLOW_TO_INTERPRET)
-            yield pytest.param(name, target, marks=() if quick else pytest.mark.integration)
+            yield pytest.param(name, target, marks=() if quick else pytest.mark.wide)
 
 
 @pytest.mark.parametrize(("name", "target"), list(runs()), indirect=["target"])

@@ -236,6 +236,7 @@ def test_without_a_compiler_built_in_ops_stay_native(tmp_path):
     assert done.stdout.startswith("0 0\n5 1 10.0 5.0 no C compiler was found"), done.stderr
 
 
+@pytest.mark.wide
 def test_a_kernel_that_nothing_uses_is_unloaded(compiles, monkeypatch, tmp_path):
     def mapped():
         gc.collect()

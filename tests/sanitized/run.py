@@ -46,6 +46,7 @@ SUITE = [
 ]
 LEFT_OUT = ["reference]", "reference-", "device", "cuda", "gpu", "(test_tensor_ops and scalar)"]
 LEFT_OUT += ["test_a_built_in_is_loaded"]  # this build has none
+MARKS = "wide or not (slow or integration)"
 CHOICE = " and ".join(f"not {words}" for words in LEFT_OUT)
 
 
@@ -85,7 +86,7 @@ def main(arguments):
     if not any(word.startswith("tests/") for word in arguments):
         arguments = ["-k", CHOICE, *arguments, *(f"tests/{name}" for name in SUITE)]
     # A report is the last thing that a process writes, so pytest must not hold it back.
-    options = ["-p", "sanitized.plugin", "--capture=sys", "-m", "not slow and not integration"]
+    options = ["-p", "sanitized.plugin", "--capture=sys", "-m", MARKS]
     command = [sys.executable, "-m", "pytest", *options, *arguments]
     return subprocess.run(command, cwd=COPY, env=variables).returncode
 

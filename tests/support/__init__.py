@@ -1,5 +1,6 @@
 """Comparisons and data that many tests use."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import simdfrag as sf
 from simdfrag.targets import CPU_TARGETS
@@ -28,6 +30,29 @@ def all_targets():
 def built_in_targets():
     """The targets here that the extension has ops for, best first."""
     return [name for name in sf.targets()[:-1] if CPU_TARGETS[name].proven]
+
+
+def later(*values):
+    """A parameter that `make test` leaves to `make test-integration`."""
+    return pytest.param(*values, marks=pytest.mark.wide)
+
+
+def only(quick, values):
+    """Parameters, of which `make test` runs those in `quick`."""
+    return [value if value in quick else later(value) for value in values]
+
+
+class Library:
+    """A module that is imported on first use, so that its tests can be collected without it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        # pytest asks each global of a test file whether it is a fixture or a test.
+        if attribute.startswith(("__", "_pytest", "_fixture")):
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(self._name), attribute)
 
 
 def source_files():

@@ -105,7 +105,7 @@ OTHER_RESULTS = {
     *("save", "format", "program", "Array", "Tile"),
     *(f"accuracy.{name}" for name in ("assert_ulp", "check", "compare", "tune")),
 }
-"""These take arrays but return none. test_interop.py has a case for each in `CONSUMERS`."""
+"""These take arrays but return none. producers.py has a case for each in `CONSUMERS`."""
 
 NO_ARRAYS = {
     *("interleave", "mma", "range", "when", "scratch", "program_id", "num_programs", "Carry"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import any_bits, assert_same_bits, normal, on_every_target
+from support import any_bits, assert_same_bits, later, normal, on_every_target
 from support.layouts import relaid
 
 import simdfrag as sf
@@ -101,7 +101,7 @@ def test_every_target_gives_the_chain(accumulator):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), [(bool, bool), (np.int8, np.uint8), (np.uint64, np.uint64)]
+    ("first", "second"), [later(bool, bool), (np.int8, np.uint8), later(np.uint64, np.uint64)]
 )
 def test_integers_and_bools_give_numpys_result(first, second):
     rng = np.random.default_rng(4)
@@ -112,6 +112,7 @@ def test_integers_and_bools_give_numpys_result(first, second):
         assert_same_bits(sf.dot(x, y), np.dot(a, b))
 
 
+@pytest.mark.wide
 def test_mixed_types_promote():
     a, b = np.full((2, 3), 100, np.int8), np.full((3, 2), 0.5, half)
     assert_same_bits(sf.matmul(a, b), np.full((2, 2), 150, half))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, assert_same_bits, normal, on_every_target
+from support import ROOT, assert_same_bits, later, normal, on_every_target, only
 from support.layouts import relaid
 from support.pages import script_of
 
@@ -83,7 +83,7 @@ def test_floats_against_float64(name, case, dtype, seed):
         assert np.all((error <= bound) | (np.isnan(expected) & np.isnan(result.astype(float))))
 
 
-@pytest.mark.parametrize("name", [*NAMES, "cumsum"])
+@pytest.mark.parametrize("name", only(["sum", "cumsum"], [*NAMES, "cumsum"]))
 def test_bits_do_not_depend_on_target_threads_or_batch(name, threads):
     x = normal(0, (4200, 19)) / half(64) + half(1)
     function = getattr(sf, name)
@@ -100,10 +100,10 @@ def test_bits_do_not_depend_on_target_threads_or_batch(name, threads):
 @pytest.mark.parametrize(
     ("dtype", "names"),
     [
-        (np.int8, ["sum", "prod", "max", "argmin", "mean", "any"]),
-        (np.uint64, ["sum", "min", "argmax"]),
+        later(np.int8, ["sum", "prod", "max", "argmin", "mean", "any"]),
+        later(np.uint64, ["sum", "min", "argmax"]),
         (np.bool_, ["sum", "max", "all", "var"]),
-        (np.float64, ["sum", "std", "argmax"]),
+        later(np.float64, ["sum", "std", "argmax"]),
     ],
 )
 def test_other_types_follow_numpy(dtype, names):

@@ -8,7 +8,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import LENGTHS, ROOT, assert_same_bits, normal, run_python
+from support import LENGTHS, ROOT, assert_same_bits, normal, only, run_python
 from support.guards import LAYOUTS, SIDES, Island
 
 import simdfrag as sf
@@ -177,10 +177,13 @@ def test_indexing_and_copies(dtype):
 
 
 REDUCTIONS = "sum prod min max any all mean var std norm argmax argmin cumsum logsumexp"
+ALONG_AN_AXIS = [*REDUCTIONS.split(), "softmax", "log_softmax"]
 
 
-@pytest.mark.parametrize("dtype", TENSOR_TYPES)
-@pytest.mark.parametrize("name", [*REDUCTIONS.split(), "softmax", "log_softmax"])
+@pytest.mark.parametrize(
+    "dtype", [sf.half, *map(later, (sf.float32, sf.bfloat16, sf.float64, sf.int8))]
+)
+@pytest.mark.parametrize("name", only(["sum", "var", "argmax", "cumsum", "softmax"], ALONG_AN_AXIS))
 def test_an_op_along_an_axis(name, dtype):
     for n, layouts in sweep(dtype, [4095, 4097]):
         for axis in (0, 1):

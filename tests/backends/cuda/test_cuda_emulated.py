@@ -4,15 +4,26 @@ import contextlib
 
 import numpy as np
 import pytest
-from support import LENGTHS, any_bits, assert_same_bits, conformance, emulation, hard_halves, normal
+from support import (
+    LENGTHS,
+    any_bits,
+    assert_same_bits,
+    conformance,
+    emulation,
+    hard_halves,
+    normal,
+    only,
+)
 from support.conformance import assert_conforms
 
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
 from simdfrag.backends.cuda import device
 from simdfrag.backends.cuda.backend import CudaBackend
-from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT64, HALF, INT8
+from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.targets import gpu as gpu_target
+
+TYPES = only([HALF, BFLOAT16, FLOAT32, INT8], ALL)
 
 
 @pytest.fixture
@@ -35,12 +46,12 @@ def fragment(array):
     return (Array if array.ndim == 1 else Tile)[(array.dtype, *array.shape)](array)
 
 
-@pytest.mark.parametrize("dtype", ALL, ids=repr)
+@pytest.mark.parametrize("dtype", TYPES, ids=repr)
 def test_every_op(running, dtype):
     conformance.check_every_op(running, dtype)
 
 
-@pytest.mark.parametrize("dtype", ALL, ids=repr)
+@pytest.mark.parametrize("dtype", TYPES, ids=repr)
 def test_every_cast(running, dtype):
     conformance.check_every_cast(running, dtype)
 

@@ -7,6 +7,8 @@ loss that is never felt is dropped, and one that is magnified keeps the name of 
 
 from __future__ import annotations
 
+import enum
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,18 +20,27 @@ from ...ir.nodes import Node
 from ...ir.ops import OPS
 from ...ir.rounding import cast, spacing
 
-# A tag is site * KIND_COUNT + kind, with sites counted from 1. 0 blames nothing.
-ROUNDING, ACCUMULATION, ABSORPTION, CANCELLATION, UNDERFLOW, OVERFLOW, INVALID = range(7)
-KIND_COUNT = 8
-KIND_NAMES = (
-    "rounding",
-    "absorption",
-    "absorption",
-    "cancellation",
-    "underflow",
-    "overflow",
-    "invalid",
-)
+
+class Loss(enum.IntEnum):
+    """How an op lost accuracy, from the mildest up. NumPy is much quicker with their `value`s."""
+
+    ROUNDING = 0
+    ACCUMULATION = 1  # absorption in one step of a running sum
+    ABSORPTION = 2
+    CANCELLATION = 3
+    UNDERFLOW = 4
+    OVERFLOW = 5
+    INVALID = 6
+
+    @property
+    def reported_as(self) -> str:
+        return "absorption" if self is Loss.ACCUMULATION else self.name.lower()
+
+
+# A tag is site * KIND_COUNT + loss, with sites counted from 1. 0 blames nothing.
+_SITE_SHIFT = 3
+KIND_COUNT = 1 << _SITE_SHIFT
+KIND_NAMES = tuple(loss.reported_as for loss in Loss)
 
 LOST_BITS = 4  # an addend this many bits below the sum is being absorbed
 HEALTHY_ULPS = 16  # a running sum within this has drifted, but is not yet the thing to blame
@@ -67,8 +78,33 @@ def rounded(value: NDArray, number: float, site: int) -> Shadow:
     exact, wide = np.array(float(number)), value.astype(float)
     if not gap(exact, wide).any():
         return Shadow(value)
-    kind = _range_loss(wide, exact, as_dtype(value.dtype))
-    return Shadow(value, exact, site * KIND_COUNT + kind, np.ones((), np.float32))
+    loss = _range_loss(wide, exact, as_dtype(value.dtype))
+    return Shadow(value, exact, site * KIND_COUNT + loss, np.ones((), np.float32))
+
+
+class _Step(NamedTuple):
+    """One op at one site, with its results all held as float64."""
+
+    node: Node
+    site: int
+    in_chain: bool
+    actual: Sequence[NDArray]  # the operands as the target has them
+    ideal: Sequence[NDArray]  # the operands as the float64 run has them
+    result: NDArray  # as the target has it
+    unrounded: NDArray  # of the op in float64 on the actual operands
+    exact: NDArray  # of the op in float64 on the ideal operands
+    own_error: NDArray  # between `result` and `unrounded`
+    terms: tuple[NDArray, NDArray] | None  # if it is a sum of floats, the magnitudes that it adds
+
+
+class _Errors(NamedTuple):
+    """What a result's error is made of. The suspect is the operands' tag that explains most."""
+
+    total: NDArray  # the op's own error and the effect of each operand's
+    from_site: NDArray  # the part due to this site: its own, and that of its earlier runs
+    from_suspect: NDArray
+    from_suspects_operand: NDArray  # all the effect of the operand that has the suspect's tag
+    suspect: NDArray
 
 
 def follow(node: Node, args: Sequence[Shadow], site: int, in_chain: bool) -> Shadow:
@@ -77,59 +113,124 @@ def follow(node: Node, args: Sequence[Shadow], site: int, in_chain: bool) -> Sha
     Site 0 asks for the two values alone, which is several times quicker.
     """
     value = reference.evaluate(node, [arg.value for arg in args])
-    tainted = [i for i, arg in enumerate(args) if arg.exact is not None]
-    if node.op == "bitcast" or not (tainted or node.dtype.is_float):
+    inexact = {i: arg for i, arg in enumerate(args) if arg.exact is not None}
+    if node.op == "bitcast" or not (inexact or node.dtype.is_float):
         return Shadow(value)
     ideal = [*map(_ideal, args)]
+    exact = _in_float64(node, ideal)
     if not site:
-        return Shadow(value, _in_float64(node, ideal))
-    given = [arg.value.astype(float) if _is_float(arg) else arg.value for arg in args]
-    got, local = value.astype(float), _in_float64(node, given)
-    exact = _in_float64(node, ideal) if tainted else local
+        return Shadow(value, exact)
+    actual = [arg.value.astype(float) if _is_float(arg) else arg.value for arg in args]
+    result, unrounded = value.astype(float), _in_float64(node, actual) if inexact else exact
+    own_error, terms = gap(result, unrounded), _terms(node, actual)
+    step = _Step(node, site, in_chain, actual, ideal, result, unrounded, exact, own_error, terms)
+    return Shadow(value, exact, *_verdict(step, _apportion(step, inexact)))
 
-    own = gap(got, local)
-    own_kind = _kind_of_loss(node, given, got, local, in_chain)
-    best, total, tag = np.zeros(()), own, np.zeros((), np.int32)
-    effect_of_best, same_site = best, own
-    for i in tainted:
-        alone = (
-            local
-            if len(tainted) == 1
-            else _in_float64(node, [*ideal[:i], given[i], *ideal[i + 1 :]])
-        )
-        effect = gap(alone, exact)
-        part = np.where(args[i].share > 0, effect * args[i].share, 0)
+
+def _apportion(step: _Step, inexact: dict[int, Shadow]) -> _Errors:
+    """Weighs the error of each inexact operand by its effect on the exact result."""
+    total = from_site = step.own_error
+    from_suspect = from_operand = np.zeros(())
+    suspect = np.zeros((), np.int32)
+    for i, operand in inexact.items():
+        if len(inexact) == 1:
+            alone = step.unrounded
+        else:
+            alone = _in_float64(step.node, [*step.ideal[:i], step.actual[i], *step.ideal[i + 1 :]])
+        effect = gap(alone, step.exact)
+        from_tag = np.where(operand.share > 0, effect * operand.share, 0)
         # A NaN that float64 has too is no error here, but may be one against another reference.
-        carried = (tag == 0) & np.isnan(given[i])
-        wins = (args[i].tag != 0) & ((part > best) | carried)
-        best, tag = np.where(wins, part, best), np.where(wins, args[i].tag, tag)
-        effect_of_best, total = np.where(wins, effect, effect_of_best), total + effect
-        same_site = same_site + np.where(args[i].tag // KIND_COUNT == site, part, 0)
+        brings_nan = (suspect == 0) & np.isnan(step.actual[i])
+        worse = (operand.tag != 0) & ((from_tag > from_suspect) | brings_nan)
+        suspect = np.where(worse, operand.tag, suspect)
+        from_suspect = np.where(worse, from_tag, from_suspect)
+        from_operand = np.where(worse, effect, from_operand)
+        from_site = from_site + np.where(_site_of(operand.tag) == step.site, from_tag, 0)
+        total = total + effect
+    return _Errors(total, from_site, from_suspect, from_operand, suspect)
 
-    inherited = tag % KIND_COUNT
-    mild = inherited <= ACCUMULATION
-    again = tag // KIND_COUNT == site
-    ours = (same_site > best) | again
-    kind = np.where(again & (own < best), np.maximum(inherited, own_kind * (own > 0)), own_kind)
-    best = np.where(ours, same_site, best)
-    if node.op in SUMS and tainted and node.dtype.is_float:
-        largest = np.maximum(*_terms(node, given))
-        healthy = (inherited == ROUNDING) | (
-            effect_of_best <= HEALTHY_ULPS * spacing(largest, node.dtype)
-        )
-        exposed = (np.abs(local) < largest / 2) & (
-            effect_of_best > np.maximum(own, spacing(exact, node.dtype))
-        )
-        cancelled = mild & healthy & exposed & ~(again & in_chain)
-        ours, kind = ours | cancelled, np.where(cancelled, CANCELLATION, kind)
-        best = np.where(cancelled, total, best)
-    if node.dtype.is_float and (fresh := np.isnan(local)).any():
-        for lanes in given:
-            fresh = fresh & ~np.isnan(lanes)
-        ours, kind = ours | (fresh & mild), np.where(fresh & mild, INVALID, kind)
-    tag = np.where(ours, site * KIND_COUNT + kind, tag).astype(np.int32)
-    share = np.where(np.isfinite(total) & (total > 0), best / total, 1).astype(np.float32)
-    return Shadow(value, exact, tag, share)
+
+def _verdict(step: _Step, errors: _Errors) -> tuple[NDArray, NDArray]:
+    """The tag of each lane, and the share of its error that the tag explains."""
+    earlier_loss = _loss_of(errors.suspect)
+    recurring = _site_of(errors.suspect) == step.site
+
+    # This site takes the blame if it did more harm than the suspect, or is the suspect.
+    blamed_here = (errors.from_site > errors.from_suspect) | recurring
+    explained = np.where(blamed_here, errors.from_site, errors.from_suspect)
+    loss = _own_loss(step)
+    if recurring.any():  # a lesser error than its earlier ones cannot make its loss milder
+        worst = np.maximum(earlier_loss, loss * (step.own_error > 0))
+        loss = np.where(recurring & (step.own_error < errors.from_suspect), worst, loss)
+
+    # It also takes the blame for turning a mild loss into a grave one.
+    mild = earlier_loss <= Loss.ACCUMULATION.value
+    if step.terms and errors.from_suspects_operand.any():
+        running_sum = recurring & step.in_chain
+        cancelled = mild & ~running_sum & _cancels(step, errors, np.maximum(*step.terms))
+        blamed_here = blamed_here | cancelled
+        explained = np.where(cancelled, errors.total, explained)
+        loss = np.where(cancelled, Loss.CANCELLATION.value, loss)
+    if step.node.dtype.is_float and (is_nan := np.isnan(step.unrounded)).any():
+        invalid = mild & is_nan & _all_numbers(step.actual)
+        blamed_here = blamed_here | invalid
+        loss = np.where(invalid, Loss.INVALID.value, loss)
+
+    tag = np.where(blamed_here, step.site * KIND_COUNT + loss, errors.suspect)
+    share = np.where(np.isfinite(errors.total) & (errors.total > 0), explained / errors.total, 1)
+    return tag.astype(np.int32), share.astype(np.float32)
+
+
+def _site_of(tag: NDArray) -> NDArray:
+    return tag >> _SITE_SHIFT
+
+
+def _loss_of(tag: NDArray) -> NDArray:
+    return tag & (KIND_COUNT - 1)
+
+
+def _own_loss(step: _Step) -> NDArray:
+    """What kind of loss the op's own rounding is."""
+    dtype = step.node.dtype
+    if not dtype.is_float or dtype is FLOAT64:
+        return np.array(Loss.ROUNDING.value)
+    loss = _range_loss(step.result, step.unrounded, dtype)
+    if not step.terms:
+        return loss
+    absorbed = np.minimum(*step.terms) * 2**LOST_BITS <= np.abs(step.unrounded)
+    absorption = Loss.ACCUMULATION if step.in_chain else Loss.ABSORPTION
+    return np.where(absorbed & (loss == Loss.ROUNDING.value), absorption.value, loss)
+
+
+def _range_loss(result: NDArray, unrounded: NDArray, dtype: DType) -> NDArray:
+    underflow = np.abs(unrounded) < 2.0**dtype.min_exponent
+    overflow = np.isfinite(unrounded) & ~np.isfinite(result)
+    loss = np.where(underflow, Loss.UNDERFLOW.value, Loss.ROUNDING.value)
+    return np.where(overflow, Loss.OVERFLOW.value, loss)
+
+
+def _cancels(step: _Step, errors: _Errors, larger_term: NDArray) -> NDArray:
+    """Where a sum is so far below its terms that an error they could bear now stands out."""
+    dtype, effect = step.node.dtype, errors.from_suspects_operand
+    shrinks = np.asarray(np.abs(step.unrounded) < larger_term / 2)
+    if not shrinks.any():
+        return shrinks
+    plain_rounding = _loss_of(errors.suspect) == Loss.ROUNDING.value
+    was_healthy = plain_rounding | (effect <= HEALTHY_ULPS * spacing(larger_term, dtype))
+    stands_out = effect > np.maximum(step.own_error, spacing(step.exact, dtype))
+    return np.asarray(was_healthy & shrinks & stands_out)
+
+
+def _all_numbers(operands: Sequence[NDArray]) -> NDArray:
+    """Where no operand is NaN."""
+    return np.asarray(~functools.reduce(np.logical_or, map(np.isnan, operands)))
+
+
+def _terms(node: Node, operands: Sequence[NDArray]) -> tuple[NDArray, NDArray] | None:
+    if node.op not in SUMS or not node.dtype.is_float:
+        return None
+    first = operands[0] * operands[1] if node.op == "mac" else operands[0]
+    return np.abs(first), np.abs(operands[-1])
 
 
 def _is_float(arg: Shadow) -> bool:
@@ -147,8 +248,7 @@ def _ideal(arg: Shadow) -> NDArray:
 
 
 def _in_float64(node: Node, args: Sequence[NDArray]) -> NDArray:
-    if node.op in OPS:
-        op = OPS[node.op]
+    if op := OPS.get(node.attr if node.op == "lookup" else node.op):
         # A plain a*b + c is as good as float64 itself, and far quicker than an exact one.
         result = args[0] * args[1] + args[2] if node.op == "mac" else op.meaning(*args)
     elif node.dtype.is_float:
@@ -158,28 +258,3 @@ def _in_float64(node: Node, args: Sequence[NDArray]) -> NDArray:
     else:
         result = reference.evaluate(node, args)
     return np.asarray(result, float)
-
-
-def _terms(node: Node, given: Sequence[NDArray]) -> tuple[NDArray, NDArray]:
-    first = given[0] * given[1] if node.op == "mac" else given[0]
-    return np.abs(first), np.abs(given[-1])
-
-
-def _range_loss(got: NDArray, local: NDArray, dtype: DType) -> NDArray:
-    overflow = np.isfinite(local) & ~np.isfinite(got)
-    underflow = np.abs(local) < 2.0**dtype.min_exponent
-    return np.where(overflow, OVERFLOW, np.where(underflow, UNDERFLOW, ROUNDING))
-
-
-def _kind_of_loss(
-    node: Node, given: Sequence[NDArray], got: NDArray, local: NDArray, in_chain: bool
-) -> NDArray:
-    if not node.dtype.is_float or node.dtype is FLOAT64:
-        return np.array(ROUNDING)
-    kind = _range_loss(got, local, node.dtype)
-    if node.op in SUMS:
-        absorbed = np.minimum(*_terms(node, given)) * 2**LOST_BITS <= np.abs(local)
-        kind = np.where(
-            absorbed & (kind == ROUNDING), ACCUMULATION if in_chain else ABSORPTION, kind
-        )
-    return kind

@@ -1,0 +1,60 @@
+"""`sf.Row` and `sf.launch_rows`, as a user has them."""
+
+import inspect
+import re
+import runpy
+
+import numpy as np
+import pytest
+from support import assert_same_bits, normal, on_every_target
+
+import simdfrag as sf
+from simdfrag import float32, half
+
+
+def test_our_softmax_can_be_written_with_the_public_names(tmp_path):
+    source = inspect.getsource(inspect.getmodule(inspect.unwrap(sf.softmax)))
+    source = source.replace("from .. import core as sf", "import simdfrag as sf")
+    script = tmp_path / "own_softmax.py"
+    script.write_text(re.sub(r"(?m)^from \.\w+ import", "from simdfrag import", source))
+    softmax = runpy.run_path(str(script))["softmax"]
+    for seed in range(4):  # the later calls are replayed
+        x, mask = normal(seed, (20, 70)), normal(seed + 9, 70) > 0
+        for axis in (0, 1):
+            assert_same_bits(softmax(x, axis, mask=mask), sf.softmax(x, axis, mask=mask))
+
+
+@sf.program
+def power_sum_rows(x, gain, out, *, walk, power):
+    row = walk(x)
+    row.store(out, 0, row.sum(lambda j: row.load(x, j) ** power) * gain)
+
+
+@sf.op
+def power_sum(x, axis, gain=1.0, power=1):
+    shape = list(x.shape)
+    shape[axis] = 1
+    y = sf.empty(shape, float32, like=x)
+    sf.launch_rows(power_sum_rows, x, gain, y, axis=axis, power=power)
+    return y
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_sum_along_a_row_is_that_of_sf_sum(axis):
+    x = normal(0, (3, 70, 17))
+    expected = sf.sum(x, axis, float32, keepdims=True)
+    assert_same_bits(on_every_target(lambda: power_sum(x, axis)), expected)
+
+
+def test_scalars_and_constants_reach_the_program():
+    x = np.array([[1, 2], [3, 4]], half)
+    assert power_sum(x, 1, 0.5, power=2).tolist() == [[2.5], [12.5]]
+    assert power_sum(x, 0, float32(2)).tolist() == [[8, 12]]
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (1,), (), (2, 1, 1)])
+def test_arrays_that_do_not_match_are_refused(shape):
+    out = np.zeros(shape, float32)
+    with pytest.raises(ValueError, match="needs the other axes to match"):
+        sf.launch_rows(power_sum_rows, np.ones((2, 3), half), 1.0, out, power=1)
+    assert not out.any()

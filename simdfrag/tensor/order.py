@@ -24,6 +24,7 @@ Combine: TypeAlias = Callable[[sf.Value, sf.Value], sf.Value]
 """`sf.add`, `sf.multiply`, `sf.minimum` or `sf.maximum`."""
 
 
+@functools.cache
 def _limits(dtype: DType) -> tuple[float, float]:
     """The least and the greatest value of a type: its infinities, if it has them."""
     if dtype == np.bool_:
@@ -34,18 +35,17 @@ def _limits(dtype: DType) -> tuple[float, float]:
     return -greatest, greatest
 
 
-@functools.cache
 def identity(op: Combine, dtype: DType) -> np.generic:
     """The value that `op` leaves others alone with. For a sum that is -0: +0 would change a -0."""
     least, greatest = _limits(dtype)
-    zero = -0.0 if is_float(dtype) else 0
-    values: dict[Combine, float] = {
-        sf.add: zero,
-        sf.multiply: 1,
-        sf.maximum: least,
-        sf.minimum: greatest,
-    }
-    return dtype.type(values[op])
+    value: float
+    if op is sf.add:
+        value = -0.0 if is_float(dtype) else 0
+    elif op is sf.multiply:
+        value = 1
+    else:
+        value = least if op is sf.maximum else greatest
+    return dtype.type(value)
 
 
 def greater_of(peak: sf.Value, values: sf.Value) -> sf.Value:

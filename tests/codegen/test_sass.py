@@ -21,7 +21,8 @@ from simdfrag.ir.ops import OPS
 from simdfrag.runtime.fp_mode import default_arithmetic
 from simdfrag.runtime.sources import CSRC
 from simdfrag.targets import gpu
-from simdfrag.tensor import dot, indexing, order
+from simdfrag.tensor import dot, indexing
+from simdfrag.tensor.reduce.programs import combine_pairs
 
 pytestmark = pytest.mark.sass
 
@@ -124,8 +125,8 @@ def test_library_and_example_programs_compile(arch):
     matrix = np.zeros((2, 2), np.float16)
     compiled(arch, gemm_blocks, matrix, matrix, matrix)
     compiled(arch, softmax_rows, matrix, matrix)
-    compiled(arch, indexing.take_lanes, matrix, np.zeros(2, np.int32), matrix)
-    compiled(arch, order.combine_pairs, matrix[None], HALVES[0], matrix[None], op=sf.add)
+    compiled(arch, indexing.take_lanes, matrix, np.zeros(2, np.int32), matrix, lanes=64)
+    compiled(arch, combine_pairs, matrix[None], HALVES[0], matrix[None], op=sf.add)
     compiled(arch, dot.dot_lanes, HALVES, HALVES, HALVES[0], HALVES, lanes=2)
 
 

@@ -9,8 +9,6 @@ from support.layouts import relaid
 
 import simdfrag as sf
 from simdfrag import bfloat16, float32, float64, half
-from simdfrag.tensor import multipliers
-from simdfrag.tensor.matmul import _block
 
 SIZES = st.sampled_from([0, 1, 1, 2, 5, 7, 16, 17, 33, 50])
 
@@ -74,17 +72,6 @@ def test_blocks_carry_one_chain_for_any_thread_count(m, k, n):
         sf.set_num_threads(before)
     assert_same_bits(sf.matmul(a[-1], b, dtype=float32), expected[-1])
     assert_same_bits(sf.matmul(a, b[:, -1], dtype=float32), expected[:, -1])
-
-
-@settings(max_examples=500, deadline=None)
-@given(*[st.integers(low, 5000) for low in (1, 1, 0)], st.integers(1, 64))
-def test_a_block_fits_the_scratch_that_the_program_uses_unchecked(m, n, k, wanted):
-    height, width, depth = _block(m, n, k, wanted)
-    assert height % multipliers.ROWS == width % multipliers.LANES == depth % multipliers.LANES == 0
-    assert width <= multipliers.WIDTH
-    assert depth <= multipliers.DEPTH
-    assert width * depth <= multipliers.PACKED
-    assert k <= depth or height * width <= multipliers.KEPT
 
 
 @pytest.mark.parametrize("accumulator", [float32, half])

@@ -11,7 +11,7 @@ from support.layouts import relaid
 
 import simdfrag as sf
 from simdfrag import Array, bfloat16, float8_e4m3fn, float8_e5m2, float32, float64, half, uint32
-from simdfrag.tensor import distributions, random, threefry
+from simdfrag.tensor.random import distributions, ops, programs, threefry
 
 NARROW = [half, bfloat16, float8_e4m3fn, float8_e5m2]
 FLOATS = [*NARROW, float32, float64]
@@ -73,7 +73,8 @@ def test_the_index_has_64_bits(defined, start):
     def call():
         out = np.empty(100)
         arguments = None, out, np.uint64(SEED), np.int64(start), *map(float64, (0, 1, 1))
-        random.sample[1](*arguments, stream=threefry.Stream.UNIFORM, mapping=distributions.uniform)
+        launch = programs.sample[1]
+        launch(*arguments, stream=threefry.Stream.UNIFORM, mapping=distributions.uniform)
         return out
 
     key = int(defined["threefry"](SEED, np.zeros(1, np.uint64))[0])
@@ -120,7 +121,7 @@ def test_layout_changes_nothing(defined, shape, seed):
     x = np.asarray(normal(seed, shape, float32))
     small, out = x.astype(half), relaid(rng, np.zeros(shape, half))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(random, "SLAB", 1001)
+        patch.setattr(ops, "SLAB", 1001)
         assert sf.dropout(relaid(rng, small), 0.4, seed=seed, out=out) is out
         rounded = stochastic(relaid(rng, x), half, seed)
     assert_same_bits(out, defined["dropout"](small, 0.4, seed))

@@ -108,14 +108,14 @@ def test_a_gpu_gets_the_schedules_that_were_timed():
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(float32), np.dtype(float64)], ids=str)
-@pytest.mark.parametrize("target", [*CPU_TARGETS.values(), REFERENCE], ids=name_of)
-def test_the_tile_of_sums_fits_the_registers(target, dtype):
-    schedule = matmul.block_schedule(target, dtype)
-    if target.name in ("scalar", "reference"):
+@pytest.mark.parametrize("record", [*CPU_TARGETS.values(), REFERENCE], ids=name_of)
+def test_the_tile_of_sums_fits_the_registers(record, dtype):
+    schedule = matmul.block_schedule(record, dtype)
+    if record.name in ("scalar", "reference"):
         assert schedule.lanes >= 16
     else:
-        vectors = schedule.lanes // target.lanes[dtype]
-        assert target.registers // 2 < schedule.rows * vectors < target.registers - vectors
+        vectors = schedule.lanes // record.lanes[dtype]
+        assert record.registers // 2 < schedule.rows * vectors < record.registers - vectors
 
 
 @settings(max_examples=500, deadline=None)
@@ -125,8 +125,8 @@ def test_the_tile_of_sums_fits_the_registers(target, dtype):
     *[st.integers(low, 5000) for low in (1, 1, 0)],
     st.integers(1, 64),
 )
-def test_a_block_fits_the_scratch_that_the_program_uses_unchecked(target, dtype, m, n, k, wanted):
-    schedule = matmul.block_schedule(target, dtype)
+def test_a_block_fits_the_scratch_that_the_program_uses_unchecked(record, dtype, m, n, k, wanted):
+    schedule = matmul.block_schedule(record, dtype)
     height, width, depth = schedule.block(m, n, k, wanted)
     assert height % schedule.rows == width % schedule.lanes == depth % schedule.square == 0
     assert width <= schedule.max_width

@@ -27,6 +27,8 @@ def is_float(dtype: DType) -> bool:
 def element_type(spec: DTypeLike) -> DType:
     """The type that a `dtype` argument names, if it is supported."""
     given: object = spec
+    if isinstance(given, np.dtype):
+        return promoted(given)
     if isinstance(given, np.ndarray) or type(given) in (bool, int, float):
         # `result_type` would take the value's own type, and so hide a misplaced argument.
         raise TypeError(f"unsupported element type {given}; pass a type, such as sf.float32")
@@ -36,7 +38,7 @@ def element_type(spec: DTypeLike) -> DType:
 @functools.cache
 def promoted(*dtypes: DType) -> DType:
     """Promotes from left to right. Promotion is not associative, so the order is a promise."""
-    return functools.reduce(sf.result_type, dtypes)
+    return functools.reduce(sf.result_type, dtypes, dtypes[0])
 
 
 def widest(*dtypes: DType) -> DType:

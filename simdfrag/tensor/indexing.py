@@ -101,8 +101,13 @@ def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Sche
         take_elements[grid](x, indices, out, planes, rows)
 
 
+@sf.op
 def _take(x: sf.Tensor, indices: sf.Tensor, axis: int, out: sf.Tensor | None = None) -> sf.Tensor:
-    """The indices are known to be in range."""
+    """The indices are known to be in range.
+
+    Checking them reads them, which no replay would do. This is an op of its own so that the rest
+    is still replayed.
+    """
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     indices = sf.asarray(indices, like=x)
     y = taken = sf.empty((*before, *indices.shape, *after), x.dtype, like=x, out=out)

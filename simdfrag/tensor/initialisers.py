@@ -10,9 +10,10 @@ import numpy as np
 
 from .. import core as sf
 from .accumulators import element_type, is_float
-from .devices import broadcast_to, check_together, on_host, to_host
+from .devices import check_together, on_host, to_host
 from .schedules import LANES, SHARE
 from .shapes import as_lengths, move
+from .views import spread
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -65,7 +66,7 @@ def _full(
     value = sf.asarray(fill_value, dtype if is_number else None)
     y = _new(shape, value.dtype if dtype is None else dtype, value if like is None else like)
     if value.ndim or not on_host(value):
-        broadcast_to(value, y.shape)  # for its error
+        spread(value, y.shape)  # for its error
         value = sf.asarray(value, like=y)
         check_together("full", y, value)
     else:  # one number travels with the launch, wherever that runs

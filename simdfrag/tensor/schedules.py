@@ -22,6 +22,9 @@ SLAB = 1 << 18
 FEW = 16
 """With fewer elements than this along an axis, most lanes laid along it would be idle."""
 
+NARROWEST = 16
+"""The fewest lanes of a tile of sums. Fewer were slower for float64, though they spill less."""
+
 
 def by_columns(x: sf.Tensor) -> bool:
     """The choice of rows or columns, for an op along the last axis of (outer, inner, length).
@@ -55,6 +58,4 @@ def register_tile(target: sf.Target, dtype: DType) -> tuple[int, int]:
     """
     vectors = floor_power_of_two(target.registers // 8)
     rows = (target.registers - vectors - 2) // vectors
-    if target.lanes[dtype] == 1:  # without vectors, a narrow tile would be all loop overhead
-        return rows, 16
-    return rows, vectors * target.lanes[dtype]
+    return rows, max(NARROWEST, vectors * target.lanes[dtype])

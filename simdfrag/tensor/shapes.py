@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import core as sf
-from .accumulators import element_type
-from .devices import broadcast_to, check_together
-from .views import joined
+from .devices import check_together
+from .views import joined, spread
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -33,7 +32,7 @@ def move(destination: sf.Tensor, source: sf.Tensor) -> None:
     if destination.size < LARGE or sf.target_of(destination).is_gpu:
         sf.copyto(destination, source)
         return
-    pair = destination, broadcast_to(source, destination.shape)
+    pair = destination, spread(source, destination.shape)
     lengths = joined(pair, 0, destination.ndim)
     destination, source = (x.reshape(lengths) for x in pair)
     short = next(i for i in range(len(lengths) + 1) if math.prod(lengths[i:]) < SHORT)
@@ -83,7 +82,7 @@ def concat(
                 f"concat along axis {axis} needs the other axes to match, but array 0 has shape "
                 f"{first.shape} and array {number} has shape {x.shape}"
             )
-    dtype = sf.result_type(*sources) if dtype is None else element_type(dtype)
+    dtype = sf.result_type(*(x.dtype for x in sources)) if dtype is None else dtype
     shape = (*before, sum(x.shape[axis] for x in sources), *after)
     y = sf.empty(shape, dtype, like=first, out=out)
     check_together("concat", y, *sources)

@@ -60,7 +60,7 @@ def softmax(
     if mask is not None:
         mask = _checked_mask(mask, x.shape)
     # With a Python float, a float type stays as it is and an integer type becomes float64.
-    y = sf.empty(x.shape, sf.result_type(x, 1.0), like=x, out=out)
+    y = sf.empty(x.shape, sf.result_type(x.dtype, 1.0), like=x, out=out)
     launch_rows(softmax_rows, x, mask, y, axis=axis)
     return y
 

@@ -6,12 +6,25 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from .. import core as sf
+from .devices import broadcast_to
 
 
 def axis_last(ndim: int, axis: int) -> list[int]:
     """The order for `transpose` that moves one axis to the end."""
     return [*range(axis), *range(axis + 1, ndim), axis]
+
+
+def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """`numpy.broadcast_shapes`, which is slow enough to be worth skipping."""
+    return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+
+
+def spread(x: sf.Tensor, shape: tuple[int, ...]) -> sf.Tensor:
+    """`x` broadcast to `shape`. If it has that shape already, it is `x` itself, which is quick."""
+    return x if x.shape == shape else broadcast_to(x, shape)
 
 
 def joined(arrays: Sequence[sf.Tensor], start: int, stop: int) -> list[int]:

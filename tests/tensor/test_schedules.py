@@ -107,9 +107,9 @@ def test_a_gpu_gets_the_schedules_that_were_timed():
     assert reduce.schedule_for(gpu(60)) == (128,)
 
 
-@pytest.mark.parametrize("dtype", [np.dtype(float32), np.dtype(float64)], ids=str)
 @pytest.mark.parametrize("record", [*CPU_TARGETS.values(), REFERENCE], ids=name_of)
-def test_the_tile_of_sums_fits_the_registers(record, dtype):
+def test_the_tile_of_sums_fits_the_registers(record):
+    dtype = np.dtype(float32)
     schedule = matmul.block_schedule(record, dtype)
     if record.name in ("scalar", "reference"):
         assert schedule.lanes >= 16

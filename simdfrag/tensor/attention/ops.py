@@ -10,8 +10,7 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import mean_types, promoted
-from ..devices import broadcast_to
-from ..views import batches
+from ..views import batches, common_shape, spread
 from .programs import attend
 from .schedules import schedule_for
 
@@ -26,7 +25,7 @@ def _batch_shape(
             f"attention takes the shapes (..., L, E), (..., S, E) and (..., S, Ev), not {shapes}"
         )
     try:
-        batch = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+        batch = common_shape(q.shape[:-2], k.shape[:-2], v.shape[:-2])
     except ValueError:
         raise ValueError(f"the batch axes of {shapes} do not broadcast") from None
     if mask is not None:
@@ -75,9 +74,9 @@ def attention(
 
     schedule = schedule_for(sf.target_of(q), wide)
     blocks = sf.cdiv(length, schedule.height) * sf.cdiv(width, schedule.width)
-    inputs = [broadcast_to(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
+    inputs = [spread(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
     if mask is not None:
-        inputs.append(broadcast_to(mask, (*batch, length, keys)))
+        inputs.append(spread(mask, (*batch, length, keys)))
     for results, *views in batches([y, *inputs], len(batch)):
         if mask is None:  # an empty one in its place, so that one program serves both cases
             views.append(sf.empty((0, 0, 0, 0), np.bool_, like=q))

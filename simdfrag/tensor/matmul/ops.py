@@ -11,8 +11,7 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, Types, promoted, sum_types
-from ..devices import broadcast_to
-from ..views import batches, joined
+from ..views import batches, common_shape, joined, spread
 from .programs import matmul_blocks, matmul_vector, matmul_warps
 from .schedules import SHARES, block_schedule, vector_schedule, warp_schedule
 
@@ -92,7 +91,7 @@ def _batch_shape(name: str, a: sf.Tensor, b: sf.Tensor) -> tuple[int, ...]:
     if columns != rows:
         raise refusal(f"the inner lengths {columns} and {rows} differ")
     try:
-        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return common_shape(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise refusal("their batch axes do not broadcast") from None
 
@@ -117,8 +116,8 @@ def _product(
     wide_bias = sf.empty((0 if bias is None else n,), types.accumulator, like=a)
     if bias is not None:
         sf.copyto(wide_bias, bias)
-    a = broadcast_to(a, (*batch, m, k))
-    b = broadcast_to(b if columns else b.reshape(k, 1), (*batch, k, n))
+    a = spread(a, (*batch, m, k))
+    b = spread(b if columns else b.reshape(k, 1), (*batch, k, n))
     for results, left, right in batches([y.reshape(*batch, m, n), a, b], len(batch)):
         _launch(left, right, wide_bias, results)
     return y
@@ -133,7 +132,7 @@ def _launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None
         a, b, out = a.reshape(outer, 1, m, k), b[:, :1], out.reshape(outer, 1, m, n)
     if n == 1 and m > 1:  # lanes run along the columns, so make those many
         a, b, out, m, n = _transposed(b), _transposed(a), _transposed(out), n, m
-        bias = broadcast_to(bias, (n,)) if len(bias) else bias
+        bias = spread(bias, (n,)) if len(bias) else bias
 
     target = sf.target_of(out)
     if target.is_gpu:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import LANES, floats_in, floor_power_of_two, register_tile
+from ..schedules import LANES, NARROWEST, floats_in, floor_power_of_two, register_tile
 
 LONGEST = 512  # the most columns, and steps of k, in a block: more would save little packing
 TALLEST = 1536  # the most rows in a block, which Ctrl-C has to wait for
@@ -60,12 +60,11 @@ class BlockSchedule(NamedTuple):
 @functools.cache
 def block_schedule(target: sf.Target, accumulator: DType) -> BlockSchedule:
     rows, lanes = register_tile(target, accumulator)
-    square = min(lanes, 16)  # a larger one would be transposed through memory
     return BlockSchedule(
         rows=rows,
         lanes=lanes,
-        square=square,
-        strip=math.lcm(8 * rows, square),
+        square=NARROWEST,
+        strip=math.lcm(8 * rows, NARROWEST),
         max_width=LONGEST,
         # The tile's rows of `a` stay in half of the first-level cache while `b` goes past them,
         max_depth=min(LONGEST, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
@@ -95,7 +94,7 @@ class VectorSchedule(NamedTuple):
 @functools.cache
 def vector_schedule(target: sf.Target, accumulator: DType) -> VectorSchedule:
     return VectorSchedule(
-        lanes=max(16, 2 * target.lanes[accumulator]),
+        lanes=max(NARROWEST, 2 * target.lanes[accumulator]),
         streams=8,  # a cache set has eight ways, so more rows could evict each other
         max_width=floats_in(target.l1_bytes // 2),  # the sums are visited for every few rows
     )

@@ -4,173 +4,44 @@ Each is the very object that `simdfrag` exports under that name, which `make lin
 cannot import `simdfrag` itself, since it imports them.
 """
 
-from .backends.base import Tensor
-from .backends.choice import current_target, no_replay, target, targets
-from .jit.arrays import asarray, cdiv, copyto, empty, result_type, target_of
-from .jit.composites import equal, mask_fill, mask_where, not_equal, switch
-from .jit.kernel import Kernel, kernel
-from .jit.op import op
-from .jit.program import Program, program
-from .lang.arrange import interleave
-from .lang.caller import TraceError
-from .lang.control import Carry, num_programs, program_id, when
-from .lang.control import loop as range
-from .lang.fragments import Array, Tile
-from .lang.masks import tail_mask
-from .lang.math import (
-    abs,
-    add,
-    bitcast,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    ceil,
-    clip,
-    cos,
-    divide,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    floor_divide,
-    fmax,
-    fmin,
-    gelu,
-    greater,
-    greater_equal,
-    invert,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    mac,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    pow,
-    reciprocal,
-    relu,
-    remainder,
-    right_shift,
-    rint,
-    rsqrt,
-    sigmoid,
-    silu,
-    sin,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from .lang.math import mac as fma
-from .lang.memory import Memory, scratch
-from .lang.products import mma
-from .lang.value import Scalar, Value
-from .runtime.compiler import CompileError
-from .runtime.threads import get_num_threads, set_num_threads
-from .targets import Target
-
-__all__ = [
-    "Array",
-    "Carry",
-    "CompileError",
-    "Kernel",
-    "Memory",
-    "Program",
-    "Scalar",
-    "Target",
-    "Tensor",
-    "Tile",
-    "TraceError",
-    "Value",
-    "abs",
-    "add",
-    "asarray",
-    "bitcast",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "cdiv",
-    "ceil",
-    "clip",
-    "copyto",
-    "cos",
-    "current_target",
-    "divide",
-    "empty",
-    "equal",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "fma",
-    "fmax",
-    "fmin",
-    "gelu",
-    "get_num_threads",
-    "greater",
-    "greater_equal",
-    "interleave",
-    "invert",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "kernel",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "mac",
-    "mask_fill",
-    "mask_where",
-    "maximum",
-    "minimum",
-    "mma",
-    "multiply",
-    "negative",
-    "no_replay",
-    "not_equal",
-    "num_programs",
-    "op",
-    "pow",
-    "program",
-    "program_id",
-    "range",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "result_type",
-    "right_shift",
-    "rint",
-    "rsqrt",
-    "scratch",
-    "set_num_threads",
-    "sigmoid",
-    "silu",
-    "sin",
-    "sqrt",
-    "subtract",
-    "switch",
-    "tail_mask",
-    "tan",
-    "tanh",
-    "target",
-    "target_of",
-    "targets",
-    "trunc",
-    "when",
-    "where",
-]
+from .backends.base import Tensor as Tensor
+from .backends.choice import current_target as current_target
+from .backends.choice import no_replay as no_replay
+from .backends.choice import target as target
+from .backends.choice import targets as targets
+from .jit.arrays import asarray as asarray
+from .jit.arrays import cdiv as cdiv
+from .jit.arrays import copyto as copyto
+from .jit.arrays import empty as empty
+from .jit.arrays import result_type as result_type
+from .jit.arrays import target_of as target_of
+from .jit.composites import equal as equal
+from .jit.composites import mask_fill as mask_fill
+from .jit.composites import mask_where as mask_where
+from .jit.composites import not_equal as not_equal
+from .jit.composites import switch as switch
+from .jit.kernel import Kernel as Kernel
+from .jit.kernel import kernel as kernel
+from .jit.op import op as op
+from .jit.program import Program as Program
+from .jit.program import program as program
+from .lang.arrange import interleave as interleave
+from .lang.caller import TraceError as TraceError
+from .lang.control import Carry as Carry
+from .lang.control import num_programs as num_programs
+from .lang.control import program_id as program_id
+from .lang.control import range as range
+from .lang.control import when as when
+from .lang.fragments import Array as Array
+from .lang.fragments import Tile as Tile
+from .lang.masks import tail_mask as tail_mask
+from .lang.math import *  # noqa: F403
+from .lang.memory import Memory as Memory
+from .lang.memory import scratch as scratch
+from .lang.products import mma as mma
+from .lang.value import Scalar as Scalar
+from .lang.value import Value as Value
+from .runtime.compiler import CompileError as CompileError
+from .runtime.threads import get_num_threads as get_num_threads
+from .runtime.threads import set_num_threads as set_num_threads
+from .targets import Target as Target

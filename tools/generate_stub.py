@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import simdfrag as sf
+from simdfrag.api import ops
 from simdfrag.ir.ops import OPS
 
 SOURCE = Path(sf.__file__)
@@ -64,12 +65,12 @@ _Axes: TypeAlias = int | Sequence[int] | None
 TYPES = {
     "_Operand": "x a b c q k v w mask weight bias value indices cases accum min max epsilon "
     "fill_value repeats like condition scale",
-    "_Out": "out",
+    "_Out": "out target",
     "_Type": "dtype accumulate",
     "int | Sequence[int]": "shape reps",
     "_Operand | Memory": "table",
 }
-"""For the parameters that the source leaves as Any. Others stay so."""
+"""For the parameters that the source leaves as Any or calls a Tensor. Others stay so."""
 
 SAME_KIND = {
     "_Lanes": "mask_fill mask_where astype bitcast fma transpose reshape broadcast_to",
@@ -79,12 +80,12 @@ SAME_KIND = {
 """Besides the op table, the functions whose result is like their first argument, and no scalar."""
 
 # The source has these right, but inspect sees through their decorators or past their overloads.
-AS_WRITTEN = {"program", "when"}
+AS_WRITTEN = {"program", "when", "op", "cdiv", "launch_rows", "target_of"}
 
 
 def annotate(parameter: inspect.Parameter) -> inspect.Parameter:
-    written = str(parameter.annotation).replace("Axes", "_Axes")
-    if written == "Any":
+    written = str(parameter.annotation).replace("Axes", "_Axes").replace("DTypeLike", "_Type")
+    if written == "Any" or "Tensor" in written:  # what a body is given is not what a caller gives
         written = next((t for t, names in TYPES.items() if parameter.name in names.split()), "Any")
         written += " | None" * (parameter.default is None and written != "Any")
     plain = isinstance(parameter.default, bool | int | float | str | None)
@@ -105,7 +106,8 @@ def definitions(name: str) -> Iterator[str]:
     doc = textwrap.indent(f'"""{inspect.getdoc(function)}\n"""', "    ")
     kinds = [k for k, names in SAME_KIND.items() if name in names.split() or name in OPS]
     if not kinds:
-        yield f"def {name}{inspect.Signature(parameters)} -> {signature.return_annotation}:\n{doc}"
+        result = "Any" if "Tensor" in signature.return_annotation else signature.return_annotation
+        yield f"def {name}{inspect.Signature(parameters)} -> {result}:\n{doc}"
         return
     cases = [*((kind, kind) for kind in kinds), ("_Scalar", "Any"), ("_Operand", "NDArray[Any]")]
     for given, result in cases:
@@ -115,14 +117,17 @@ def definitions(name: str) -> Iterator[str]:
 
 
 def imports(spelled_out: list[str]) -> Iterator[str]:
-    """The source's imports of all the other public names."""
-    for node in ast.walk(ast.parse(SOURCE.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                name = alias.asname or alias.name
-                if name in sf.__all__ and name not in spelled_out:
-                    module = "." * node.level + (node.module or "")
-                    yield f"from {module} import {alias.name} as {name}"
+    """Where each of the other public names comes from."""
+    named = {
+        alias.asname
+        or alias.name: f"from {'.' * node.level}{node.module or ''} import {alias.name}"
+        for node in ast.walk(ast.parse(SOURCE.read_text()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    for name in sorted(set(sf.__all__) - set(spelled_out)):
+        module = ".api.ops" if name in ops.__all__ else ".core"
+        yield f"{named.get(name, f'from {module} import {name}')} as {name}"
 
 
 def render() -> str:

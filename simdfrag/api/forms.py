@@ -30,7 +30,7 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     float32, or the operands' type if that is wider.
 
     Fragments make one chain of `mac`s, i ascending. Arrays are summed in blocks of 64 chains, on
-    all threads; `lanes=L` replays a hand-written loop of L chains instead. If either array
+    all threads; `lanes=L` follows a hand-written loop of L chains instead. If either array
     is a matrix, the sums are `matmul`'s, and `accum` is added last.
     """
     if family((a, b)):

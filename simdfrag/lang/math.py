@@ -13,6 +13,63 @@ from .fragments import Fragment
 from .promotion import WEAK
 from .value import compute, family, typed
 
+# `astype` is left out: the public one, in api/, also rounds stochastically.
+__all__ = [
+    "abs",
+    "add",
+    "bitcast",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "cos",
+    "divide",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fma",
+    "fmax",
+    "fmin",
+    "gelu",
+    "greater",
+    "greater_equal",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "mac",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "pow",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "right_shift",
+    "rint",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "sqrt",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
+
 
 class Unary(Protocol):
     def __call__(self, x: Any, /, *, out: Any = None) -> Any: ...
@@ -123,6 +180,9 @@ def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     if type(type(a)) is _FRAGMENT_CLASS and type(a) is type(b) is type(c) and out is None:
         return a._mac(b, c)
     return cache.call(_MAC, True, _SLOW_MAC, (a, b, c, out), {})
+
+
+fma = mac
 
 
 @cache.lanewise

@@ -8,7 +8,7 @@ import mmap
 import numpy as np
 import pytest
 from support import assert_same_bits, run_python
-from support.array_calls import CALLS, NO_ARRAYS, OTHER_RESULTS, ROW, VIEWS, X, Y
+from support.array_calls import CALLS, FOR_OP_BODIES, NO_ARRAYS, OTHER_RESULTS, ROW, VIEWS, X, Y
 from support.producers import (
     CONSUMERS,
     MASKED,
@@ -34,7 +34,8 @@ def test_the_tables_have_every_public_function():
         for name in module.__all__
         if inspect.isroutine(getattr(module, name))
     }
-    assert public | {"Array", "Tile", "Carry"} == CALLS.keys() | OTHER_RESULTS | NO_ARRAYS
+    listed = CALLS.keys() - {"op with out"} | OTHER_RESULTS | NO_ARRAYS | FOR_OP_BODIES
+    assert public | {"Array", "Tile", "Carry"} == listed
     assert CONSUMERS.keys() == OTHER_RESULTS
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import simdfrag as sf
 from support import normal
+from support.user_ops import double, scale
 
 X, Y, Z = (abs(normal(seed, (3, 8))) + sf.half(0.25) for seed in range(3))
 ROW = normal(3, 8)
@@ -50,10 +51,16 @@ class Call(NamedTuple):
         return self.function(*self.args, **self.keywords, **more)
 
     def takes_out(self):
-        return self.function is blend or "out" in inspect.signature(self.function).parameters
+        return (
+            self.function in (blend, double) or "out" in inspect.signature(self.function).parameters
+        )
 
 
-CALLS = {"kernel": Call(blend, (X, Y), {"weight": Z})}
+CALLS = {
+    "kernel": Call(blend, (X, Y), {"weight": Z}),
+    "op": Call(double, (ROW,), {}),
+    "op with out": Call(scale, (ROW,), {"factor": 3}),
+}
 
 
 def _add(names, *args, **keywords):
@@ -110,5 +117,8 @@ OTHER_RESULTS = {
 NO_ARRAYS = {
     *("interleave", "mma", "range", "when", "scratch", "program_id", "num_programs", "Carry"),
     *("target", "targets", "current_target", "get_num_threads", "set_num_threads", "load"),
-    "accuracy.sweep",
+    *("accuracy.sweep", "tail_mask", "cdiv", "no_replay"),
 }
+
+FOR_OP_BODIES = {"empty", "asarray", "copyto", "result_type", "target_of", "launch_rows"}
+"""These are tried inside the ops above, and have tests of their own."""

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
 from . import trace as tracing
@@ -13,10 +15,10 @@ from .caller import TraceError
 from .memory import index_node
 from .trace import Trace
 from .traced import Traced, node_as, node_of
-from .value import lanes_or_scalars, typed
+from .value import Value, lanes_or_scalars, typed
 
 
-def _grid_value(op: str, axis: int) -> Any:
+def _grid_value(op: str, axis: int) -> Value:
     trace = tracing.active(f"sf.{op}")
     if not trace.is_program:
         raise TraceError(f"sf.{op} works only inside an @sf.program; a kernel has no grid")
@@ -25,12 +27,12 @@ def _grid_value(op: str, axis: int) -> Any:
     return Traced(trace, trace.emit(op, (), INT64, (), axis), weak=True)
 
 
-def program_id(axis: int = 0) -> Any:
+def program_id(axis: int = 0) -> Value:
     """This instance's index along an axis of the grid."""
     return _grid_value("program_id", axis)
 
 
-def num_programs(axis: int = 0) -> Any:
+def num_programs(axis: int = 0) -> Value:
     """The length of an axis of the grid."""
     return _grid_value("num_programs", axis)
 
@@ -48,7 +50,11 @@ def _body_of(trace: Trace, node: Node) -> Iterator[None]:
             raise TraceError("run-time loops must nest; they cannot be zipped", node.loc)
 
 
-def loop(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
+def loop(
+    start: int | np.integer | Value,
+    stop: int | np.integer | Value | None = None,
+    step: int | np.integer | Value = 1,
+) -> Iterator[Value]:
     """A run-time loop, with the arguments of Python's `range`. Its body is traced once.
 
     Values that change from trip to trip live in an `sf.Carry`. A run-time step of 0 makes no trips.
@@ -63,7 +69,7 @@ def loop(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
     )
     trips = last - first if type(step) is int and step == 1 else -((first - last) // stride)
 
-    def once() -> Iterator[Any]:
+    def once() -> Iterator[Value]:
         count = node_of(trips)
         counter = trace.loop(trace.number(0, INT64), count)
         with _body_of(trace, counter):
@@ -73,7 +79,7 @@ def loop(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def when(condition: Any) -> Iterator[None]:
+def when(condition: Value | bool | np.bool_) -> Iterator[None]:
     """`with sf.when(condition):` runs its stores and its updates of carried values only if true."""
     trace = tracing.active("sf.when")
     node = node_of(condition)

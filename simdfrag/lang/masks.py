@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from .fragments import Array, from_array
 from .traced import Traced, node_of, trace_of
 from .value import Value, check_shape, is_scalar, lanes_or_scalars, shape_of, typed
 
-Count: TypeAlias = "int | np.integer | Value"
 
-
-def tail_mask(count: Count, lanes: int) -> Array:
+def tail_mask(count: int | np.integer | Value, lanes: int) -> Array:
     """A fragment of `lanes` bools, true for the lanes before `count`, which is any integer scalar.
 
     In a loop over `i`, `tail_mask(n - i, lanes)` marks the lanes that a load at `i` finds before
@@ -31,7 +29,7 @@ def tail_mask(count: Count, lanes: int) -> Array:
     return cast(Array, Traced(trace, mask))
 
 
-def _integer_scalar(count: Count) -> int | Traced:
+def _integer_scalar(count: int | np.integer | Value) -> int | Traced:
     problem = "the count of sf.tail_mask must be an integer scalar, not {}"
     if shape := shape_of(count):
         raise TypeError(problem.format(f"a value of shape {shape}"))

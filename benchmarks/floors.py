@@ -24,6 +24,14 @@ class Timing(NamedTuple):
     ulps: float
     share: float | None
 
+    @property
+    def key(self) -> tuple[str, int, int, str]:
+        return self.work, self.size, self.threads, self.contender
+
+    @property
+    def ours(self) -> bool:
+        return self.contender.startswith(OURS)
+
 
 class Floor(NamedTuple):
     """The least for the time of the fastest of `peers`, divided by ours."""
@@ -89,7 +97,18 @@ def judge(floor: Floor, timings: Sequence[Timing]) -> Verdict:
 
 def slowdowns(timings: Sequence[Timing]) -> Iterator[tuple[Timing, float]]:
     """Each time of ours on several threads, and its ratio to that on one in the same race."""
-    seconds = {(t.work, t.size, t.threads, t.contender): t.seconds for t in timings}
+    seconds = {t.key: t.seconds for t in timings}
     for t in timings:
         if alone := seconds.get((t.work, t.size, t.threads, t.contender + ALONE)):
             yield t, t.seconds / alone
+
+
+def ratios(timings: Sequence[Timing]) -> Iterator[tuple[Timing, Timing, float]]:
+    """Each time of ours, each peer's in the same race, and theirs over ours."""
+    races: dict[tuple[str, int, int], list[Timing]] = {}
+    for t in timings:
+        if not t.contender.endswith(ALONE):
+            races.setdefault((t.work, t.size, t.threads), []).append(t)
+    for race in races.values():
+        for ours in (t for t in race if t.ours):
+            yield from ((ours, t, t.seconds / ours.seconds) for t in race if not t.ours)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import importlib.metadata
 import importlib.util
 import itertools
@@ -11,7 +12,9 @@ import os
 import platform
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import tables
 from contenders import LIBRARIES, OURS
@@ -26,6 +29,10 @@ from simdfrag.runtime import compiler
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 PEERS = [name for name in LIBRARIES if name != OURS]
+# The columns of a CSV file. A row of the kind "time" has Timing's fields, in their order.
+TIMED = ("name", "size", "threads", "library", "seconds", "normwise_error", "max_ulp", "of_ceiling")
+COLUMNS = ("kind", *TIMED, "value")
+FMA, COPY = "float32 FLOP/s", "copied bytes/s"
 
 
 def installed(package: str) -> bool:
@@ -43,9 +50,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     add("--peers", nargs="*", choices=PEERS, default=PEERS, metavar="PEER", help="%(choices)s")
     add("--seconds", type=float, default=0.15, help="of racing for each case (default %(default)s)")
-    add("--save", type=Path, metavar="JSON", help="write the results to this file")
-    add("--load", type=Path, metavar="JSON", help="report saved results, and time nothing")
-    add("--docs", action="store_true", help="rewrite the tables and plot of docs/performance.md")
+    add("--save", type=Path, metavar="FILE", help="write the results as JSON, or as CSV to a .csv")
+    add("--load", type=Path, metavar="FILE", help="report saved results, and time nothing")
+    add("--against", type=Path, metavar="FILE", help="compare our times with those of a saved run")
+    add("--docs", action="store_true", help="rewrite docs/performance.{csv,png} and md's tables")
     options = parser.parse_args(arguments)
     if not all(powers[0] <= power <= powers[-1] for power in options.sizes):
         parser.error(f"a size is a power of two, from {powers[0]} to {powers[-1]}")
@@ -53,8 +61,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         parser.error(f"threads must be from 1 to {cores}, the cores open to this process")
     if options.save and not options.save.parent.is_dir():
         parser.error(f"there is no folder {options.save.parent} to save in")
-    if options.load and not options.load.is_file():
-        parser.error(f"there is no file {options.load} to load")
+    for path in (options.load, options.against):
+        if path and not path.is_file():
+            parser.error(f"there is no file {path} to load")
     if options.docs and not installed("matplotlib"):
         parser.error("--docs needs matplotlib")
     return options
@@ -95,14 +104,77 @@ def measure(options: argparse.Namespace, command: str) -> Run:
     return run
 
 
+def _rows(run: Run) -> Iterator[dict[str, Any]]:
+    for timing in run.timings:
+        yield {"kind": "time", **dict(zip(TIMED, timing, strict=True))}
+    for found in run.ceilings:
+        ceiling = {"kind": "ceiling", "threads": found["threads"]}
+        yield ceiling | {"name": FMA, "value": found["fma"]}
+        for size, rate in found["copy"].items():
+            yield ceiling | {"name": COPY, "size": size, "value": rate}
+    yield {"kind": "setting", "name": "command", "value": run.command}
+    yield {"kind": "setting", "name": "machine", "value": run.machine}
+    for name, version in run.versions.items():
+        yield {"kind": "version", "name": name, "value": version}
+    for name in run.absent:
+        yield {"kind": "absent", "name": name}
+
+
+def _from_rows(rows: list[dict[str, str]]) -> Run:
+    def values(kind: str) -> dict[str, str]:
+        return {row["name"]: row["value"] for row in rows if row["kind"] == kind}
+
+    timings, ceilings = [], dict[str, dict[str, Any]]()
+    for row in rows:
+        work, size, threads, library, seconds, error, ulps, share = (row[name] for name in TIMED)
+        if row["kind"] == "time":
+            figures = float(seconds), float(error), float(ulps), float(share) if share else None
+            timings.append(Timing(work, int(size), int(threads), library, *figures))
+        elif row["kind"] == "ceiling":
+            found = ceilings.setdefault(threads, {"threads": int(threads), "copy": {}})
+            if row["name"] == FMA:
+                found["fma"] = float(row["value"])
+            else:
+                found["copy"][size] = float(row["value"])
+    command, machine = values("setting")["command"], values("setting")["machine"]
+    return Run(
+        command, machine, values("version"), [*values("absent")], [*ceilings.values()], timings
+    )
+
+
 def save(run: Run, path: Path) -> None:
-    fields = run._asdict() | {"timings": [timing._asdict() for timing in run.timings]}
-    path.write_text(json.dumps(fields, indent=1) + "\n")
+    """Either format holds the whole run, at full precision."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix.lower() == ".csv":
+            writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(_rows(run))
+        else:
+            fields = run._asdict() | {"timings": [timing._asdict() for timing in run.timings]}
+            print(json.dumps(fields, indent=1), file=file)
 
 
 def load(path: Path) -> Run:
-    run = Run(**(fields := json.loads(path.read_text())))
-    return run._replace(timings=[Timing(**timing) for timing in fields["timings"]])
+    try:
+        # A spreadsheet may have added a byte order mark.
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            if path.suffix.lower() == ".csv":
+                return _from_rows(list(csv.DictReader(file)))
+            run = Run(**(fields := json.load(file)))
+        return run._replace(timings=[Timing(**timing) for timing in fields["timings"]])
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise SystemExit(f"{path} is not a run that --save or --docs wrote: {error!r}") from None
+
+
+def publish(run: Run) -> None:
+    # The data goes first, so that a failure below does not cost the run.
+    save(run, PAGE.with_suffix(".csv"))
+    page = tables.filled(PAGE.read_text(encoding="utf-8"), tables.sections(run))
+    PAGE.write_text(page, encoding="utf-8")
+
+    import plot
+
+    plot.draw(run.timings, PAGE.with_suffix(".png"))
 
 
 def command_line(options: argparse.Namespace) -> str:
@@ -116,19 +188,18 @@ def command_line(options: argparse.Namespace) -> str:
 
 def main(arguments: list[str]) -> None:
     options = parse(arguments)
+    # Read first: a bad file should not cost a run, and --save or --docs may overwrite it.
+    old = load(options.against) if options.against else None
     run = load(options.load) if options.load else measure(options, command_line(options))
     if options.save:
         save(run, options.save)
-    sections = tables.sections(run)
-    print(*(sections[name] for name in ("setting", "sizes", "floors")), sep="\n\n")
+    if old:
+        print(tables.comparison(run, old))
+    else:
+        setting, *verdicts = tables.sections(run).values()
+        print(setting, tables.size_tables(run.timings), *verdicts, sep="\n\n")
     if options.docs:
-        import plot
-
-        picture = PAGE.with_suffix(".png")
-        sections["sizes"] = f"![Each library's rate by size]({picture.name})\n\n{sections['sizes']}"
-        page = tables.filled(PAGE.read_text(encoding="utf-8"), sections)
-        plot.draw(run.timings, picture)
-        PAGE.write_text(page, encoding="utf-8")
+        publish(run)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from contenders import LIBRARIES, OURS
-from floors import ALONE, FLOORS, MET, MISSED, NOISE, Timing, judge, slowdowns
-from workloads import WORKS
+from floors import ALONE, FLOORS, MET, MISSED, NOISE, Timing, judge, ratios, slowdowns
+from workloads import SIZES, USUAL_SIZE, WORKS
 
 LEGEND = """\
 A cell is the best time, the normwise relative error against float64, and the share of the ceiling.
@@ -62,48 +63,122 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
+def _title(work: str, ours: str) -> str:
+    """A saved run may hold a work that has since gone."""
+    return (WORKS[work].title if work in WORKS else work) + ours.removeprefix(OURS)
+
+
 def _case(t: Timing) -> str:
-    size = "" if WORKS[t.work].size else f" at {power(t.size)}"
-    return WORKS[t.work].title + t.contender.removeprefix(OURS) + size
+    size = "" if t.work in WORKS and WORKS[t.work].size else f" at {power(t.size)}"
+    return _title(t.work, t.contender) + size
+
+
+def _threads(count: int) -> str:
+    return f"{count} thread{'s' * (count > 1)}"
+
+
+def _ratio(ratio: float, limit: float = 1) -> str:
+    """In bold if it is under the limit, and then never rounded up to it."""
+    text = _figure(ratio)
+    return _bold(f"<{limit:g}" if ratio < limit <= float(text) else text, ratio < limit)
 
 
 def setting(run: Run) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
-    text = f"From `{run.command}` on {run.machine}, with {versions}."
+    lines = [f"From `{run.command}` on {run.machine}, with {versions}."]
     if run.absent:
-        text += f" Not installed, and so left out: {', '.join(run.absent)}."
-    sets = [f"Copy within {power(int(size))} bytes" for size in run.ceilings[0]["copy"]]
-    rows = (
-        [str(found["threads"]), f"{found['fma'] / 1e9:.0f} GFLOP/s"]
-        + [f"{rate / 1e9:.0f} GB/s" for rate in found["copy"].values()]
-        for found in run.ceilings
+        lines.append(f"Not installed, and so left out: {', '.join(run.absent)}.")
+    ceilings = []
+    for found in run.ceilings:
+        rates = " / ".join(f"{rate / 1e9:.0f}" for rate in found["copy"].values())
+        fma = f"{found['fma'] / 1e9:.0f} GFLOP/s"
+        ceilings.append(f"{fma} and {rates} GB/s on {_threads(found['threads'])}")
+    sets = " / ".join(power(int(size)) for size in run.ceilings[0]["copy"])
+    lines.append(
+        f"Ceilings, for float32 FMAs and copies within {sets} bytes: {'; '.join(ceilings)}."
     )
-    return f"{text}\n\n{_table(['Threads', 'Float32 FMA', *sets], rows)}"
+    return "\n".join(lines)
+
+
+def summary(timings: Sequence[Timing]) -> str:
+    """A row for each work: our times on the fewest threads, and each peer's range of ratios."""
+    spans: dict[str, dict[str, list[float]]] = {}
+    for ours, peer, ratio in ratios(timings):
+        if ours.contender == OURS:
+            spans.setdefault(ours.work, {}).setdefault(peer.contender, []).append(ratio)
+    raced = {contender.split(",")[0] for span in spans.values() for contender in span}
+    peers = [library.title for library in LIBRARIES.values() if library.title in raced]
+
+    def cell(work: str, peer: str) -> str:
+        parts = []
+        for contender, found in sorted(spans.get(work, {}).items()):
+            library, _, variant = contender.partition(", ")
+            if library == peer:
+                ends = dict.fromkeys([_ratio(min(found)), _ratio(max(found))])
+                parts.append(f"{variant} {' to '.join(ends)}".strip())
+        return "; ".join(parts)
+
+    threads = min((t.threads for t in timings), default=1)
+    own = {(t.work, t.size): t for t in timings if (t.contender, t.threads) == (OURS, threads)}
+    rows = []
+    for name, work in WORKS.items():
+        if any(t.work == name for t in timings):
+            small = None if work.size else own.get((name, SIZES[0]))
+            usual = own.get((name, work.size or USUAL_SIZE))
+            times = [duration(t.seconds) if t else "" for t in (small, usual)]
+            share = _share(usual) if usual else ""
+            rows.append([work.title, *times, share, *(cell(name, peer) for peer in peers)])
+    header = [f"Work, timed on {_threads(threads)}", f"At {power(SIZES[0])}", "At the usual size"]
+    return _table([*header, "Of the ceiling", *peers], rows)
 
 
 def floor_table(timings: Sequence[Timing]) -> str:
-    rows, works = [], {t.work for t in timings}
+    """A floor that holds both on one thread and on all has one row."""
+    rows: dict[tuple[str, str, str], list[str]] = {}
+    works = {t.work for t in timings}
     for floor, word, ours, peer in (judge(f, timings) for f in FLOORS if f.work in works):
-        title = WORKS[floor.work].title + floor.ours.removeprefix(OURS)
         goal = f"{floor.ratio:g}" + " (an aim)" * floor.aim
-        against = " or ".join(floor.peers)
-        if not (ours and peer):
-            threads = "all" if floor.parallel else "1"
-            rows.append([title, threads, against, "", "", "", "", "", goal, word])
-            continue
-        if len(floor.peers) > 1:
-            others = " and ".join(name for name in floor.peers if name != peer.contender)
-            against = f"{peer.contender} (faster than {others})"
-        ulps = " / ".join(
-            f"{t.ulps:.4g}" if t.ulps < 100 else f"{t.ulps:.0f}" for t in (ours, peer)
-        )
-        errors = f"{_error(ours.error)} / {_error(peer.error)}"
-        times = f"{duration(ours.seconds)} / {duration(peer.seconds)}"
-        ratio, verdict = _figure(peer.seconds / ours.seconds), _bold(word, word == MISSED)
-        row = [title, str(ours.threads), against, times, errors, ulps, _share(ours)]
-        rows.append([*row, ratio, goal, verdict])
-    header = ["Work", "Threads", "Against", "Time, ours / theirs", "Normwise error", "Max ulp"]
-    return _table([*header, "Our share of the ceiling", "Ratio", "Floor", "Verdict"], rows)
+        key = (_title(floor.work, floor.ours), " or ".join(floor.peers), goal)
+        cell = word
+        if ours and peer:
+            ratio = _ratio(peer.seconds / ours.seconds, floor.ratio)
+            cell = f"{ratio}, {_bold(word, word == MISSED)}"
+        rows.setdefault(key, ["", ""])[floor.parallel] = cell
+    most = max((t.threads for t in timings), default=1)
+    header = [
+        "Work",
+        "Against",
+        "Floor",
+        _threads(1),
+        _threads(most) if most > 1 else "All threads",
+    ]
+    return _table(header, ([*key, *cells] for key, cells in rows.items()))
+
+
+def losses(timings: Sequence[Timing]) -> str:
+    """Every case in which any peer beats any variant of ours, by however little."""
+    found = list(ratios(timings))
+    if not found:
+        return "No peer was run."
+    lost: dict[str, list[tuple[Timing, Timing, float]]] = {}
+    for ours, peer, ratio in found:
+        if ratio < 1:
+            lost.setdefault(_title(ours.work, ours.contender), []).append((ours, peer, ratio))
+    if not lost:
+        return "No peer is faster in any case."
+    counts, rows = sorted({t.threads for t in timings}), []
+    for title, cases in lost.items():
+        cases.sort(key=lambda case: case[2])
+        worst, _, least = cases[0]
+        places = []
+        for count in counts:
+            sizes = sorted({ours.size for ours, _, _ in cases if ours.threads == count})
+            fixed = sizes and WORKS[worst.work].size
+            places.append("loses" if fixed else ", ".join(map(power, sizes)))
+        winners = "; ".join(dict.fromkeys(peer.contender for _, peer, _ in cases))
+        rows.append([title, *places, _ratio(least).strip("*"), winners])
+    header = ["Work", *(f"On {_threads(count)}" for count in counts), "Worst ratio"]
+    return _table([*header, "Loses to, worst first"], rows)
 
 
 def _bold(text: str, loss: bool) -> str:
@@ -115,10 +190,9 @@ def thread_check(timings: Sequence[Timing]) -> str:
     claim = f"No size is slower on several threads than on one, allowing {NOISE:.0%} for noise"
     if not found:
         return f"{claim}: not run."
-    slower = [f"- {_case(t)}: {x:.2f} times as long" for t, x in found if x > 1 + NOISE]
-    if slower:
-        return f"{claim}: **{MISSED}** in {len(slower)} of {len(found)} cases.\n\n" + "\n".join(
-            slower
+    if slower := [f"{_case(t)}: {x:.2f} times as long" for t, x in found if x > 1 + NOISE]:
+        return (
+            f"{claim}: **{MISSED}** in {len(slower)} of {len(found)} cases ({'; '.join(slower)})."
         )
     return f"{claim}: {MET} in all {len(found)} cases."
 
@@ -165,11 +239,36 @@ def size_tables(timings: Sequence[Timing]) -> str:
     return "\n\n".join(parts)
 
 
+def comparison(new: Run, old: Run) -> str:
+    """Our time now over our time then, for each row that both runs have, worst first."""
+    then = {t.key: t.seconds for t in old.timings}
+    shared = [(t.seconds / then[t.key], t) for t in new.timings if t.key in then]
+    ours = sorted((pair for pair in shared if pair[1].ours), reverse=True)
+    if not ours:
+        return f"The two runs share no row of {OURS}'s."
+    rows = [
+        [_case(t), str(t.threads), duration(then[t.key]), duration(t.seconds), f"{ratio:.3f}", mark]
+        for ratio, t in ours
+        for mark in ["**slower**" if ratio > 1 + NOISE else ""]
+    ]
+    slower = sum(bool(row[-1]) for row in rows)
+    notes = [f"{slower} of {len(rows)} rows are more than {NOISE:.0%} slower."]
+    if drift := [ratio for ratio, t in shared if not t.ours]:
+        median = statistics.median(drift)
+        notes.append(f"As a control, the peers' median time now over then is {median:.3f}.")
+    if old.machine != new.machine:
+        notes.append(f"The machines differ: {old.machine} then, {new.machine} now.")
+    table = _table(["Work", "Threads", "Then", "Now", "Now / then", "Verdict"], rows)
+    return f"{table}\n\n{' '.join(notes)}"
+
+
 def sections(run: Run) -> dict[str, str]:
+    """The generated parts of the page."""
     return {
         "setting": setting(run),
-        "floors": f"{floor_table(run.timings)}\n\n{thread_check(run.timings)}",
-        "sizes": size_tables(run.timings),
+        "summary": summary(run.timings),
+        "floors": floor_table(run.timings),
+        "losses": f"{losses(run.timings)}\n\n{thread_check(run.timings)}",
     }
 
 
@@ -179,5 +278,5 @@ def filled(page: str, texts: dict[str, str]) -> str:
         found = re.search(f"<!-- {name} -->(.*?)<!-- /{name} -->", page, re.DOTALL)
         if not found:
             raise ValueError(f"the page has no <!-- {name} --> and <!-- /{name} --> markers")
-        page = f"{page[: found.start(1)]}\n\n{text}\n\n{page[found.end(1) :]}"
+        page = f"{page[: found.start(1)]}\n{text}\n\n{page[found.end(1) :]}"
     return page

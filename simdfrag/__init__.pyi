@@ -4,7 +4,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
 
 import numpy as np
 from ml_dtypes import bfloat16 as bfloat16
@@ -27,16 +27,25 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import accuracy as accuracy
 from . import cuda as cuda
-from .jit.kernel import Kernel as Kernel
-from .jit.program import Program as Program
-from .jit.program import program as program
-from .lang.caller import TraceError as TraceError
-from .lang.control import Carry as Carry
-from .lang.control import when as when
-from .lang.fragments import Array as Array
-from .lang.fragments import Tile as Tile
-from .lang.memory import Memory as Memory
-from .runtime.compiler import CompileError as CompileError
+from .api.ops import Row as Row
+from .api.ops import launch_rows as launch_rows
+from .core import Array as Array
+from .core import Carry as Carry
+from .core import CompileError as CompileError
+from .core import Kernel as Kernel
+from .core import Memory as Memory
+from .core import Program as Program
+from .core import Scalar as Scalar
+from .core import Target as Target
+from .core import Tensor as Tensor
+from .core import Tile as Tile
+from .core import TraceError as TraceError
+from .core import Value as Value
+from .core import cdiv as cdiv
+from .core import op as op
+from .core import program as program
+from .core import target_of as target_of
+from .core import when as when
 
 __version__: str
 __all__ = [
@@ -46,8 +55,13 @@ __all__ = [
     "Kernel",
     "Memory",
     "Program",
+    "Row",
+    "Scalar",
+    "Target",
+    "Tensor",
     "Tile",
     "TraceError",
+    "Value",
     "abs",
     "accuracy",
     "add",
@@ -56,6 +70,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "asarray",
     "astype",
     "attention",
     "bfloat16",
@@ -65,10 +80,12 @@ __all__ = [
     "bitwise_xor",
     "bool_",
     "broadcast_to",
+    "cdiv",
     "ceil",
     "clip",
     "concat",
     "copy",
+    "copyto",
     "cos",
     "cuda",
     "cumsum",
@@ -76,6 +93,7 @@ __all__ = [
     "divide",
     "dot",
     "dropout",
+    "empty",
     "equal",
     "erf",
     "exp",
@@ -109,6 +127,7 @@ __all__ = [
     "isinf",
     "isnan",
     "kernel",
+    "launch_rows",
     "layer_norm",
     "left_shift",
     "less",
@@ -132,10 +151,12 @@ __all__ = [
     "mma",
     "multiply",
     "negative",
+    "no_replay",
     "norm",
     "normal",
     "not_equal",
     "num_programs",
+    "op",
     "pow",
     "prod",
     "program",
@@ -146,6 +167,7 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "right_shift",
     "rint",
     "rms_norm",
@@ -162,10 +184,12 @@ __all__ = [
     "subtract",
     "sum",
     "switch",
+    "tail_mask",
     "take",
     "tan",
     "tanh",
     "target",
+    "target_of",
     "targets",
     "tile",
     "transpose",
@@ -242,7 +266,12 @@ def any(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool
     """
 
 def arange(
-    start: Any, stop: Any = None, step: Any = 1, dtype: _Type = ..., *, like: _Operand | None = None
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: _Type | None = ...,
+    *,
+    like: _Operand | None = None,
 ) -> Any:
     """`start + i*step`, up to but not including `stop`. Each element is rounded alone, once.
 
@@ -259,6 +288,13 @@ def argmin(
     x: _Operand, axis: _Axes = None, out: _Out | None = None, *, keepdims: bool = False
 ) -> Any:
     """The place of the first least element, or first NaN. Several axes count in C order."""
+
+def asarray(x: object, dtype: _Type | None = None, *, like: _Operand | None = None) -> Any:
+    """`x` as an array: itself or a view, unless it has to be cast to `dtype` or moved.
+
+    A Python number is rounded once, with a warning if it overflows or vanishes. A host array is
+    copied to the GPU if `like` is there.
+    """
 
 @overload
 def astype(
@@ -321,7 +357,7 @@ def attention(
     v: _Operand,
     mask: _Operand | None = None,
     causal: bool = False,
-    scale: _Operand | None = None,
+    scale: SupportsFloat | None = None,
     *,
     out: _Out | None = None,
 ) -> _Foreign:
@@ -339,7 +375,7 @@ def attention(
     v: _Operand,
     mask: _Operand | None = None,
     causal: bool = False,
-    scale: _Operand | None = None,
+    scale: SupportsFloat | None = None,
     *,
     out: _Out | None = None,
 ) -> Any: ...
@@ -350,7 +386,7 @@ def attention(
     v: _Operand,
     mask: _Operand | None = None,
     causal: bool = False,
-    scale: _Operand | None = None,
+    scale: SupportsFloat | None = None,
     *,
     out: _Out | None = None,
 ) -> NDArray[Any]: ...
@@ -487,6 +523,9 @@ def copy(x: _Foreign, *, out: _Out | None = None) -> _Foreign:
 def copy(x: _Scalar, *, out: _Out | None = None) -> Any: ...
 @overload
 def copy(x: _Operand, *, out: _Out | None = None) -> NDArray[Any]: ...
+def copyto(target: _Out, source: object) -> None:
+    """Writes `source` to `target`, broadcasting it and casting it as `astype` does."""
+
 @overload
 def cos(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
     """The cosine of `x` radians.
@@ -530,7 +569,10 @@ def cumsum(
     accumulate: _Type | None = None,
 ) -> NDArray[Any]: ...
 def current_target() -> str:
-    """The name of the target that a call made now would run on."""
+    """The name of the target that a call on host arrays would run on now.
+
+    In traced code it is the target being compiled for, and the function is traced for each.
+    """
 
 @overload
 def divide(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
@@ -552,7 +594,7 @@ def dot(a: _Operand, b: _Operand, accum: _Operand = 0, *, lanes: int | None = No
     float32, or the operands' type if that is wider.
 
     Fragments make one chain of `mac`s, i ascending. Arrays are summed in blocks of 64 chains, on
-    all threads; `lanes=L` replays a hand-written loop of L chains instead. If either array
+    all threads; `lanes=L` follows a hand-written loop of L chains instead. If either array
     is a matrix, the sums are `matmul`'s, and `accum` is added last.
     """
 
@@ -574,6 +616,18 @@ def dropout(
 def dropout(
     x: _Operand, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
 ) -> NDArray[Any]: ...
+def empty(
+    shape: int | Sequence[int],
+    dtype: _Type = ...,
+    *,
+    like: _Operand | None = None,
+    out: _Out | None = None,
+) -> Any:
+    """A new array in C order, with any values. It is a tensor, or on a GPU, if `like` is.
+
+    If `out` is given it is returned instead, once it is seen to have this shape and type.
+    """
+
 @overload
 def equal(
     a: _Lanes, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
@@ -1139,6 +1193,9 @@ def negative(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
 def negative(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def negative(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def no_replay() -> None:
+    """In an `@sf.op`, says that this call is not to be replayed: it has drawn a seed, say."""
+
 def norm(
     x: _Operand,
     *,
@@ -1155,7 +1212,7 @@ def normal(
     std: float = 1.0,
     *,
     seed: int | None = None,
-    dtype: _Type = ...,
+    dtype: _Type | None = ...,
     like: _Operand | None = None,
 ) -> Any:
     """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
@@ -1182,7 +1239,7 @@ def not_equal(
 def not_equal(
     a: _Operand, b: _Operand, /, *, epsilon: _Operand | None = None, out: _Out | None = None
 ) -> NDArray[Any]: ...
-def num_programs(axis: int = 0) -> Any:
+def num_programs(axis: int = 0) -> Value:
     """The length of an axis of the grid."""
 
 @overload
@@ -1209,10 +1266,14 @@ def prod(
     A fragment or a tile folds by halves, in its own type.
     """
 
-def program_id(axis: int = 0) -> Any:
+def program_id(axis: int = 0) -> Value:
     """This instance's index along an axis of the grid."""
 
-def range(start: Any, stop: Any = None, step: Any = 1) -> Iterator[Any]:
+def range(
+    start: int | np.integer | Value,
+    stop: int | np.integer | Value | None = None,
+    step: int | np.integer | Value = 1,
+) -> Iterator[Value]:
     """A run-time loop, with the arguments of Python's `range`. Its body is traced once.
 
     Values that change from trip to trip live in an `sf.Carry`. A run-time step of 0 makes no trips.
@@ -1283,6 +1344,9 @@ def reshape(x: _Foreign, shape: int | Sequence[int]) -> _Foreign: ...
 def reshape(x: _Scalar, shape: int | Sequence[int]) -> Any: ...
 @overload
 def reshape(x: _Operand, shape: int | Sequence[int]) -> NDArray[Any]: ...
+def result_type(*operands: object) -> np.dtype[Any]:
+    """The element type that an op on these arrays, values, types and Python numbers computes in."""
+
 @overload
 def right_shift(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
     """`a >> b`; only the sign is left where `b` is negative or past the width.
@@ -1477,6 +1541,13 @@ def switch(cases: _Operand, choices: Sequence[Any], /, *, out: _Out | None = Non
     A case out of range is a ValueError. Traced code cannot raise, and there it picks the last.
     """
 
+def tail_mask(count: int | np.integer | Value, lanes: int) -> Array:
+    """A fragment of `lanes` bools, true for the lanes before `count`, which is any integer scalar.
+
+    In a loop over `i`, `tail_mask(n - i, lanes)` marks the lanes that a load at `i` finds before
+    `n`. It costs nothing on the trips where they all are.
+    """
+
 def take(x: _Operand, indices: _Operand, axis: int | None = None, out: _Out | None = None) -> Any:
     """The slices at `indices` along `axis`, or with no axis the elements, counted in C order.
 
@@ -1556,7 +1627,7 @@ def uniform(
     high: float = 1.0,
     *,
     seed: int | None = None,
-    dtype: _Type = ...,
+    dtype: _Type | None = ...,
     like: _Operand | None = None,
 ) -> Any:
     """Random values that are at least `low` and always below `high`.
@@ -1588,5 +1659,7 @@ def where(mask: _Scalar, a: _Operand, b: _Operand, /, *, out: _Out | None = None
 def where(
     mask: _Operand, a: _Operand, b: _Operand, /, *, out: _Out | None = None
 ) -> NDArray[Any]: ...
-def zeros(shape: int | Sequence[int], dtype: _Type = ..., *, like: _Operand | None = None) -> Any:
+def zeros(
+    shape: int | Sequence[int], dtype: _Type | None = ..., *, like: _Operand | None = None
+) -> Any:
     """An array of +0. It is a tensor, or on a GPU, if the array `like` is."""

@@ -43,6 +43,19 @@ class Target:
     arch: int = 0
     """Of a GPU, such as 80 for sm_80; else 0."""
 
+    @property
+    def is_gpu(self) -> bool:
+        """Whether an instance of a program is a warp."""
+        return bool(self.arch)
+
+    def __repr__(self) -> str:
+        return f"<simdfrag target {f'sm_{self.arch}' if self.arch else self.name}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetSpec(Target):
+    """The whole record: the public fields, and those for the generator and the compiler."""
+
     header: str = ""
     """The file of primitives in csrc/."""
     native: frozenset[tuple[str, DType]] = frozenset()
@@ -61,17 +74,9 @@ class Target:
     """Whether the header has a faster half `mac` for the mode that rounds down."""
 
     @property
-    def is_gpu(self) -> bool:
-        """Whether an instance of a program is a warp."""
-        return bool(self.arch)
-
-    @property
     def vector_lanes(self) -> int:
         """The lanes of the header's vector types. A wide type takes several registers for them."""
         return max(self.lanes.values())
-
-    def __repr__(self) -> str:
-        return f"<simdfrag target {f'sm_{self.arch}' if self.arch else self.name}>"
 
 
 def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int]:
@@ -85,7 +90,7 @@ _KIB = 1 << 10
 CPU_TARGETS = {
     target.name: target
     for target in (
-        Target(
+        TargetSpec(
             "avx512",
             _lanes(16, wide=8),
             registers=32,
@@ -97,7 +102,7 @@ CPU_TARGETS = {
             needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
             proven=False,
         ),
-        Target(
+        TargetSpec(
             "avx2",
             _lanes(8, wide=4),
             registers=16,
@@ -110,7 +115,7 @@ CPU_TARGETS = {
             balanced=True,
             rounds_down=True,
         ),
-        Target(
+        TargetSpec(
             "neon",
             _lanes(4, wide=2),
             registers=32,
@@ -121,7 +126,7 @@ CPU_TARGETS = {
             machines=("aarch64", "arm64"),
             needs="an ARMv8.2 CPU with half arithmetic",
         ),
-        Target(
+        TargetSpec(
             "scalar",
             _lanes(1),
             registers=16,
@@ -132,7 +137,9 @@ CPU_TARGETS = {
     )
 }
 
-REFERENCE = Target("reference", _lanes(8), registers=16, l1_bytes=32 * _KIB, l2_bytes=512 * _KIB)
+REFERENCE = TargetSpec(
+    "reference", _lanes(8), registers=16, l1_bytes=32 * _KIB, l2_bytes=512 * _KIB
+)
 """NumPy has no registers. These sizes only give it schedules, and so tails, like a CPU's."""
 
 CUDA = "cuda"
@@ -147,11 +154,11 @@ _GPU_NATIVE: dict[int, list[tuple[str, DType]]] = {  # by the least architecture
 
 
 @functools.cache
-def gpu(arch: int) -> Target:
+def gpu(arch: int) -> TargetSpec:
     """The record for one CUDA architecture, such as 60 or 90."""
     native = frozenset(p for least, pairs in _GPU_NATIVE.items() if arch >= least for p in pairs)
     paired = {HALF, *(dtype for op, dtype in native if op == "mac")}
-    return Target(
+    return TargetSpec(
         CUDA,
         MappingProxyType({t.numpy: 2 * WARP if t in paired else WARP for t in ALL}),
         registers=255,
@@ -164,7 +171,7 @@ def gpu(arch: int) -> Target:
     )
 
 
-def gpu_named(name: str) -> Target:
+def gpu_named(name: str) -> TargetSpec:
     """The record for a name like "sm_60"."""
     match = re.fullmatch(r"sm_([1-9]\d{1,2})", name) if isinstance(name, str) else None
     if not match or int(match[1]) < OLDEST_ARCH:
@@ -172,6 +179,6 @@ def gpu_named(name: str) -> Target:
     return gpu(int(match[1]))
 
 
-def built_for(machine: str) -> list[Target]:
+def built_for(machine: str) -> list[TargetSpec]:
     """The CPU targets that this kind of machine may have."""
     return [t for t in CPU_TARGETS.values() if not t.machines or machine in t.machines]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir.dtypes import DType, NDArray
 from ..ir.nodes import Function, Shape
-from ..targets import Target
+from ..targets import TargetSpec
 
 Grid: TypeAlias = tuple[int, int, int]
 
@@ -120,7 +120,7 @@ class Backend(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         """What functions are traced and scheduled for."""
 
     @abc.abstractmethod
@@ -178,7 +178,7 @@ class Wrapper(Backend):
         self.numpy_results = self.numpy_results or inner.numpy_results
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return self.inner.target
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], model: Tensor | None = None) -> Tensor:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from ..ir.nodes import Function
-from ..targets import Target
+from ..targets import TargetSpec
 from .base import Grid, Tensor, Wrapper
 from .choice import using
 from .reference import REFERENCE
@@ -15,13 +15,13 @@ from .reference import REFERENCE
 class Collector(Wrapper):
     """Poses as `target`, and lists the functions that it is given. The reference runs them."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetSpec) -> None:
         super().__init__(REFERENCE)
         self._target = target
         self.functions: list[Function] = []
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return self._target
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
@@ -34,7 +34,7 @@ class Collector(Wrapper):
 
 
 @contextlib.contextmanager
-def collecting(target: Target) -> Iterator[list[Function]]:
+def collecting(target: TargetSpec) -> Iterator[list[Function]]:
     """Lists what the calls in the block run, as traced for `target`."""
     with using(collector := Collector(target)):
         yield collector.functions

@@ -12,7 +12,7 @@ from ..ir.nodes import Function
 from ..runtime import interrupts
 from ..runtime.fp_mode import default_arithmetic
 from ..targets import REFERENCE as REFERENCE_TARGET
-from ..targets import Target
+from ..targets import TargetSpec
 from .base import Grid, HostBackend, Tensor
 from .layout import blocks
 
@@ -21,7 +21,7 @@ BLOCK = 1 << 14  # elements at a time, so that the float64 temporaries stay smal
 
 class ReferenceBackend(HostBackend):
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return REFERENCE_TARGET
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:

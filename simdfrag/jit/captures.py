@@ -21,13 +21,14 @@ import numpy as np
 
 from ..lang.fragments import Fragment
 from ..replay.cache import new_number
+from ..targets import Target
 
 MUTABLE_CALLS = 64
 """After this many, the traces of a function that reaches something mutable are dropped. Each call
 may have made a new one."""
 
 _MISSING = object()
-_ATOMS = (bool, int, str, bytes, type(None), range, np.dtype, enum.Enum, type(...))
+_ATOMS = (bool, int, str, bytes, type(None), range, np.dtype, enum.Enum, type(...), Target)
 _PACKAGES = {"simdfrag", "numpy", "ml_dtypes"}
 _STANDARD = os.path.dirname(types.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8  # in __flags__

@@ -6,10 +6,10 @@ from ..backends.cpu.loader import ENTRY
 from ..codegen.cpu import c
 from ..ir.nodes import Function
 from ..runtime.fp_mode import default_arithmetic
-from ..targets import CPU_TARGETS, CUDA, Target, gpu, gpu_named
+from ..targets import CPU_TARGETS, CUDA, TargetSpec, gpu, gpu_named
 
 
-def target_named(name: str) -> Target:
+def target_named(name: str) -> TargetSpec:
     """Any CPU target or CUDA architecture, whether or not it runs here."""
     if name == CUDA:
         from ..backends.cuda import device
@@ -23,7 +23,7 @@ def target_named(name: str) -> Target:
     return CPU_TARGETS[name]
 
 
-def annotated(function: Function, target: Target) -> str:
+def annotated(function: Function, target: TargetSpec) -> str:
     """With the Python lines as comments."""
     if target.is_gpu:
         from ..backends.cuda import loader

@@ -26,7 +26,7 @@ from ..lang.trace import Trace
 from ..lang.traced import Traced
 from ..replay import cache
 from ..runtime.fp_mode import default_arithmetic
-from ..targets import CPU_TARGETS, REFERENCE, Target
+from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
 from .captures import Captures, frozen
 from .scalars import ScalarChecks
@@ -51,7 +51,7 @@ class Specialized(Generic[Results]):
     scalars: ScalarChecks
     results: Results
     lengths: dict[tuple[int, int], int]  # that it has built in, by argument and axis
-    target: Target | None = None  # the only one that it serves, if the function asked
+    target: TargetSpec | None = None  # the only one that it serves, if the function asked
 
     def serves(self, data: Sequence[Tensor], backend: Backend) -> bool:
         if self.target is not None and self.target is not backend.target:
@@ -65,10 +65,10 @@ class _Tracing(Wrapper):
     def __init__(self, inner: Backend, compiling_for: Backend) -> None:
         super().__init__(inner)
         self._compiling_for = compiling_for
-        self.answers: set[Target] = set()
+        self.answers: set[TargetSpec] = set()
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         self.answers.add(target := self._compiling_for.target)
         return target
 
@@ -169,7 +169,7 @@ class TracedFunction(Generic[Results]):
         args: Sequence[Any],
         kwargs: dict[str, Any],
         outs: Sequence[Tensor] = (),
-        target: Target | None = None,
+        target: TargetSpec | None = None,
     ) -> tuple[Specialized[Results], list[Tensor], Backend]:
         """The trace for a call, its run-time arguments but None as arrays, and its backend.
 

@@ -78,6 +78,9 @@ def loop(
     return once()
 
 
+range = loop  # pickles of 0.1 know it as `loop`
+
+
 @contextlib.contextmanager
 def when(condition: Value | bool | np.bool_) -> Iterator[None]:
     """`with sf.when(condition):` runs its stores and its updates of carried values only if true."""

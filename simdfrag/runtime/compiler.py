@@ -13,7 +13,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..targets import Target
+from ..targets import TargetSpec
 from . import folders
 from .sources import CSRC
 
@@ -84,7 +84,7 @@ def version(command: Sequence[str]) -> str:
     return done.stdout.partition("\n")[0] or "unknown version"
 
 
-def flags(target: Target) -> list[str]:
+def flags(target: TargetSpec) -> list[str]:
     return [*FLAGS, *target.flags]
 
 

@@ -19,7 +19,7 @@ from simdfrag.codegen.cpu import c
 from simdfrag.ir.eval import reference
 from simdfrag.ir.eval.interpreter import bad_index
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import Target
+from simdfrag.targets import TargetSpec
 
 HERE = Path(__file__).resolve().parent
 ALIGNMENT = 64
@@ -37,7 +37,7 @@ def tool(name):
 class Machine:
     """A target, the command that compiles for it, and the emulator that runs it, if any."""
 
-    target: Target
+    target: TargetSpec
     cc: tuple[str, ...]
     emulator: tuple[str, ...] = ()
 

@@ -35,6 +35,7 @@ from support.producers import (
     unaligned,
 )
 from support.replays import replays
+from support.user_ops import decay, double
 
 import simdfrag as sf
 from simdfrag.ir.dtypes import BY_NUMPY
@@ -456,3 +457,34 @@ def test_overlapping_tensors():
     t = tensor(INTS.ravel())
     sf.add(t[:-1], 1, out=t[1:])
     assert t.tolist() == [0, *(INTS.ravel()[:-1] + 1)]
+
+
+def test_an_op_marks_only_the_arguments_that_it_writes():
+    for _ in range(4):  # in Python, recorded, replayed
+        state, rate = tensor(X), tensor(Y)
+        versions = state._version, rate._version
+        assert decay(state, rate) is None
+        assert (state._version, rate._version) == (versions[0] + 1, versions[1])
+        assert_same_bits(read(state), X * Y)
+
+
+def test_an_op_gives_tensors_in_any_structure():
+    summary = sf.op(lambda parts: {"twice": [double(parts["x"])], "top": sf.max(parts["x"])})
+    result = summary({"x": tensor(ROW)})
+    assert_same_bits(read(result["twice"][0]), ROW * 2)
+    assert_same_bits(read(result["top"]), ROW.max())
+
+
+def test_what_a_body_calls_takes_tensors_outside_an_op_too():
+    t = tensor(X)
+    made = sf.empty((2, 3), torch.bfloat16, like=t)
+    assert (type(made), made.shape, made.dtype) == (torch.Tensor, (2, 3), torch.bfloat16)
+    assert sf.empty(t.shape, t.dtype, out=t) is t
+    assert sf.asarray(t).data_ptr() == t.data_ptr()
+    assert_same_bits(read(sf.asarray(t, torch.float32)), X.astype(np.float32))
+    assert sf.result_type(t, torch.bfloat16) == np.float32
+    assert sf.target_of(t).name == sf.current_target()
+    version = t._version
+    sf.copyto(t, Y)
+    assert t._version > version
+    assert_same_bits(read(t), Y)

@@ -13,12 +13,12 @@ import pkgutil
 from ...backends.collecting import collecting
 from ...ir.dtypes import BFLOAT16, FLOAT32, HALF
 from ...ir.nodes import Function
-from ...targets import Target
+from ...targets import TargetSpec
 
 TYPES = (HALF.numpy, BFLOAT16.numpy, FLOAT32.numpy)
 
 
-def functions(target: Target) -> list[Function]:
+def functions(target: TargetSpec) -> list[Function]:
     """Those of one target, traced with its schedules."""
     with collecting(target) as launched:
         for module in pkgutil.iter_modules(__path__):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from ...ir.nodes import Function
-from ...targets import Target
+from ...targets import TargetSpec
 from ..base import Grid, HostBackend, Tensor
 from ..reference import REFERENCE
 from . import loader
@@ -20,7 +20,9 @@ Native = TypeVar("Native")
 class _Code(Generic[Native]):
     """The machine code of each function that is alive. None is one that cannot be compiled here."""
 
-    def __init__(self, target: Target, wrap: Callable[[Function, loader.Loaded], Native]) -> None:
+    def __init__(
+        self, target: TargetSpec, wrap: Callable[[Function, loader.Loaded], Native]
+    ) -> None:
         self._target, self._wrap = target, wrap
         self._known: weakref.WeakKeyDictionary[Function, Native | None]
         self._known = weakref.WeakKeyDictionary()
@@ -37,13 +39,13 @@ class _Code(Generic[Native]):
 class CpuBackend(HostBackend):
     """Without a compiler, what is not built in runs on the reference."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetSpec) -> None:
         self._target = target
         self.kernels = _Code(target, NativeKernel)
         self.programs = _Code(target, NativeProgram)
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return self._target
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:

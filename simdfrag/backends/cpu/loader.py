@@ -16,7 +16,7 @@ from ...ir.nodes import Function
 from ...runtime import cache, compiler, native, sources
 from ...runtime.fp_mode import default_arithmetic
 from ...runtime.notices import warn_once
-from ...targets import Target
+from ...targets import TargetSpec
 
 ENTRY = "sf_main"
 MAX_KEPT = 256
@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
 _loaded: dict[str, Loaded] = {}
 
 
-def builtin_symbol(function: Function, target: Target) -> str:
+def builtin_symbol(function: Function, target: TargetSpec) -> str:
     return f"sf_{target.name}_{fingerprint(function)}"
 
 
@@ -53,7 +53,7 @@ def _from_summary(text: str) -> Source:
     return Source(**fields)
 
 
-def load(function: Function, target: Target) -> Loaded | None:
+def load(function: Function, target: TargetSpec) -> Loaded | None:
     """The function on a CPU target; None, after a warning, if it cannot be compiled here."""
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
@@ -74,7 +74,7 @@ def load(function: Function, target: Target) -> Loaded | None:
     return loaded
 
 
-def _compile(text: str, target: Target) -> native.Pointer | None:
+def _compile(text: str, target: TargetSpec) -> native.Pointer | None:
     command = compiler.find()
     if command is None:
         setting = os.environ.get("CC")

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import EACH, Function, Location, Node, Shape
-from ...targets import Target, gpu
+from ...targets import TargetSpec, gpu
 from ..base import Backend, Grid, HostBackend, Tensor
 from . import device, launches, nvrtc
 from .array import Allocator, DeviceArray
@@ -30,7 +30,7 @@ class CudaBackend(Backend):
     allocator: Allocator | None = None
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return gpu(self.device.arch)
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], model: Tensor | None = None) -> DeviceArray:
@@ -108,7 +108,7 @@ class StagingBackend(HostBackend):
     """Runs calls on host arrays on the thread's current GPU."""
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetSpec:
         return gpu(device.get().arch)
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:

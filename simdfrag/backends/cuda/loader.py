@@ -13,12 +13,12 @@ from ...ir.nodes import Function
 from ...runtime import cache, sources
 from ...runtime.fp_mode import default_arithmetic
 from ...runtime.notices import warn_once
-from ...targets import Target, gpu
+from ...targets import TargetSpec, gpu
 from . import nvrtc
 from .device import DEFAULT_STREAM, Block, Device
 
 
-def generate(function: Function, target: Target, annotate: bool = False) -> cu.CudaSource:
+def generate(function: Function, target: TargetSpec, annotate: bool = False) -> cu.CudaSource:
     with default_arithmetic():  # lowering computes constants
         return cu.generate(function, target, annotate)
 

@@ -9,7 +9,7 @@ from ...ir.dtypes import HALF
 from ...ir.nodes import EACH, Function, Node
 from ...ir.passes.balance import balance
 from ...ir.passes.lower import lower
-from ...targets import Target
+from ...targets import TargetSpec
 from ..abi import KERNEL_STEP, Source, tables_of
 from ..body import LONG_CHAIN, Body, latency
 from ..entry import name_tables, write_instance
@@ -22,12 +22,12 @@ COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
 AHEAD = 1024  # bytes between a prefetch and the access that it serves
 
 
-def prelude(target: Target) -> str:
+def prelude(target: TargetSpec) -> str:
     """What comes once before the functions of a translation unit."""
     return "".join(f'#include "{name}"\n' for name in (target.header, "abi.h", "access.h"))
 
 
-def generate(function: Function, target: Target, symbol: str, annotate: bool = False) -> Source:
+def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool = False) -> Source:
     """The definition of `symbol`, to follow the target's prelude."""
     lowered = lower(function, target.native)
     if target.balanced:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ...ir.dtypes import DType
 from ...ir.nodes import Function, Location, Node
 from ...ir.passes.lower import lower
-from ...targets import Target
+from ...targets import TargetSpec
 from ..abi import tables_of
 from ..body import Body
 from ..entry import name_tables, write_instance
@@ -40,7 +40,7 @@ class CudaSource(NamedTuple):
     elements: int  # that a thread of sf_dense moves at a time
 
 
-def generate(function: Function, target: Target, annotate: bool = False) -> CudaSource:
+def generate(function: Function, target: TargetSpec, annotate: bool = False) -> CudaSource:
     """The translation unit for one architecture."""
     lowered = lower(function, target.native, paired=True)
     out = Writer(annotate)

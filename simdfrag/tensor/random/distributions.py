@@ -1,4 +1,4 @@
-"""From random bits to values, lane by lane, as docs/random.md defines it.
+"""From random bits to values, lane by lane, as docs/reference/random.md defines it.
 
 All of it is in float64, by ops that IEEE 754 rounds correctly. The C library's logarithm and sine
 differ between machines, so they are series here.

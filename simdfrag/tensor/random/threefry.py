@@ -1,6 +1,6 @@
 """The random bits: 64 for each element, from its seed, its stream and its index in C order.
 
-docs/random.md defines them. Stored seeds depend on every constant here.
+docs/reference/random.md defines them. Stored seeds depend on every constant here.
 """
 
 from __future__ import annotations

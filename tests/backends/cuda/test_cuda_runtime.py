@@ -10,6 +10,7 @@ from hypothesis import given, strategies
 from hypothesis.extra import numpy as numpy_strategies
 from support import assert_same_bits, emulation, fake_frameworks, normal
 from support.fake_frameworks import Producer
+from support.user_ops import decay, double, scale
 
 import simdfrag as sf
 from simdfrag.backends.cuda import device, driver, launches
@@ -281,6 +282,30 @@ def test_types_that_numpy_lacks(library, dtype):
     narrow = sf.astype(library.put(host), dtype)
     assert isinstance(narrow, getattr(library, "Tensor", sf.cuda.DeviceArray))
     assert_same_bits(to_device(narrow).numpy(), host.astype(dtype))
+    for again in (narrow, sf.reshape(narrow, 8), sf.copy(narrow)):
+        assert_same_bits(sf.astype(again, sf.half).host(), host)  # the library's kind once more
+
+
+@pytest.mark.parametrize("op", [double, scale])
+def test_a_users_op_takes_and_gives_a_librarys_arrays(library, op):
+    host = normal(3, 100)
+    x, out = library.put(host), library.put(np.zeros_like(host))
+    assert type(op(x)) is type(x)
+    assert_same_bits(op(x).host(), host * 2)
+    assert op(x, out=out) is out
+    assert op(x, out=x) is x
+    for result in (out, x):
+        assert_same_bits(result.host(), host * 2)
+    assert_same_bits(op(to_device(host)).numpy(), host * 2)
+    with pytest.raises(TypeError, match="both host and device"):
+        op(host, out=out)
+
+
+@pytest.mark.parametrize("library", ["torch"], indirect=True)
+def test_autograd_hears_of_a_write_on_a_gpu_too(library):
+    x, y = (library.put(normal(seed, 8)) for seed in range(2))
+    sf.add(y, 1, out=x), decay(x, y), sf.copy(y, out=sf.transpose(x))
+    assert (len(x.writes), len(y.writes)) == (3, 0)
 
 
 @pytest.mark.parametrize("library", ["torch"], indirect=True)

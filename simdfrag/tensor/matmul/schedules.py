@@ -60,17 +60,18 @@ class BlockSchedule(NamedTuple):
 @functools.cache
 def block_schedule(target: sf.Target, accumulator: DType) -> BlockSchedule:
     rows, lanes = register_tile(target, accumulator)
+    strip, kept = math.lcm(8 * rows, NARROWEST), floats_in(target.l2_bytes)
     return BlockSchedule(
         rows=rows,
         lanes=lanes,
         square=NARROWEST,
-        strip=math.lcm(8 * rows, NARROWEST),
-        max_width=LONGEST,
+        strip=strip,
+        max_width=min(LONGEST, kept // strip // lanes * lanes),  # so one strip's sums can be kept
         # The tile's rows of `a` stay in half of the first-level cache while `b` goes past them,
         max_depth=min(LONGEST, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
         # and `b` stays in half of the second-level cache while the rows of `a` go past it.
         packed=floats_in(target.l2_bytes // 2),
-        kept=floats_in(target.l2_bytes),
+        kept=kept,
         line_bytes=target.line_bytes,
     )
 

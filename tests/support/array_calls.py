@@ -22,6 +22,9 @@ def blend(a, b, weight):
     return a + (b - a) * weight
 
 
+twice = sf.op(double.__wrapped__, arrays="x")
+
+
 class Call(NamedTuple):
     function: object
     args: tuple
@@ -52,13 +55,13 @@ class Call(NamedTuple):
 
     def takes_out(self):
         return (
-            self.function in (blend, double) or "out" in inspect.signature(self.function).parameters
+            self.function in (blend, twice) or "out" in inspect.signature(self.function).parameters
         )
 
 
 CALLS = {
     "kernel": Call(blend, (X, Y), {"weight": Z}),
-    "op": Call(double, (ROW,), {}),
+    "op": Call(twice, (ROW,), {}),
     "op with out": Call(scale, (ROW,), {"factor": 3}),
 }
 

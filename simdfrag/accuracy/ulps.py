@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..interop.arrays import as_array
-from ..interop.boundary import crossing
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import round_to, spacing
+from ..replay.cache import unreplayed
 from ..runtime.fp_mode import default_arithmetic
 
 
-@crossing
+@unreplayed
 def ulp_error(actual: Any, reference: Any) -> Any:
     """The error of each element, in ulps of `actual`'s type at the reference value.
 

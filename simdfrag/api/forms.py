@@ -10,11 +10,10 @@ import numpy as np
 
 from ..backends.base import Tensor
 from ..interop.arrays import adopt, to_host
-from ..interop.boundary import crossing
 from ..lang import arrange, products
 from ..lang.memory import Memory
 from ..lang.value import Value, family
-from ..replay.cache import replayed
+from ..replay.cache import replayed, unreplayed
 from ..tensor import dot as vectors
 from ..tensor import indexing
 from ..tensor.accumulators import DType, is_float, promoted
@@ -56,7 +55,7 @@ def _typed_accum(a: Tensor, b: Tensor, accum: object) -> tuple[np.generic, DType
     return scalar, scalar.dtype
 
 
-@crossing
+@unreplayed
 def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0) -> Any:
     """Rows of a table with two axes, shaped `indices.shape + (C,)`.
 

@@ -10,10 +10,9 @@ import numpy as np
 from ..backends.base import Proxy, Tensor
 from ..backends.choice import current
 from ..interop.arrays import adopt
-from ..interop.boundary import crossing
 from ..lang import arrange
 from ..lang.value import Value, check_shape, family
-from ..replay.cache import replayed
+from ..replay.cache import replayed, unreplayed
 from ..tensor import devices, shapes
 
 
@@ -24,7 +23,7 @@ def _view(take: Callable[[Tensor, Any], Tensor], x: Any, how: object) -> Tensor:
     return current().expose(take(adopt(x), how))
 
 
-_view_of_any = crossing(_view)
+_view_of_any = unreplayed(_view)
 
 
 def _reshaped(x: Tensor, shape: int | Sequence[int]) -> Tensor:

@@ -23,10 +23,16 @@ _NUMBERS = frozenset({bool, int, float, *(dtype.type for dtype in BY_NUMPY)})
 _NO_MEMORY = (int, float, str, np.generic, list, tuple, type, np.dtype, type(None))
 
 
+_owners: dict[type, Library] = {}  # by the classes seen so far
+
+
 def library_of(value: object) -> Library | None:
+    """The library that gets results of its own kind back, if `value` is an array of one."""
+    if library := _owners.get(type(value)):
+        return library
     for library in LIBRARIES:
         if library.owns(value):
-            return library
+            return _owners.setdefault(type(value), library)
     return None
 
 

@@ -7,9 +7,8 @@ never comes here.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from . import torch
 from .arrays import adopt, has_cuda_interface, library_of
 from .library import Foreign, Library
 from .numpy import refuse_masked
-
-Callee = TypeVar("Callee", bound=Callable[..., Any])
 
 plain_types: set[type] = {np.ndarray, bool, int, float, str, type, type(None), DType}
 """Classes whose instances need not be looked at, which keeps calls on them quick."""
@@ -46,10 +43,12 @@ def is_foreign(values: Iterable[object]) -> bool:
     for value in values:
         if type(value) in plain_types:
             continue
+        if library_of(value) or torch.is_dtype(value):
+            return True
         if isinstance(value, (list, tuple, dict)):
             if is_foreign(value.values() if isinstance(value, dict) else value):
                 return True
-        elif library_of(value) or torch.is_dtype(value) or _is_unwrapped(value):
+        elif _is_unwrapped(value):
             return True
         else:
             refuse_masked(value)
@@ -83,41 +82,17 @@ class _NotingWrites(Wrapper):
 class Crossing:
     """One call's way in and back."""
 
-    __slots__ = ("_given", "_views", "written")
+    __slots__ = ("_given", "_host", "_views", "written")
 
     def __init__(self) -> None:
-        self._given: dict[int, tuple[object, object]] = {}  # each argument, by its converted form
+        self._given: dict[int, tuple[object, object]] = {}  # each array, by its converted form
         self._views: list[tuple[Tensor, Foreign, Library]] = []
+        self._host: Library | None = None  # whose kind a new result on the host is
         self.written: list[Tensor] = []
         """The views that the call has written to."""
 
-    def call(
-        self, function: Callable[..., Any], args: Sequence[object], keywords: Mapping[str, object]
-    ) -> Any:
-        """`function` on views. It has to fill `written`, as `noting_writes` does."""
-        views = [self.inward(arg) for arg in args]
-        named = {name: self.inward(value) for name, value in keywords.items()}
-        if self._views:
-            choice.no_replay()  # of an op that has come by a library's array in its body
-        try:
-            return map_nested(self._outward, function(*views, **named))
-        finally:
-            for view, array, library in self._views if self.written else ():
-                if any(view is written for written in self.written):
-                    library.mark_written(array)
-
-    def noting_writes(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        with choice.using(_NotingWrites(choice.current(), self._note_write)):
-            return function(*args, **keywords)
-
-    def _note_write(self, array: Tensor) -> None:
-        self.written += (view for view, _, _ in self._views if layout.overlap(view, array))
-
-    def inward(self, value: object) -> Any:
+    def inward(self, value: Any) -> Any:
         """An argument with our arrays and NumPy's types in place of another library's."""
-        return map_nested(self._inward, value)
-
-    def _inward(self, value: object) -> object:
         converted = value
         if type(value) in plain_types:
             if type(value) is not np.ndarray:
@@ -125,6 +100,11 @@ class Crossing:
         elif library := library_of(value):
             converted = library.view(value)
             self._views.append((converted, value, library))
+            if type(converted) is np.ndarray:
+                self._host = library
+            choice.no_replay()  # of an op that has come by a library's array in its body
+        elif isinstance(value, (list, tuple)) or type(value) is dict:
+            return map_nested(self.inward, value)
         elif torch.is_dtype(value):
             return torch.numpy_dtype(value)
         elif _is_unwrapped(value):
@@ -134,20 +114,33 @@ class Crossing:
         self._given[id(converted)] = converted, value
         return converted
 
-    def _outward(self, result: Any) -> object:
+    def noting_writes(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        """Calls `function` in Python, and fills `written`."""
+        with choice.using(_NotingWrites(choice.current(), self._note_write)):
+            return function(*args, **keywords)
+
+    def _note_write(self, array: Tensor) -> None:
+        self.written += (view for view, _, _ in self._views if layout.overlap(view, array))
+
+    def report_writes(self) -> None:
+        written = {*map(id, self.written)}
+        for view, array, library in self._views:
+            if id(view) in written:
+                library.mark_written(array)
+
+    def outward(self, result: Any) -> Any:
         """A result as the caller gets it. An argument that comes back is `out`."""
-        if id(result) in self._given:
-            return self._given[id(result)][1]
+        if given := self._given.get(id(result)):
+            return given[1]
         if isinstance(result, (np.ndarray, np.generic)):
-            library = next(
-                (own for view, _, own in self._views if not layout.is_device(view)), None
-            )
-            if library is None or choice.current().numpy_results:
+            if self._host is None or choice.current().numpy_results:
                 return result
             array = np.asarray(result)
-            wrapped = library.wrap(array, None if array.base is None else self._base_of(array))
+            wrapped = self._host.wrap(array, None if array.base is None else self._base_of(array))
             return result if wrapped is None else wrapped
-        if has_cuda_interface(result):
+        if isinstance(result, (list, tuple)) or type(result) is dict:
+            return map_nested(self.outward, result)
+        if result is not None and has_cuda_interface(result):
             from .cuda_interface import handed_back
 
             return handed_back(result, self._base_of(result))
@@ -159,26 +152,3 @@ class Crossing:
             if alike and result.size and layout.address(view) == layout.address(result):
                 return array
         return None
-
-
-def guarded(
-    function: Callable[..., Any], cross: Callable[[Sequence[Any], dict[str, Any]], Any]
-) -> Callable[..., Any]:
-    """`function`, except that the arguments of a call on a library's arrays go to `cross`."""
-
-    def guard(*args: Any, **keywords: Any) -> Any:
-        if is_foreign(args) or (keywords and is_foreign(keywords.values())):
-            return cross(args, keywords)
-        return function(*args, **keywords)
-
-    return guard
-
-
-def crossing(function: Callee) -> Callee:
-    """A function of arrays that is not replayed, made to take and give any library's."""
-
-    def cross(args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        way = Crossing()
-        return way.call(functools.partial(way.noting_writes, function), args, keywords)
-
-    return cast(Callee, functools.wraps(function)(guarded(function, cross)))

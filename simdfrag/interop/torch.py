@@ -101,6 +101,8 @@ class Torch(Library):
 
     def wrap(self, result: Any, base: Foreign | None) -> Foreign | None:
         torch = self.module
+        if type(result) is np.ndarray and result.base is None and result.dtype not in _CARRIERS:
+            return torch.from_numpy(result)  # the usual case: a new array
         dtype = _torch_dtype(torch, result.dtype)
         if dtype is None:
             return None

@@ -13,17 +13,17 @@ from ..backends import layout
 from ..backends.base import Proxy, Tensor
 from ..backends.choice import backend_for, current
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, element_type
-from ..interop.boundary import crossing
 from ..ir.dtypes import BY_NUMPY
 from ..lang.math import add, astype, floor_divide, remainder
 from ..lang.memory import Memory
 from ..lang.promotion import WEAK, Typed, common_type, narrow, plain
 from ..lang.value import Value, typed
+from ..replay.cache import unreplayed
 from ..targets import Target
 from .composites import not_equal
 
 
-@crossing
+@unreplayed
 def empty(
     shape: int | Sequence[int],
     dtype: DTypeLike = np.float16,
@@ -46,7 +46,7 @@ def empty(
     return backend.expose(backend.empty(sizes, element.numpy))
 
 
-@crossing
+@unreplayed
 def asarray(x: object, dtype: DTypeLike | None = None, *, like: Tensor | None = None) -> Tensor:
     """`x` as an array: itself or a view, unless it has to be cast to `dtype` or moved.
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..interop.arrays import to_host
-from ..interop.boundary import crossing
 from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from ..lang import single
 from ..lang.fragments import unwrap
@@ -28,7 +27,7 @@ from ..lang.products import converted
 from ..lang.promotion import common_type
 from ..lang.traced import Traced
 from ..lang.value import family, shape_of, typed
-from ..replay.cache import replayed
+from ..replay.cache import replayed, unreplayed
 from .kernel import Kernel
 
 
@@ -123,7 +122,7 @@ _choose_fused = _fused(_choose)
 _MOST_FUSED_CHOICES = 32  # a kernel takes only so many arguments
 
 
-@crossing
+@unreplayed
 def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
     """In each lane, `choices[case]`. Cases are integers, or bools, of which false picks the first.
 

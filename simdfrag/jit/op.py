@@ -13,7 +13,7 @@ from ..backends import layout
 from ..backends.base import Backend, Proxy, Tensor
 from ..backends.choice import backend_for, current, no_replay
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, has_cuda_interface
-from ..interop.boundary import guarded, map_nested
+from ..interop.boundary import map_nested
 from ..ir.dtypes import NDArray, as_dtype
 from ..lang.caller import TraceError
 from ..lang.fragments import Fragment, from_array
@@ -182,9 +182,7 @@ class _Guarded:
     def _renew(self) -> Captures:
         boundary, captures = _Boundary(*self._options), Captures(self._options[0])
         number = None if captures.mutable or captures.impure else captures.number
-        self._in_python = guarded(
-            boundary, functools.partial(cache.call_across, number, False, boundary)
-        )
+        self._in_python = cache.slow_path(number, False, boundary)
         self._captures = captures
         return captures
 

@@ -10,18 +10,19 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from ..backends import choice
 from ..backends.base import Tensor
 from ..backends.cpu.backend import CpuBackend
-from ..interop.boundary import Callee, Crossing, guarded
+from ..interop.boundary import Crossing, is_foreign
 from ..ir.dtypes import BY_NUMPY, NDArray
 from ..runtime import native, threads
 from .plan import Plan, Unrepeatable
 from .recorder import Recorder
 from .stand_ins import real
 
+Callee = TypeVar("Callee", bound=Callable[..., Any])
 Arguments: TypeAlias = tuple[Any, ...]
 Keywords: TypeAlias = dict[str, Any]
 
@@ -113,20 +114,33 @@ def call_across(
     With no `number`, nothing is replayed.
     """
     way = Crossing()
+    views, named = (*map(way.inward, args),), dict(constants) if constants else {}
+    for name, value in keywords.items():
+        named[name] = way.inward(value)
     in_python = functools.partial(way.noting_writes, function)
-
-    def on_views(*views: Any, **named: Any) -> Any:
-        named.update(constants or ())
+    try:
         if number is None:
-            return in_python(*views, **named)
-        return call(number, loose, in_python, views, named, way.written)
+            return way.outward(in_python(*views, **named))
+        return way.outward(call(number, loose, in_python, views, named, way.written))
+    finally:
+        if way.written:
+            way.report_writes()
 
-    return way.call(on_views, args, keywords)
 
-
-def slow_path(number: int, loose: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+def slow_path(number: int | None, loose: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     """What to give `call` for a public function, so that it takes any library's arrays."""
-    return guarded(function, functools.partial(call_across, number, loose, function))
+
+    def guard(*args: Any, **keywords: Any) -> Any:
+        if is_foreign(args) or (keywords and is_foreign(keywords.values())):
+            return call_across(number, loose, function, args, keywords)
+        return function(*args, **keywords)
+
+    return guard
+
+
+def unreplayed(function: Callee) -> Callee:
+    """`function`, for any library's arrays. It runs on every call."""
+    return cast(Callee, functools.wraps(function)(slow_path(None, False, function)))
 
 
 def replayed(function: Callee, *, loose: bool = False) -> Callee:

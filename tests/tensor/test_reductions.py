@@ -256,3 +256,8 @@ def test_on_device_arrays(emulated_gpu, name):
     for axis in (0, None):  # down columns, and over a view that is not one run of memory
         result = function(sf.cuda.to_device(x).T.T[:, 1:], axis=axis)
         assert_same_bits(result.numpy(), function(x[:, 1:], axis=axis))
+
+
+def test_the_accum_of_a_checked_dot_may_be_an_earlier_result():
+    report = sf.accuracy.check(lambda x: sf.dot(x, x, sf.sum(x)), np.full(20, 3, half))
+    assert report.max_ulp == 0

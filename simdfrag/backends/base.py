@@ -89,18 +89,22 @@ class Number(np.ndarray[Any, Any]):
         return number
 
 
-class Proxy(abc.ABC):
+class Proxy:
     """What a backend may hand out in place of an array, to see what is done with it."""
 
     __slots__ = ()
 
-    @abc.abstractmethod
     def _for_launch(self) -> NDArray:
         """The array, for a caller who touches no element but through the backend."""
+        raise NotImplementedError
 
 
 class BoxedScalar(np.ndarray[Any, Any]):
     """A result that would be a NumPy scalar, but that a backend has kept as an array."""
+
+
+def is_numpy_scalar(value: object) -> bool:
+    return isinstance(value, np.generic) or (isinstance(value, BoxedScalar) and not value.ndim)
 
 
 def unboxed(result: NDArray) -> NDArray | np.generic:
@@ -162,7 +166,7 @@ class HostBackend(Backend):
     """One whose arrays are NumPy's."""
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], model: Tensor | None = None) -> Tensor:
-        if isinstance(model, np.ndarray):
+        if isinstance(model, np.ndarray) and not model.flags.c_contiguous:
             return np.empty_like(model, dtype, subok=False)
         return np.empty(shape, dtype)
 

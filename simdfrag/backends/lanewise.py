@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,9 +35,9 @@ def run(
     outs: Sequence[Tensor | None] = (),
 ) -> list[Tensor]:
     """The results, in `outs` where those are given. All checks come before any write."""
-    operands = [x for x, param in zip(inputs, function.params, strict=True) if param.shape]
-    shape = _broadcast([x.shape for x in operands])
-    given = [out for out in outs if out is not None]
+    operands = [inputs[i] for i in function.arrays]
+    shape = operands[0].shape if len(operands) == 1 else _broadcast([x.shape for x in operands])
+    given = [out for out in outs if out is not None] if outs else []
     if given:
         if _stretches(shape, given[0].shape):
             shape = given[0].shape
@@ -44,17 +45,17 @@ def run(
             if out is not None:
                 layout.check_out(out, result.dtype, shape)
         layout.check_apart(given)
-    # A number on the host may join device arrays.
-    layout.check_together([*(x for x in operands if x.ndim or layout.is_device(x)), *given])
+    if len(operands) + len(given) > 1:  # a number on the host may join device arrays
+        layout.check_together([x for x in operands if x.ndim or layout.is_device(x)] + given)
 
-    # A new result takes the memory order of the inputs, so that all are walked in step.
-    model = next((x for x in operands if x.shape == shape and 0 not in x.strides), None)
-    results = [
-        backend.empty(shape, result.dtype.numpy, model) if out is None else out
-        for out, result in zip(
-            outs or [None] * len(function.results), function.results, strict=True
-        )
-    ]
+    model = None  # a new result takes the memory order of an input, so that all are walked in step
+    for operand in operands:
+        if operand.shape == shape and 0 not in operand.strides:
+            model = operand
+            break
+    results = []
+    for result, out in itertools.zip_longest(function.results, outs):
+        results.append(backend.empty(shape, result.dtype.numpy, model) if out is None else out)
     if given:
         inputs = [backend.copy(x) if _is_overwritten(x, given) else x for x in inputs]
     if given and given[0].size > LEAST_GRAIN:  # no backend stops in the middle of a smaller one

@@ -38,6 +38,8 @@ def library_of(value: object) -> Library | None:
 
 def element_type(spec: object) -> DType:
     """The record for a caller's `dtype` argument, which may be PyTorch's."""
+    if isinstance(spec, np.dtype) and spec in BY_NUMPY:
+        return BY_NUMPY[spec]
     return as_dtype(torch.numpy_dtype(spec) if torch.is_dtype(spec) else spec)
 
 
@@ -114,6 +116,8 @@ def adopt(value: object) -> Tensor:
     if type(value) is not np.ndarray:
         view = view_of(value)
         value = _converted(value) if view is None else view
+    elif value.dtype in BY_NUMPY:
+        return value
     array: Tensor = _supported(value)
     return array
 

@@ -103,6 +103,11 @@ class Function:
         return walk(self.body)
 
     @functools.cached_property
+    def arrays(self) -> tuple[int, ...]:
+        """The indices of the parameters that are arrays. The others are scalars."""
+        return tuple(i for i, p in enumerate(self.params) if p.op == "array" or p.shape)
+
+    @functools.cached_property
     def written(self) -> tuple[int, ...]:
         """The indices of the parameters that it may store to."""
         stored = {node.memory for node in self.nodes() if node.kind.writes_memory}

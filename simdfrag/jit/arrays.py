@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, cast, overload
@@ -13,7 +14,6 @@ from ..backends import layout
 from ..backends.base import Proxy, Tensor
 from ..backends.choice import backend_for, current
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, element_type
-from ..ir.dtypes import BY_NUMPY
 from ..lang.math import add, astype, floor_divide, remainder
 from ..lang.memory import Memory
 from ..lang.promotion import WEAK, Typed, common_type, narrow, plain
@@ -36,7 +36,9 @@ def empty(
     If `out` is given it is returned instead, once it is seen to have this shape and type.
     """
     element = element_type(dtype)
-    sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    sizes = tuple(
+        map(operator.index, shape if type(shape) is tuple or np.iterable(shape) else (shape,))
+    )
     if min(sizes, default=0) < 0:
         raise ValueError(f"the lengths of an array must not be negative, but got {shape}")
     if out is not None:
@@ -77,12 +79,19 @@ def result_type(*operands: object) -> np.dtype[Any]:
     """The element type that an op on these arrays, values, types and Python numbers computes in."""
     if not operands:
         raise TypeError("result_type needs an array, a type or a number")
-    return common_type([*map(_typed, operands)]).numpy
+    return _common_type(*map(_typed, operands))
+
+
+@functools.cache
+def _common_type(*operands: Typed) -> np.dtype[Any]:
+    return common_type(operands).numpy
 
 
 def _typed(operand: Any) -> Typed:
-    if isinstance(operand, np.dtype) and operand in BY_NUMPY:
-        return Typed(BY_NUMPY[operand])
+    if type(operand) is np.ndarray:
+        operand = operand.dtype
+    if isinstance(operand, np.dtype):
+        return Typed(element_type(operand))
     if isinstance(operand, (Value, Memory, np.generic)) or type(plain(operand)) in WEAK:
         return typed(plain(operand))
     array = adopt_if_array(operand)

@@ -82,8 +82,15 @@ def _is_only_a_value(value: Any) -> bool:
     return fixed and all(name.startswith("_") for name in names)
 
 
+# The keys of the library's own records, such as schedules, which come again on every launch.
+_records: dict[int, tuple[object, tuple[Any, Any]]] = {}
+_MOST_RECORDS = 1024
+
+
 def frozen(value: Any) -> tuple[Any, Any] | None:
     """A key that tells immutable values apart, 1 from 1.0 and 0.0 from -0.0; None for others."""
+    if known := _records.get(id(value)):
+        return known[1]
     if isinstance(value, _ATOMS):
         return (type(value), value) if _is_only_a_value(value) else None
     if is_library(value):
@@ -92,7 +99,11 @@ def frozen(value: Any) -> tuple[Any, Any] | None:
         return (type(value), np.asarray(value).tobytes()) if _is_only_a_value(value) else None
     if isinstance(value, tuple) and _is_only_a_value(value):
         items = tuple(map(frozen, value))
-        return None if None in items else (type(value), items)
+        if None in items:
+            return None
+        if type(value) is not tuple and is_library(type(value)) and len(_records) < _MOST_RECORDS:
+            _records[id(value)] = value, (type(value), items)
+        return type(value), items
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..backends import layout
-from ..backends.base import Backend, Proxy, Tensor
+from ..backends.base import Backend, Proxy, Tensor, is_numpy_scalar, unboxed
 from ..backends.choice import backend_for, current, no_replay
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, has_cuda_interface
 from ..interop.boundary import map_nested
@@ -25,7 +25,7 @@ from ..replay import cache
 from ..runtime.interrupts import defer_sigint
 from .captures import Captures, is_library
 
-_SCALARS = (bool, int, float, str, type(None), np.generic)
+_OPTIONS = frozenset({bool, int, float, str, type(None)})
 
 Arguments = dict[int | str, Any]
 """Those of one call, by position or by name."""
@@ -48,67 +48,70 @@ class _Boundary:
                 raise TypeError(f"arrays= names {name!r}, which is not an input of {self._name}")
         self._optional = {k: parameters[n].default is None for n in arrays for k in keys(n)}
         self._first = keys(positional[0]) if positional else [0]
+        if arrays and self._first[0] not in arrays:  # a shape, say, so the result is not its like
+            self._first = []
         self._out, self._takes_out = keys("out"), "out" in parameters
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         given: Arguments = dict(enumerate(args), **keywords)
         out_key = self._out[-1] if self._out[-1] in given else "out"
         out = given.get(out_key) if self._takes_out else given.pop(out_key, None)
-        first = given.get(self._first[-1], given.get(self._first[0]))
-        backend, inputs = current(), self._convert_inputs(given, out_key)
+        on_fragment = any(isinstance(given.get(key), Fragment) for key in self._first)
+        backend, inputs = current(), list[Tensor]()
+        convert = functools.partial(self._convert, backend, inputs)
+        for key, value in given.items():
+            if key in self._optional:
+                if not (value is None and self._optional[key]):
+                    given[key] = convert(value, required=True)
+            elif key != out_key and type(value) not in _OPTIONS:
+                given[key] = map_nested(convert, value)
         if out is not None:
             defer_sigint(self._fill, given, len(args), out_key, out, inputs)
             return out
-        convert = _as_fragment if isinstance(first, Fragment) else None
-        return map_nested(
-            functools.partial(self._deliver, backend, convert), self._run(given, len(args))
+        deliver = functools.partial(
+            self._deliver, backend, _as_fragment if on_fragment else unboxed
         )
+        return map_nested(deliver, self._run(given, len(args)))
 
     def _run(self, given: Arguments, positional: int) -> Any:
-        args = [given.pop(position) for position in range(positional)]
+        args = [*map(given.pop, range(positional))]
         return self._body(*args, **given)  # type: ignore[arg-type]
 
-    def _convert_inputs(self, given: Arguments, out_key: int | str) -> list[Tensor]:
-        """Replaces each array by what the body is to hold. Returns the arrays."""
-        backend, inputs = current(), list[Tensor]()
-
-        def convert(value: object, required: bool = False) -> object:
+    def _convert(
+        self, backend: Backend, inputs: list[Tensor], value: object, required: bool = False
+    ) -> object:
+        """What the body is to hold for an argument. An array is added to `inputs`."""
+        if type(value) is not np.ndarray:
             if isinstance(value, (Traced, Memory)):
                 raise TraceError(
                     f"{'sf.' * is_library(self._body)}{self._name} is a tensor op, which takes "
                     "whole arrays and cannot be traced. Call it outside the kernel or program, or "
                     "compose it from the lane-wise functions, sf.sum, sf.max, sf.dot and sf.mma"
                 )
-            if not required and isinstance(value, _SCALARS):
+            if not required and _is_scalar(value):
                 return value
-            array = adopt(value) if required else adopt_if_array(value)
-            if array is None:
-                return value
-            inputs.append(array)
-            return backend.expose(array)
-
-        for key, value in given.items():
-            if key in self._optional:
-                if not (value is None and self._optional[key]):
-                    given[key] = convert(value, required=True)
-            elif key != out_key and not isinstance(value, _SCALARS):
-                given[key] = map_nested(convert, value)
-        return inputs
+        array = adopt(value) if required else adopt_if_array(value)
+        if array is None:
+            return value
+        inputs.append(array)
+        return backend.expose(array)
 
     def _deliver(
-        self, backend: Backend, convert: Callable[[NDArray], object] | None, result: Any
+        self, backend: Backend, convert: Callable[[NDArray], object], result: Any
     ) -> object:
-        if isinstance(result, np.ndarray):
-            array = adopt(result) if isinstance(result, Proxy) else result
-            if self._keep_0d and not array.ndim:
-                return backend.expose(array)
-            return backend.deliver(array, convert) if convert else backend.deliver(array)
-        if isinstance(result, (*_SCALARS, Fragment)) or has_cuda_interface(result):
-            return result
-        raise TypeError(
-            f"{self._name} returned a {type(result).__name__}; an op returns arrays or numbers, "
-            "alone or in a tuple, a list or a dict"
-        )
+        if type(result) is not np.ndarray:
+            if _is_scalar(result) or isinstance(result, Fragment) or has_cuda_interface(result):
+                return result
+            if not isinstance(result, np.ndarray):
+                raise TypeError(
+                    f"{self._name} returned a {type(result).__name__}; an op returns arrays or "
+                    "numbers, alone or in a tuple, a list or a dict"
+                )
+            if isinstance(result, Proxy):
+                result = adopt(result)
+        if self._keep_0d and not result.ndim:
+            return backend.expose(result)
+        return backend.deliver(result, convert)
 
     def _fill(
         self,
@@ -144,6 +147,10 @@ class _Boundary:
         ]
         for array, result in moves:
             astype(result, array.dtype, out=array)
+
+
+def _is_scalar(value: object) -> bool:
+    return value is None or isinstance(value, (int, float, str)) or is_numpy_scalar(value)
 
 
 def _apart_from(others: Sequence[Tensor], array: Tensor) -> Tensor:

@@ -62,20 +62,14 @@ class Program(TracedFunction[None]):
         if is_foreign(bound):
             self._call_across((grid, *bound), {}, constants)
             return
-        variant, data, backend = self._specialize(bound, constants)
+        variant, data, backend = self._specialize_bound(bound, constants)
         given = [(number, arg) for number, arg in enumerate(bound, 1) if arg is not None]
         for number, arg in map(given.__getitem__, variant.function.written):
             adopt_writable(arg, f"argument {number} of {self.__name__}, which it stores to,")
         if any(map(is_device, data)):
             # Scalars and fragments travel with the launch. Arrays must be there already.
-            triples = zip(given, data, variant.function.params, strict=True)
-            check_together(
-                [
-                    x
-                    for (_, arg), x, p in triples
-                    if p.op == "array" and not isinstance(arg, Fragment)
-                ]
-            )
+            arrays = [i for i in variant.function.arrays if not isinstance(given[i][1], Fragment)]
+            check_together([data[i] for i in arrays])
         variant.scalars.check(data)
         backend.launch(variant.function, grid, data)
 

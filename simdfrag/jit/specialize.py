@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 import numpy as np
 
 from ..backends import choice
-from ..backends.base import Backend, BoxedScalar, Number, Tensor, Wrapper
+from ..backends.base import Backend, Number, Tensor, Wrapper, is_numpy_scalar
 from ..backends.collecting import Collector
 from ..backends.layout import is_device
 from ..interop.arrays import adopt
@@ -56,7 +56,8 @@ class Specialized(Generic[Results]):
     def serves(self, data: Sequence[Tensor], backend: Backend) -> bool:
         if self.target is not None and self.target is not backend.target:
             return False
-        return all(data[i].shape[axis] == n for (i, axis), n in self.lengths.items())
+        lengths = self.lengths.items()
+        return not lengths or all(data[i].shape[axis] == n for (i, axis), n in lengths)
 
 
 class _Tracing(Wrapper):
@@ -99,6 +100,9 @@ class TracedFunction(Generic[Results]):
         self._arity = len(parameters) if plain_call else -1
         self._positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._required = {
+            n for n, value in self._defaults.items() if value is inspect.Parameter.empty
+        }
         self._run_time = {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
 
     def _current_captures(self) -> Captures:
@@ -150,7 +154,7 @@ class TracedFunction(Generic[Results]):
         self._current_captures()
         if len(args) == self._positional and kwargs.keys() <= self._defaults.keys():
             constants = {**self._defaults, **kwargs}
-            if not any(value is inspect.Parameter.empty for value in constants.values()):
+            if self._required <= kwargs.keys():
                 return args, constants
         try:
             bound = self._signature.bind(*args, **kwargs)
@@ -175,9 +179,17 @@ class TracedFunction(Generic[Results]):
 
         With a `target`, the trace is for that one, which need not run here.
         """
-        constants = kwargs
         if kwargs or len(args) != self._arity:
-            args, constants = self._bind(args, kwargs)
+            args, kwargs = self._bind(args, kwargs)
+        return self._specialize_bound(args, kwargs, outs, target)
+
+    def _specialize_bound(
+        self,
+        args: Sequence[Any],
+        constants: dict[str, Any],
+        outs: Sequence[Tensor] = (),
+        target: TargetSpec | None = None,
+    ) -> tuple[Specialized[Results], list[Tensor], Backend]:
         data: list[Tensor] = []
         kinds = [self._classify(arg, data) for arg in args]
         backend = choice.backend_for([*data, *outs]) if target is None else Collector(target)
@@ -222,7 +234,7 @@ class TracedFunction(Generic[Results]):
             if isinstance(arg, Fragment):
                 data.append(unwrap(arg))
                 return Kind("fragment", arg._type, arg.shape)
-            form = "scalar" if _is_scalar(arg) else form
+            form = "scalar" if is_numpy_scalar(arg) else form
             arg = adopt(arg)
         data.append(arg)
         if not (self._ranked or arg.ndim or is_device(arg)):
@@ -247,10 +259,6 @@ class TracedFunction(Generic[Results]):
         function = self._specialize(args, kwargs)[0].function
         with default_arithmetic():
             return dump(lower(function) if lowered else function)
-
-
-def _is_scalar(arg: object) -> bool:
-    return isinstance(arg, np.generic) or (isinstance(arg, BoxedScalar) and not arg.ndim)
 
 
 @functools.cache

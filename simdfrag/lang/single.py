@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..backends import lanewise
 from ..backends.base import Backend, Number, Tensor
 from ..backends.choice import backend_for
@@ -66,6 +68,8 @@ def run(
 
 def operand(value: Any) -> Any:
     """A Value or a Python scalar as it is, and anything else as an array."""
+    if type(value) is np.ndarray:
+        return adopt(value)
     if isinstance(value, Value):
         return value
     return plain(value) if type(plain(value)) in WEAK else adopt(value)

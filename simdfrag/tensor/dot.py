@@ -44,8 +44,6 @@ def dot(
     """`accum` and the products of two vectors, summed in the type of `accum`, as a `dtype`."""
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"dot takes two vectors of one length, not shapes {x.shape} and {y.shape}")
-    # In an accuracy check, an earlier result comes as an array without axes.
-    accum = accum[()]  # type: ignore[index]
     if not is_float(x.dtype):
         x, y = y, x  # only a float can be filled with -0
     if lanes is None:

@@ -70,6 +70,7 @@ def test_a_fragment_stays_one_and_traced_code_is_refused():
     for result in (double(Array[half, 2]([1, 3])), double(x=Array[half, 2]([1, 3]))):
         assert (type(result), result.tolist()) == (Array[half, 2], [2, 6])
     assert type(sf.softmax(x=Array[half, 2]([1, 1]))) is Array[half, 2]
+    assert type(sf.zeros(Array[sf.int32, 2]([1, 2]))) is np.ndarray
     with pytest.raises(sf.TraceError, match=r"^double is a tensor op"):
         sf.kernel(lambda x: double(x))(X)
 
@@ -347,6 +348,11 @@ def test_the_checker_lets_a_program_store_to_an_array_without_axes():
         return y
 
     assert 0 < sf.accuracy.check(share_of_first, X).max_ulp < 2
+
+
+def test_a_scalar_result_is_one_to_another_op_under_the_checker_too():
+    report = sf.accuracy.check(lambda x: scale(x, sf.max(x)), X)
+    assert 0.4 < report.max_ulp <= 0.5
 
 
 def test_mistakes_are_named():

@@ -22,7 +22,7 @@ class NativeKernel:
         self._ffi, self._lib = native.extension().ffi, native.extension().lib
         self._loaded, self._tables = loaded, loaded.tables
         sizes = [param.dtype.size if param.shape else 0 for param in function.params]
-        self._arrays = [i for i, size in enumerate(sizes) if size]
+        self._arrays = function.arrays
         sizes += [0] * len(self._tables) + [result.dtype.size for result in function.results]
         elements = TASK_WORK // (loaded.source.cost + len(sizes))
         self._grain = max(LEAST_GRAIN, (1 << elements.bit_length()) // 2)

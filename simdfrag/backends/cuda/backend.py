@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -55,24 +54,18 @@ class CudaBackend(Backend):
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         if outs[0].size:
-            operands = [*inputs, *outs]
-            staging = self._stage(function, operands, range(len(inputs), len(operands)))
+            results = range(len(inputs), len(inputs) + len(outs))
+            staging = Staging(self, [*inputs, *outs], [*function.arrays, *results], results)
             launches.run_map(self, function, staging.operands)
             staging.bring_back()
 
     def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
         if math.prod(grid):
-            staging = self._stage(function, args, function.written)
+            staging = Staging(self, args, function.arrays, function.written)
             fault = launches.run_program(self, function, grid, staging.operands)
             staging.bring_back()
             if fault:
                 raise fault
-
-    def _stage(
-        self, function: Function, operands: Sequence[Tensor], written: Collection[int]
-    ) -> Staging:
-        in_memory = itertools.chain(map(launches.is_array, function.params), itertools.repeat(True))
-        return Staging(self, operands, itertools.compress(range(len(operands)), in_memory), written)
 
     def copy(self, array: Tensor) -> DeviceArray:
         """In C order."""

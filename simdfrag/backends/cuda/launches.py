@@ -12,7 +12,7 @@ import numpy as np
 
 from ...codegen.cuda.cu import MAX_RANK, VECTOR_BYTES
 from ...ir.eval.interpreter import bad_index
-from ...ir.nodes import Function, Node
+from ...ir.nodes import Function
 from ...runtime import interrupts
 from ...targets import WARP, gpu
 from ..base import Grid, Tensor
@@ -26,11 +26,6 @@ MAX_BLOCKS = 1 << 20  # kernels loop over whatever is beyond
 STRIDED_ELEMENTS = 2  # for each thread
 ARENA_WARPS = 16  # for each multiprocessor, when instances work in device memory
 ARENA_LIMIT = 1 << 28
-
-
-def is_array(param: Node) -> bool:
-    """Whether a parameter is passed by its address. The others travel with the launch."""
-    return param.op == "array" or bool(param.shape)
 
 
 def _launch(

@@ -69,14 +69,12 @@ def to_device(x: Any, device: int | None = None) -> DeviceArray:
     The default is the GPU that `x` is on, or else the thread's current one.
     """
     array = arrays.adopt(x)
-    if isinstance(array, DeviceArray):
-        if device in (None, array.device):
-            place = array._place
-            if place.allocator is None:
-                return array
-            return array._recast(DeviceArray, CudaBackend(place.device, place.stream))
-        array = array.numpy()
-    return CudaBackend(_device(device)).upload(np.asarray(array))
+    if isinstance(array, DeviceArray) and device in (None, array.device):
+        place = array._place
+        if place.allocator is None:
+            return array
+        return array._recast(DeviceArray, CudaBackend(place.device, place.stream))
+    return CudaBackend(_device(device)).upload(np.asarray(arrays.to_host(array)))
 
 
 def synchronize(device: int | None = None) -> None:

@@ -5,9 +5,10 @@
 #include "table.h"
 
 static struct {
-    PyObject *record;  /* makes a call and stores its plan */
+    PyObject *record;  /* stores the plan of a call */
     PyObject *backend; /* a context variable */
     PyObject *cpu;     /* the one class of backend whose calls are replayed, besides the default */
+    PyObject *noting;  /* the class of a wrapper of that, which only has to hear of writes */
     PyObject *threads; /* a list of one int */
 } python;
 
@@ -15,9 +16,9 @@ static long long replays;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *dtypes;
-    if (!PyArg_ParseTuple(args, "OO!O!O!O!", &python.record, &PyContextVar_Type, &python.backend,
-                          &PyType_Type, &python.cpu, &PyList_Type, &python.threads,
-                          &PyTuple_Type, &dtypes))
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!O!", &python.record, &PyContextVar_Type, &python.backend,
+                          &PyType_Type, &python.cpu, &PyType_Type, &python.noting, &PyList_Type,
+                          &python.threads, &PyTuple_Type, &dtypes))
         return NULL;
     Py_INCREF(args); /* for good */
     for (elements.count = 0; elements.count < PyTuple_GET_SIZE(dtypes); elements.count++) {
@@ -30,7 +31,8 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
+/* Returns 0 on an error. */
+static int record(const key *k, PyObject *function, PyObject *args, PyObject *keywords) {
     /* Python code may run from here on, and so let another thread empty a list of arrays. */
     for (int i = 0; i < k->arrays; i++) Py_INCREF(k->array[i]);
     PyObject *arrays = PyTuple_New(k->arrays), *numbers = PyTuple_New(k->numbers), *returned = NULL;
@@ -45,18 +47,26 @@ static PyObject *record(const key *k, PyObject *function, PyObject *args, PyObje
     }
     Py_XDECREF(arrays);
     Py_XDECREF(numbers);
-    /* A call that raises is marked as unfit to replay, but Ctrl-C says nothing about the call. */
-    if (!returned && !PyErr_ExceptionMatches(PyExc_Exception)) forget_plans();
-    return returned;
+    Py_XDECREF(returned);
+    return returned != NULL;
 }
 
-/* call(number, loose, function, args, keywords[, written]). See simdfrag/replay/cache.py. */
+/* Borrowed from an object that keeps it. */
+static PyObject *attribute(PyObject *owner, const char *name) {
+    PyObject *value = PyObject_GetAttrString(owner, name);
+    Py_XDECREF(value);
+    return value;
+}
+
+/* call(number, any_floats, function, args, keywords[, note]). See simdfrag/replay/cache.py. */
 static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
     if (count < 5 || !python.record || !PyLong_CheckExact(given[0]) || !PyTuple_Check(given[3]) ||
         !PyDict_Check(given[4]))
-        return PyErr_Format(PyExc_TypeError, "call(number, loose, function, args, keywords)");
+        return PyErr_Format(PyExc_TypeError, "call(number, any_floats, function, args, keywords)");
     PyObject *function = given[2], *args = given[3], *keywords = given[4];
-    PyObject *backend = value_of(python.backend);
+    PyObject *backend = value_of(python.backend), *note = count > 5 ? given[5] : NULL;
+    if (backend && !note && (PyObject *)Py_TYPE(backend) == python.noting)
+        backend = (note = attribute(backend, "note")) ? attribute(backend, "inner") : NULL;
     if (!backend) return NULL;
     const int replayable = backend == Py_None || (PyObject *)Py_TYPE(backend) == python.cpu;
     const uint64_t number = PyLong_AsUnsignedLongLongMask(given[0]);
@@ -64,16 +74,21 @@ static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
 
     key k;
     /* If no plan serves these floats among others, there may be one for them alone. */
-    for (int loose = given[1] == Py_True; replayable; loose = 0) {
-        if (!make_key(&k, number, threads, backend, args, keywords, loose)) break;
+    for (int any_floats = given[1] == Py_True, recorded = 0; replayable;) {
+        if (!make_key(&k, number, threads, backend, args, keywords, any_floats)) break;
         const uint64_t hash = hash_words(k.words, k.length);
         plan *p = *find_plan(hash, k.words, (Py_ssize_t)k.length * 8);
-        if (!p && seen_before(hash)) return record(&k, function, args, keywords);
+        if (!p && !recorded && seen_before(hash)) {
+            if (!record(&k, function, args, keywords)) return NULL;
+            recorded = 1;
+            continue; /* with a new key, as Python code has run */
+        }
         if (p && p->steps && numbers_fit(p, &k)) {
             replays++;
-            return replay(p, &k, threads, count > 5 ? given[5] : NULL);
+            return replay(p, &k, threads, note);
         }
         if (!p || !k.numbers) break;
+        any_floats = recorded = 0;
     }
     return PyObject_Call(function, args, keywords);
 }

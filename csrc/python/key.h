@@ -137,16 +137,16 @@ static inline int is_normal_float(PyObject *value) {
     return PyFloat_CheckExact(value) && (((float_bits(value) >> 52) + 1) & 0x7fe);
 }
 
-/* With `loose`, the values of positional floats are left out, unless they are special. */
+/* With `any_floats`, the values of positional floats are left out, unless they are special. */
 static int make_key(key *k, uint64_t function, int threads, PyObject *backend, PyObject *args,
-                    PyObject *keywords, int loose) {
+                    PyObject *keywords, int any_floats) {
     const Py_ssize_t count = PyTuple_GET_SIZE(args);
     k->length = k->arrays = k->numbers = 0;
     int fits = put(k, function) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
                put(k, (uintptr_t)backend) && put_tag(k, TUPLE, count);
     for (Py_ssize_t i = 0; fits && i < count; i++) {
         PyObject *value = PyTuple_GET_ITEM(args, i);
-        if (loose && is_normal_float(value) && k->numbers < KEY_NUMBERS) {
+        if (any_floats && is_normal_float(value) && k->numbers < KEY_NUMBERS) {
             k->number[k->numbers++] = value;
             fits = put_tag(k, NUMBER, 0);
         } else {

@@ -121,10 +121,10 @@ static int run_paced(step *s, struct pace *pace, int threads, sf_watch *watch) {
 }
 
 static int run_steps(plan *p, int64_t *words, int threads, sf_watch *watch) {
-    sf_pieces pieces = {0};
+    sf_poll_timer timer = {0};
     for (Py_ssize_t i = 0; i < p->steps && !watch->stopped; i++) {
         step *s = (step *)words;
-        if (!p->brief && sf_poll_is_due(watch, &pieces)) sf_poll(watch, sf_get_mode());
+        if (!p->brief && sf_poll_is_due(watch, &timer)) sf_poll(watch, sf_get_mode());
         if (watch->stopped) break;
         const int paced = threads > 1 && s->divisible;
         if (paced ? run_paced(s, &p->pace[i], threads, watch) : run_step(s, 1, 0, watch)) return -1;
@@ -161,14 +161,18 @@ static PyObject *results(const plan *p, PyObject **objects, char **bases) {
     return all;
 }
 
-/* Appends to a list the arguments that a plan writes to. Returns nonzero on an error. */
-static int list_written(const plan *p, PyObject **arguments, int count, PyObject *list) {
-    for (int i = 0; i < count; i++)
-        if (p->written >> i & 1 && PyList_Append(list, arguments[i])) return -1;
+/* Calls `note` on each argument that a plan writes to. Returns nonzero on an error. */
+static int note_written(const plan *p, PyObject **arguments, int count, PyObject *note) {
+    for (int i = 0; i < count; i++) {
+        if (!(p->written >> i & 1)) continue;
+        PyObject *returned = PyObject_CallOneArg(note, arguments[i]);
+        if (!returned) return -1;
+        Py_DECREF(returned);
+    }
     return 0;
 }
 
-static PyObject *replay(plan *p, const key *k, int threads, PyObject *written) {
+static PyObject *replay(plan *p, const key *k, int threads, PyObject *note) {
     char stack[STACK_BYTES], *memory = stack, *bases[1 + KEY_ARRAYS + MAX_RESULTS];
     PyObject *objects[1 + KEY_ARRAYS + MAX_RESULTS], *returned = NULL;
     const size_t bytes = p->workspace + WORKSPACE_ALIGNMENT;
@@ -194,7 +198,7 @@ static PyObject *replay(plan *p, const key *k, int threads, PyObject *written) {
     for (int i = 0; i < k->numbers; i++)
         words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
 
-    if (written && list_written(p, objects + 1, k->arrays, written)) goto done;
+    if (note && note_written(p, objects + 1, k->arrays, note)) goto done;
     if (!announce_launch()) goto done;
     sf_watch watch = {.poll = sf_run_handlers, .defers = p->uninterruptible};
     PyThreadState *state = p->brief ? NULL : PyEval_SaveThread();

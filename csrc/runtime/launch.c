@@ -50,7 +50,7 @@ typedef struct {
     char *arena;
     uint64_t mode;
     sf_watch *watch;
-    sf_pieces pieces;
+    sf_poll_timer timer;
 } part;
 
 static int is_over(const job *j) { return j->failed || sf_stopped(j->watch); }
@@ -69,7 +69,7 @@ static void run_range(job *j, part *p, int64_t first, int64_t stop) {
     int64_t id[3] = {first % grid[0], first / grid[0] % grid[1], first / grid[0] / grid[1]};
     sf_fault fault;
     for (; first < stop && !is_over(j); first++) {
-        if (sf_poll_is_due(p->watch, &p->pieces)) {
+        if (sf_poll_is_due(p->watch, &p->timer)) {
             poll_with_arena_aside(p);
             if (is_over(j)) return;
         }

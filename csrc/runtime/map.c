@@ -129,9 +129,9 @@ static void work(void *argument, int thread) {
     job *j = argument;
     const uint64_t mode = sf_enter_mode();
     const int64_t grain = j->grain;
-    sf_pieces pieces = {0};
+    sf_poll_timer timer = {0};
     for (int64_t task; (task = sf_tasks_claim(&j->tasks, thread)) >= 0;) {
-        if (!thread && sf_poll_is_due(j->watch, &pieces)) sf_poll(j->watch, mode);
+        if (!thread && sf_poll_is_due(j->watch, &timer)) sf_poll(j->watch, mode);
         if (sf_stopped(j->watch)) break;
         const int64_t left = j->total - task * grain;
         run_range(j, task * grain, left < grain ? left : grain);

@@ -131,10 +131,10 @@ void sf_parallel(void (*work)(void *, int), void *job, int threads, sf_watch *wa
     if (pool.forks != forks) return; /* a poll forked, and the workers stayed with the parent */
     /* Withdraw the empty seats: the caller never waits for a worker to wake. */
     const int joined = threads - 1 - atomic_exchange(&pool.seats, 0);
-    sf_pieces turns = {0};
+    sf_poll_timer timer = {0};
     for (unsigned turn = 0; pool.finished < joined; turn++) {
         relax(turn);
-        if (!sf_stopped(watch) && sf_poll_is_due(watch, &turns)) sf_poll(watch, sf_get_mode());
+        if (!sf_stopped(watch) && sf_poll_is_due(watch, &timer)) sf_poll(watch, sf_get_mode());
         if (pool.forks != forks) return;
     }
     pthread_mutex_unlock(&pool.owner);

@@ -22,21 +22,21 @@
 typedef struct {
     int64_t time;
     int done, stride;
-} sf_pieces;
+} sf_poll_timer;
 
 static inline int sf_stopped(const sf_watch *watch) {
     return watch && __atomic_load_n(&watch->stopped, __ATOMIC_RELAXED);
 }
 
 /* Comes before each piece, and says whether it is time to poll. */
-static inline int sf_poll_is_due(sf_watch *watch, sf_pieces *pieces) {
-    if (!watch || pieces->done++ <= pieces->stride) return 0;
+static inline int sf_poll_is_due(sf_watch *watch, sf_poll_timer *timer) {
+    if (!watch || timer->done++ <= timer->stride) return 0;
     struct timespec clock;
     clock_gettime(SF_CHEAP_CLOCK, &clock);
     const int64_t now = (int64_t)clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
-    if (now != pieces->time) pieces->stride = 0;
-    else if (pieces->stride < SF_MOST_UNTIMED_PIECES / 2) pieces->stride = 2 * pieces->stride + 1;
-    pieces->time = now, pieces->done = 1;
+    if (now != timer->time) timer->stride = 0;
+    else if (timer->stride < SF_MOST_UNTIMED_PIECES / 2) timer->stride = 2 * timer->stride + 1;
+    timer->time = now, timer->done = 1;
     if (!watch->due) watch->due = now + SF_POLL_MILLISECONDS;
     if (now < watch->due) return 0;
     watch->due = 0; /* the poll's own time does not count, or a slow one would starve the work */

@@ -14,7 +14,7 @@ from ..backends.base import Wrapper
 from ..backends.choice import current_target
 from ..backends.layout import blocks
 from ..interop.arrays import as_array, element_type, to_host
-from ..interop.boundary import Crossing, is_foreign
+from ..interop.boundary import ForeignCall, is_foreign
 from ..ir.dtypes import FLOAT64, DType, NDArray, as_dtype
 from ..ir.nodes import Location, Shape
 from ..ir.rounding import cast, spacing
@@ -87,7 +87,7 @@ def on_host(value: Any) -> Any:
     """An input as a NumPy array if it is a list or an array of any library; else as it is."""
     value = to_host(value)
     if isinstance(value, tuple):
-        return Crossing().inward(value) if is_foreign(value) else value
+        return ForeignCall().inward(value) if is_foreign(value) else value
     return as_array(value) if isinstance(value, list) else as_numpy(value)
 
 

@@ -99,6 +99,12 @@ class Proxy:
         raise NotImplementedError
 
 
+class ScalarProxy:
+    """The same in place of a scalar result, which is only to be passed on to the caller."""
+
+    __slots__ = ()
+
+
 class BoxedScalar(np.ndarray[Any, Any]):
     """A result that would be a NumPy scalar, but that a backend has kept as an array."""
 
@@ -115,8 +121,8 @@ def unboxed(result: NDArray) -> NDArray | np.generic:
 class Backend(abc.ABC):
     """Allocates and runs. Its arguments have been converted and checked.
 
-    Only `target`, `empty`, `map` and `launch` need writing. The rest lets a wrapper follow results
-    into the caller's code.
+    Only `target`, `empty`, `copy`, `map` and `launch` need writing. The rest lets a wrapper follow
+    results into the caller's code.
     """
 
     numpy_results = False

@@ -28,6 +28,8 @@ plain_types.update(kind for dtype in BY_NUMPY for kind in (dtype.type, type(dtyp
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     """Applies `function` to all that is not a list, a tuple or a dict, inside those too."""
+    if type(value) in plain_types:
+        return function(value)
     if type(value) is dict:
         return {key: map_nested(function, item) for key, item in value.items()}
     if not isinstance(value, (list, tuple)):
@@ -39,7 +41,7 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def is_foreign(values: Iterable[object]) -> bool:
-    """Whether any of these, or anything nested in them, is for a `Crossing`."""
+    """Whether any of these, or anything nested in them, is for a `ForeignCall`."""
     for value in values:
         if type(value) in plain_types:
             continue
@@ -63,24 +65,26 @@ def _is_unwrapped(value: object) -> bool:
     return is_unwrapped(value)
 
 
-class _NotingWrites(Wrapper):
+class NotingWrites(Wrapper):
+    """Calls `note` on what is written. csrc/python/calls.c replays under it, and does the same."""
+
     def __init__(self, inner: Backend, note: Callable[[Tensor], None]) -> None:
         super().__init__(inner)
-        self._note = note
+        self.note = note
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         for out in outs:
-            self._note(out)
+            self.note(out)
         self.inner.map(function, inputs, outs)
 
     def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
         for number in function.written:
-            self._note(args[number])
+            self.note(args[number])
         self.inner.launch(function, grid, args)
 
 
-class Crossing:
-    """One call's way in and back."""
+class ForeignCall:
+    """Converts the arguments and the results of one call on other libraries' arrays."""
 
     __slots__ = ("_given", "_host", "_views", "written")
 
@@ -116,7 +120,7 @@ class Crossing:
 
     def noting_writes(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         """Calls `function` in Python, and fills `written`."""
-        with choice.using(_NotingWrites(choice.current(), self._note_write)):
+        with choice.using(NotingWrites(choice.current(), self._note_write)):
             return function(*args, **keywords)
 
     def _note_write(self, array: Tensor) -> None:

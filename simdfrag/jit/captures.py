@@ -8,103 +8,58 @@ again on each call, and only the compilation is reused.
 from __future__ import annotations
 
 import builtins
+import collections
 import dis
 import enum
 import itertools
 import os
-import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from ..lang.fragments import Fragment
 from ..replay.cache import new_number
-from ..targets import Target
+from .immutables import PACKAGES, frozen, is_library
 
 MUTABLE_CALLS = 64
 """After this many, the traces of a function that reaches something mutable are dropped. Each call
 may have made a new one."""
 
+Namespace: TypeAlias = Mapping[str, object]
+
 _MISSING = object()
-_ATOMS = (bool, int, str, bytes, type(None), range, np.dtype, enum.Enum, type(...), Target)
-_PACKAGES = {"simdfrag", "numpy", "ml_dtypes"}
-_STANDARD = os.path.dirname(types.__file__) + os.sep
-_IMMUTABLE_TYPE = 1 << 8  # in __flags__
+_FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("_", "a"))["a"]))
 # These reach values that the code does not name.
 _OPAQUE = (globals, vars, eval, exec, open, builtins.__import__, os.getenv)
 # Any other module may answer the same question differently next time, or have an effect.
-_PURE_MODULES = _PACKAGES | {
+_PURE_MODULES = PACKAGES | {
     *("builtins", "math", "cmath", "operator", "_operator", "functools", "_functools", "itertools"),
     *("typing", "collections", "enum", "numbers", "fractions", "dataclasses", "contextlib"),
+    "abc",
 }
-_IMPURE_NAMES = {"random", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save"}
-
-
-def _is_library_module(name: Any) -> bool:
-    top = str(name).partition(".")[0]
-    if top not in sys.stdlib_module_names or top == "__main__":
-        return top in _PACKAGES
-    # A user's file may have the name of a standard module.
-    return (getattr(sys.modules.get(top), "__file__", None) or _STANDARD).startswith(_STANDARD)
-
-
-def is_library(value: Any) -> bool:
-    """Whether this is a module, function or class that nobody redefines while a program runs."""
-    if isinstance(value, types.ModuleType):
-        return _is_library_module(value.__name__) and sys.modules.get(value.__name__) is value
-    if isinstance(value, types.BuiltinFunctionType):  # but not a method of some list or dict
-        return value.__self__ is None or is_library(value.__self__)
-    if isinstance(value, types.FunctionType):  # functools.wraps copies __module__
-        return all(map(_is_library_module, (value.__module__, value.__globals__.get("__name__"))))
-    if isinstance(value, type):
-        if (
-            value.__flags__ & _IMMUTABLE_TYPE
-            or str(value.__module__).partition(".")[0] in _PACKAGES
-        ):
-            return True
-        # A class that a standard module made for the user may claim to belong to that module.
-        listed = getattr(sys.modules.get(value.__module__), value.__name__, None) is value
-        return listed and _is_library_module(value.__module__)
-    return isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)")
-
-
-def _is_only_a_value(value: Any) -> bool:
-    """Whether the user's own kind of number, tuple or enum adds no attribute that could change."""
-    kind = type(value)
-    if is_library(kind):
-        return True
-    spaces = [vars(base) for base in kind.__mro__ if not is_library(base)]
-    names = {*itertools.chain(*spaces, getattr(value, "__dict__", ()))}
-    names -= {*getattr(kind, "_fields", ()), *getattr(kind, "__members__", ())}
-    fixed = not isinstance(value, enum.Enum) or frozen(value.value) is not None
-    return fixed and all(name.startswith("_") for name in names)
-
-
-# The keys of the library's own records, such as schedules, which come again on every launch.
-_records: dict[int, tuple[object, tuple[Any, Any]]] = {}
-_MOST_RECORDS = 1024
-
-
-def frozen(value: Any) -> tuple[Any, Any] | None:
-    """A key that tells immutable values apart, 1 from 1.0 and 0.0 from -0.0; None for others."""
-    if known := _records.get(id(value)):
-        return known[1]
-    if isinstance(value, _ATOMS):
-        return (type(value), value) if _is_only_a_value(value) else None
-    if is_library(value):
-        return type(value), value
-    if isinstance(value, float | np.generic | Fragment) and not isinstance(value, np.void):
-        return (type(value), np.asarray(value).tobytes()) if _is_only_a_value(value) else None
-    if isinstance(value, tuple) and _is_only_a_value(value):
-        items = tuple(map(frozen, value))
-        if None in items:
-            return None
-        if type(value) is not tuple and is_library(type(value)) and len(_records) < _MOST_RECORDS:
-            _records[id(value)] = value, (type(value), items)
-        return type(value), items
-    return None
+_IMPURE_NAMES = {
+    *("random", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "print"),
+    *("type", "id"),  # which can tell an array from its stand-in in a recording
+}
+# What Python and its standard modules put in a class for their own use.
+_BOOKKEEPING = {
+    *(
+        "__dict__",
+        "__weakref__",
+        "__slots__",
+        "__annotations__",
+        "__orig_bases__",
+        "__orig_class__",
+    ),
+    *("__parameters__", "__abstractmethods__", "_abc_impl", "_field_defaults", "__objclass__"),
+    *(
+        "_member_names_",
+        "_member_map_",
+        "_value2member_map_",
+        "_unhashable_values_",
+        "__slotnames__",
+    ),
+    *("_hashable_values_", "_unhashable_values_map_", "_new_member_", "_generate_next_value_"),
+}
 
 
 class Captures:
@@ -113,16 +68,39 @@ class Captures:
     It is `impure` if it may read a clock, a file or a random generator, or rebind an outer name.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: object) -> None:
         self.mutable = self.impure = False
         self.number = new_number()  # of the plans that hold while nothing changes
-        self._names: list[tuple[dict[str, Any], str, Any]] = []
+        self._names: list[tuple[Namespace, str, object]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._functions: list[tuple[types.FunctionType, types.CodeType, Any, Any]] = []
+        self._sizes: list[tuple[Namespace, int]] = []
+        self._constants: dict[int, tuple[object, Captures]] = {}
         self._seen: set[tuple[int, str]] = set()
         self._calls = 0
-        if not (isinstance(function, types.FunctionType) and is_library(function)):
+        self._has_classes = False
+        if isinstance(function, (type, enum.Enum)):
+            self._value(function)
+        elif not (isinstance(function, types.FunctionType) and is_library(function)):
             self._function(function)
+        self.mutable |= self.impure and self._has_classes  # a method is asked again on each call
+
+    def key(self, constant: object) -> Hashable | None:
+        """`frozen`, for a compile-time argument, which may be a user's function or class too.
+
+        What that reads is watched from now on.
+        """
+        if (key := frozen(constant)) is not None:
+            return key
+        if isinstance(constant, tuple) and not getattr(constant, "__dict__", None):
+            keys = (*map(self.key, (type(constant), *constant)),)
+            return None if None in keys else keys
+        definition = getattr(constant, "_python_function", constant)
+        if not isinstance(definition, (types.FunctionType, type, enum.Enum)):
+            return None
+        if (known := self._constants.get(id(constant))) is None:
+            known = self._constants[id(constant)] = constant, Captures(definition)
+        return None if known[1].mutable or known[1].impure else known[1].number
 
     def changed(self) -> bool:
         for namespace, name, value in self._names:
@@ -137,6 +115,13 @@ class Captures:
                 or function.__defaults__ is not defaults
                 or function.__kwdefaults__ is not keyword_defaults
             ):
+                return True
+        for namespace, size in self._sizes:
+            if len(namespace) != size:
+                return True
+        if self._constants:
+            watched = [*self._constants.values()]
+            if len(watched) > MUTABLE_CALLS or any(part.changed() for _, part in watched):
                 return True
         if self.mutable:
             self._calls += 1
@@ -172,13 +157,30 @@ class Captures:
             else:
                 self._value(value)
         self._value(defaults)
-        for namespace in (keywords or {}, vars(function)):
-            for name in list(namespace):
-                value = self._name(namespace, name)
-                if name != "__wrapped__":  # which is called, if at all, by another name
-                    self._value(value)
+        for name in list(keywords or ()):
+            self._value(self._name(keywords or {}, name))
+        self._attributes(function, {"__wrapped__"})  # which is called, if at all, by another name
 
-    def _name(self, namespace: dict[str, Any], name: str) -> Any:
+    def _class(self, kind: type) -> None:
+        if not self._is_new(kind):
+            return
+        self._has_classes = True
+        # A named tuple's constructor is generated, and only builds the tuple.
+        self._attributes(kind, _BOOKKEEPING | ({"__new__"} if "_fields" in vars(kind) else set()))
+        self._value((*kind.__bases__, *{type(kind)} - {type}))
+
+    def _attributes(self, holder: object, skipped: Collection[str]) -> None:
+        namespace = getattr(holder, "__dict__", {})
+        self._sizes.append((namespace, len(namespace)))
+        for name in list(namespace):
+            value = self._name(namespace, name)
+            if name in skipped or isinstance(value, _FIELDS):
+                continue
+            if type(value) in (staticmethod, classmethod):
+                value = value.__func__
+            self._value((value.fget, value.fset, value.fdel) if type(value) is property else value)
+
+    def _name(self, namespace: Namespace, name: str) -> Any:
         value = namespace.get(name, _MISSING)
         if self._is_new(namespace, name):
             self._names.append((namespace, name, value))
@@ -194,8 +196,17 @@ class Captures:
         elif type(value) is tuple:
             for item in value:
                 self._value(item)
-        elif value is not _MISSING and frozen(value) is None:
+        elif value is _MISSING or frozen(value) is not None:
+            return
+        elif isinstance(value, type):
+            self._class(value)
+        elif not isinstance(value, (tuple, enum.Enum)):
             self._function(getattr(value, "_python_function", value))
+            if attributes and attributes[0] in getattr(value, "__dict__", ()):  # set on a kernel
+                self._value(self._name(vars(value), attributes[0]))
+        elif self._is_new(value):
+            self._value((type(value), *(value if isinstance(value, tuple) else ())))
+            self._attributes(value, _BOOKKEEPING)
 
     def _module(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
         if is_library(module):

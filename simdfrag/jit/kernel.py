@@ -47,7 +47,7 @@ class Kernel(TracedFunction[Results]):
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if self._is_foreign((*args, out), kwargs):
             bound, constants = self._bind(args, kwargs) if kwargs else (args, kwargs)
-            return self._call_across(bound, {} if out is None else {"out": out}, constants)
+            return self._call_foreign(bound, {} if out is None else {"out": out}, constants)
         if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
             if out is not None:
                 raise TraceError("out= is for arrays; in traced code, use the value returned")

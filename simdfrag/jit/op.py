@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..backends import layout
-from ..backends.base import Backend, Proxy, Tensor, is_numpy_scalar, unboxed
+from ..backends.base import Backend, Proxy, ScalarProxy, Tensor, is_numpy_scalar, unboxed
 from ..backends.choice import backend_for, current, no_replay
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, has_cuda_interface
 from ..interop.boundary import map_nested
@@ -23,7 +23,8 @@ from ..lang.traced import Traced
 from ..lang.value import MAX_LANES
 from ..replay import cache
 from ..runtime.interrupts import defer_sigint
-from .captures import Captures, is_library
+from .captures import Captures
+from .immutables import is_library
 
 _OPTIONS = frozenset({bool, int, float, str, type(None)})
 
@@ -67,7 +68,7 @@ class _Boundary:
                 given[key] = map_nested(convert, value)
         if out is not None:
             defer_sigint(self._fill, given, len(args), out_key, out, inputs)
-            return out
+            return (*out,) if isinstance(out, tuple) else out
         deliver = functools.partial(
             self._deliver, backend, _as_fragment if on_fragment else unboxed
         )
@@ -100,6 +101,8 @@ class _Boundary:
         self, backend: Backend, convert: Callable[[NDArray], object], result: Any
     ) -> object:
         if type(result) is not np.ndarray:
+            if isinstance(result, ScalarProxy):
+                return result
             if _is_scalar(result) or isinstance(result, Fragment) or has_cuda_interface(result):
                 return result
             if not isinstance(result, np.ndarray):
@@ -122,17 +125,21 @@ class _Boundary:
         inputs: Sequence[Tensor],
     ) -> None:
         """Runs the body so that its results end up in `out`."""
+        if isinstance(out, list) and any(adopt_if_array(x) is not None for x in out):
+            raise TypeError("out must be one array or a tuple of arrays, not a list")
         several = isinstance(out, tuple)
         outs = [adopt_writable(x, "out") for x in (out if isinstance(out, tuple) else (out,))]
         layout.check_apart(outs)
-        stand_by = outs
+        destinations = outs
         if self._takes_out:
-            stand_by = [_apart_from(inputs, array) for array in outs]
-            exposed = tuple(map(current().expose, stand_by))
+            destinations = [_apart_from(inputs, array) for array in outs]
+            exposed = tuple(map(current().expose, destinations))
             given[out_key] = exposed if several else exposed[0]
         returned = self._run(given, positional)
         if returned is None and self._takes_out:
-            results = stand_by
+            results = destinations
+        elif isinstance(returned, dict):
+            raise TypeError(f"{self._name} returned a dict, but out= needs results in a tuple")
         else:
             values = returned if isinstance(returned, (tuple, list)) else (returned,)
             results = [adopt(x) for x in values if x is not None]

@@ -60,7 +60,7 @@ class Program(TracedFunction[None]):
             )
         bound, constants = self._bind(args, kwargs)
         if is_foreign(bound):
-            self._call_across((grid, *bound), {}, constants)
+            self._call_foreign((grid, *bound), {}, constants)
             return
         variant, data, backend = self._specialize_bound(bound, constants)
         given = [(number, arg) for number, arg in enumerate(bound, 1) if arg is not None]

@@ -28,7 +28,7 @@ from ..replay import cache
 from ..runtime.fp_mode import default_arithmetic
 from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
-from .captures import Captures, frozen
+from .captures import Captures
 from .scalars import ScalarChecks
 from .source import annotated, target_named
 
@@ -142,13 +142,13 @@ class TracedFunction(Generic[Results]):
             return self._call(*args, **kwargs)
         return cache.call(captures.number, True, self._call, args, kwargs)
 
-    def _call_across(
+    def _call_foreign(
         self, args: Sequence[Any], keywords: dict[str, Any], constants: dict[str, Any]
     ) -> Any:
         """`_replay` on views of other libraries' arrays. `constants` stay as they are."""
         captures = self._captures
         number = None if captures is None or captures.mutable else captures.number
-        return cache.call_across(number, True, self._call, args, keywords, constants)
+        return cache.call_foreign(number, True, self._call, args, keywords, constants)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
         self._current_captures()
@@ -194,7 +194,7 @@ class TracedFunction(Generic[Results]):
         kinds = [self._classify(arg, data) for arg in args]
         backend = choice.backend_for([*data, *outs]) if target is None else Collector(target)
         captures = self._current_captures()
-        fixed: list[Any] = [frozen(value) for value in constants.values()]
+        fixed = [*map(captures.key, constants.values())]
         fresh = None
         if captures.mutable or None in fixed:
             choice.no_replay()

@@ -89,6 +89,7 @@ def apply(op: str, operands: Sequence[Any], out: Any = None, attr: Any = None) -
     if out is not None:
         return out
     if not result.ndim and attr is None and all(type(operand) in WEAK for operand in operands):
+        backend.no_replay()
         return result.item()
     return backend.deliver(result)
 

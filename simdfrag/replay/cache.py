@@ -1,7 +1,7 @@
 """Makes a repeated call in C, from a plan of the launches that it made in Python.
 
-The first call with a signature runs as it is, the second runs on a `Recorder`, and later ones are
-replayed by csrc/python/calls.c.
+The first call with a signature runs as it is. The second is recorded in a dry run, and it and the
+later ones are replayed by csrc/python/calls.c.
 """
 
 from __future__ import annotations
@@ -12,15 +12,16 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from ..backends import choice
 from ..backends.base import Tensor
 from ..backends.cpu.backend import CpuBackend
-from ..interop.boundary import Crossing, is_foreign
+from ..interop.boundary import ForeignCall, NotingWrites, is_foreign
 from ..ir.dtypes import BY_NUMPY, NDArray
-from ..runtime import native, threads
+from ..runtime import interrupts, native, threads
 from .plan import Plan, Unrepeatable
 from .recorder import Recorder
-from .stand_ins import real
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
 Arguments: TypeAlias = tuple[Any, ...]
@@ -37,51 +38,51 @@ def _record(
     function: Callable[..., Any],
     args: Arguments,
     keywords: Keywords,
-) -> Any:
-    """Makes a call, and stores its plan, or that it has none."""
-    backend, encoded = choice.current(), cast(Arguments, ())
-    if not isinstance(backend, CpuBackend):
-        native.calls().store(key)
-        return function(*args, **keywords)
-    plan = Plan(arrays, floats)
-    recorder = Recorder(backend, plan)
-    try:
-        with choice.using(recorder):
-            returned = function(*args, **keywords)
-        if recorder.intact:
-            with contextlib.suppress(Unrepeatable):
-                encoded = plan.encode(returned)
-    finally:
-        recorder.no_replay()  # a stand-in that was kept is now just its array
+) -> None:
+    """Stores the plan of a call, or that it has none, without making the call."""
+    backend, plan = choice.current(), Plan(arrays, floats)
+    if isinstance(backend, NotingWrites):
+        backend = backend.inner
+
+    def dry_run() -> None:
+        encoded: Arguments = ()
+        # An error or a warning is left for the call itself to give.
+        with contextlib.suppress(Unrepeatable, Exception), np.errstate(all="raise", under="ignore"):
+            if isinstance(backend, CpuBackend):
+                with choice.using(recorder := Recorder(backend, plan)):
+                    returned = function(*args, **keywords)
+                encoded = () if recorder.refused else plan.encode(returned)
         native.calls().store(key, *encoded)
-    return real(returned)
+
+    # A signal handler that calls the library must not find the recorder in place.
+    interrupts.run_undisturbed(dry_run)
 
 
 class Call(Protocol):
     def __call__(
         self,
         number: int,
-        loose: bool,
+        any_floats: bool,
         function: Callable[..., Any],
         args: Arguments,
         keywords: Keywords,
-        written: list[Tensor] = ...,
+        note: Callable[[Tensor], None] = ...,
         /,
     ) -> Any:
         """Gives `function(*args, **keywords)`.
 
-        With `loose`, the function hands its positional floats to launches without looking at them,
-        so that one plan serves them all. A replay adds the arrays that it writes to `written`.
+        With `any_floats`, the function hands its positional floats to launches without looking at
+        them, so one plan serves them all. A replay calls `note` on each argument that it writes.
         """
 
 
 def _call_plainly(
     number: int,
-    loose: bool,
+    any_floats: bool,
     function: Callable[..., Any],
     args: Arguments,
     keywords: Keywords,
-    written: object = None,
+    note: object = None,
 ) -> Any:
     return function(*args, **keywords)
 
@@ -93,7 +94,9 @@ def _call_first(*arguments: Any) -> Any:
     except ImportError:  # the reference needs no extension, and other targets will say so
         call = _call_plainly
     else:
-        calls.configure(_record, choice.chosen, CpuBackend, threads.limit, tuple(BY_NUMPY))
+        calls.configure(
+            _record, choice.chosen, CpuBackend, NotingWrites, threads.limit, (*BY_NUMPY,)
+        )
         call = calls.call
     return call(*arguments)
 
@@ -101,9 +104,9 @@ def _call_first(*arguments: Any) -> Any:
 call: Call = _call_first
 
 
-def call_across(
+def call_foreign(
     number: int | None,
-    loose: bool,
+    any_floats: bool,
     function: Callable[..., Any],
     args: Sequence[Any],
     keywords: Keywords,
@@ -113,26 +116,30 @@ def call_across(
 
     With no `number`, nothing is replayed.
     """
-    way = Crossing()
-    views, named = (*map(way.inward, args),), dict(constants) if constants else {}
+    foreign = ForeignCall()
+    views, named = (*map(foreign.inward, args),), dict(constants) if constants else {}
     for name, value in keywords.items():
-        named[name] = way.inward(value)
-    in_python = functools.partial(way.noting_writes, function)
+        named[name] = foreign.inward(value)
+    in_python = functools.partial(foreign.noting_writes, function)
     try:
         if number is None:
-            return way.outward(in_python(*views, **named))
-        return way.outward(call(number, loose, in_python, views, named, way.written))
+            return foreign.outward(in_python(*views, **named))
+        return foreign.outward(
+            call(number, any_floats, in_python, views, named, foreign.written.append)
+        )
     finally:
-        if way.written:
-            way.report_writes()
+        if foreign.written:
+            foreign.report_writes()
 
 
-def slow_path(number: int | None, loose: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+def slow_path(
+    number: int | None, any_floats: bool, function: Callable[..., Any]
+) -> Callable[..., Any]:
     """What to give `call` for a public function, so that it takes any library's arrays."""
 
     def guard(*args: Any, **keywords: Any) -> Any:
         if is_foreign(args) or (keywords and is_foreign(keywords.values())):
-            return call_across(number, loose, function, args, keywords)
+            return call_foreign(number, any_floats, function, args, keywords)
         return function(*args, **keywords)
 
     return guard
@@ -143,22 +150,22 @@ def unreplayed(function: Callee) -> Callee:
     return cast(Callee, functools.wraps(function)(slow_path(None, False, function)))
 
 
-def replayed(function: Callee, *, loose: bool = False) -> Callee:
+def replayed(function: Callee, *, any_floats: bool = False) -> Callee:
     """`function`, with its repeated calls replayed, and for any library's arrays.
 
     It must be the library's own, so that nothing it reads can change, and must touch no element
     on the host without a call of `no_replay`.
     """
     number = new_number()
-    in_python = slow_path(number, loose, function)
+    in_python = slow_path(number, any_floats, function)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
-        return call(number, loose, in_python, args, keywords)
+        return call(number, any_floats, in_python, args, keywords)
 
     return cast(Callee, wrapper)
 
 
 def lanewise(function: Callee) -> Callee:
     """`replayed`, for a function that is one lane-wise op."""
-    return replayed(function, loose=True)
+    return replayed(function, any_floats=True)

@@ -14,7 +14,7 @@ from ..backends import layout
 from ..backends.base import Number, Tensor
 from ..backends.cpu.steps import Input, Kind, Step
 from ..ir.dtypes import NDArray
-from .stand_ins import StandIn, real
+from .stand_ins import ScalarStandIn, array_of
 
 WORKSPACE = 0  # the number of its address
 ALIGNMENT = 64
@@ -28,8 +28,8 @@ BRIEF_ELEMENTS = 1 << 11
 """Maps over no more than this keep the GIL: to hand it over could cost more than they do."""
 
 
-class Unrepeatable(Exception):
-    """No plan can stand for this call."""
+class Unrepeatable(BaseException):
+    """No plan can stand for this call. It passes through a body's `except Exception`."""
 
 
 class Encoded(NamedTuple):
@@ -168,14 +168,14 @@ class Plan:
             written=self._written,
             several=several,
             brief=self._brief,
-            uninterruptible=any(real(v) is out for v in values for out in self._arrays),
+            uninterruptible=any(array_of(v) is out for v in values for out in self._arrays),
             owners=tuple(self._owners),
         )
 
     def _new_arrays(self, values: Iterable[object]) -> dict[_Region, NDArray]:
         """The results that fill an allocation, as it was made or in another shape."""
         new: dict[_Region, NDArray] = {}
-        for array in map(real, values):
+        for array in map(array_of, values):
             if type(array) is not np.ndarray or not array.flags.writeable:
                 continue
             own = _Region.of(array)
@@ -190,12 +190,12 @@ class Plan:
         self, value: object, arrays: Sequence[NDArray], places: dict[_Region, tuple[int, int]]
     ) -> int | tuple[np.dtype[Any], int, int]:
         """The number of an array, or the type and the place of a scalar."""
-        if type(value) is StandIn and isinstance(value, np.generic):
+        if type(value) is ScalarStandIn:
             region, offset = self._find(value._array)
             if region:
                 return value._array.dtype, places[region][0], places[region][1] + offset
         for number, array in enumerate(arrays, 1):
-            if array is real(value):
+            if array is array_of(value):
                 return number
         raise Unrepeatable
 

@@ -1,24 +1,25 @@
 """What the body of an op holds in place of its arrays, while a call is recorded.
 
-A replay repeats launches and nothing else, so it is right only if the body touched no element by
-other means. A stand-in behaves as the array does, and tells the recorder of any such touch. A
-subclass of `ndarray` could not: `numpy.asarray` would see through it unnoticed.
+A replay repeats launches and nothing else, so it is right only if the body touches no element by
+other means. A stand-in has a layout and views, and any other use of it ends the recording. A
+subclass of `ndarray` would not do: `numpy.asarray` sees through one unnoticed.
 """
 
 from __future__ import annotations
 
-import copy
+import functools
 import operator
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from ..backends.base import Proxy
+from ..backends.base import Proxy, ScalarProxy, Tensor
 from ..interop.boundary import map_nested, plain_types
 from ..ir.dtypes import NDArray
 
-_LAYOUT = frozenset({"shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"})
+_LAYOUT = frozenset({"shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes"})
+_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "writeable"})
 _VIEW_METHODS = frozenset({"reshape", "transpose", "view", "swapaxes", "squeeze", "ravel"})
 _VIEW_FUNCTIONS = frozenset({
     np.broadcast_to, np.reshape, np.transpose, np.moveaxis, np.swapaxes, np.expand_dims,
@@ -26,119 +27,106 @@ _VIEW_FUNCTIONS = frozenset({
 })  # fmt: skip
 _LAYOUT_FUNCTIONS = frozenset({np.shape, np.ndim, np.size, np.result_type})
 
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHERS = """lt le eq ne gt ge hash neg pos abs invert bool int float complex index round trunc
+    floor ceil len iter contains getitem setitem setattr getattr str repr format bytes buffer copy
+    deepcopy reduce_ex array array_ufunc array_function"""
+# Python and NumPy look these up on the class, so `__getattr__` never hears of them.
+_SPECIAL_METHODS = [side + name for name in _ARITHMETIC.split() for side in ("", "r", "i")]
+_SPECIAL_METHODS += _OTHERS.split()
+
 
 class Recording(Protocol):
-    intact: bool
+    def no_replay(self) -> NoReturn: ...
 
-    def no_replay(self) -> None: ...
+    def expose(self, array: Tensor) -> Tensor: ...
 
 
-class StandIn(Proxy):
-    """Stands for `value`, which is `array` or the scalar that was read from it."""
+class _Opaque:
+    """Ends the recording at any use that a subclass does not provide for."""
 
-    __slots__ = ("_array", "_recording", "_value")
-
-    def __init__(self, recording: Recording, array: NDArray, value: NDArray | np.generic) -> None:
-        for name, field in zip(self.__slots__, (array, recording, value), strict=True):
-            object.__setattr__(self, name, field)
-
+    __slots__ = ("__weakref__", "_array", "_recording")
     _array: NDArray
     _recording: Recording
-    _value: Any
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # for isinstance
-        return type(self._value)
+    def __init__(self, recording: Recording, array: NDArray) -> None:
+        object.__setattr__(self, "_recording", recording)
+        object.__setattr__(self, "_array", array)
+
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
+        self._recording.no_replay()
+
+
+for _name in _SPECIAL_METHODS:
+    setattr(_Opaque, f"__{_name}__", _Opaque._refuse)
+
+
+class _Flags(_Opaque):
+    """Those that follow from a call's signature."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._array.flags, name) if name in _FLAGS else self._refuse()
+
+
+class ScalarStandIn(_Opaque, ScalarProxy):
+    """For a scalar result, which the body can only return."""
+
+    __class__ = property(_Opaque._refuse)
+
+
+class StandIn(_Opaque, Proxy):
+    """For an array."""
+
+    __class__ = property(lambda self: np.ndarray)  # for isinstance
 
     def _for_launch(self) -> NDArray:
-        # A recording ends before anything overwrites the memory that a scalar was read from.
-        return self._array if self._recording.intact else np.asarray(self._value)
+        return self._array
 
-    def _touched(self) -> Any:
-        self._recording.no_replay()
-        return self._value
+    def _view(self, take: Callable[..., object], /, *args: object, **keywords: object) -> Tensor:
+        """`take(array, ...)`, if that is a view."""
+        result = take(self._array, *args, **keywords)
+        if type(result) is not np.ndarray:
+            self._refuse()
+        if result.size and not np.may_share_memory(result, self._array):
+            self._refuse()
+        return self._recording.expose(result)
 
-    def _viewed(self, take: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        """`take(value, ...)`, which touches no element if it gives a view."""
-        result = take(self._value, *touched(args), **touched(keywords))
-        is_array = type(result) is np.ndarray and self._value is self._array
-        if is_array and (not result.size or np.may_share_memory(result, self._array)):
-            return StandIn(self._recording, result, result)
-        self._recording.no_replay()
-        return result
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("__array_interface__", "__array_struct__"):  # which cannot name bfloat16
-            raise AttributeError(name)
-        found = getattr(self._value, name)
+    def __getattr__(self, name: str) -> object:
+        found = getattr(self._array, name)
+        if name in _LAYOUT:
+            return found
         if name in _VIEW_METHODS:
-            return lambda *args, **named: self._viewed(
-                getattr(self.__class__, name), *args, **named
-            )
+            return functools.partial(self._view, getattr(np.ndarray, name))
         if name in ("T", "mT"):
-            return self._viewed(operator.attrgetter(name))
-        if name not in _LAYOUT:
-            self._recording.no_replay()
-        return found
+            return self._view(operator.attrgetter(name))
+        return _Flags(self._recording, self._array) if name == "flags" else self._refuse()
 
     def __len__(self) -> int:
-        return len(self._value)
+        return len(self._array)
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._viewed(operator.getitem, index)
+    def __getitem__(self, index: object) -> Tensor:
+        return self._view(operator.getitem, index)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        return np.array(self._touched(), dtype, copy=copy)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        return getattr(ufunc, method)(*touched(args), **touched(keywords))
-
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[Any, ...],
+        keywords: dict[str, object],
+    ) -> object:
         if function in _LAYOUT_FUNCTIONS:
-            return function(*real(args), **real(keywords))
+            return function(*map_nested(array_of, args), **keywords)
         if function in _VIEW_FUNCTIONS and args and args[0] is self:
-            return self._viewed(function, *args[1:], **keywords)
-        self._recording.no_replay()
-        return function(*real(args), **real(keywords))
+            return self._view(function, *args[1:], **keywords)
+        self._refuse()
 
 
-def real(value: Any) -> Any:
-    """`value` with each stand-in replaced by what it stands for."""
-    return map_nested(lambda x: x._value if type(x) is StandIn else x, value)
+def array_of(value: object) -> object:
+    """The array, if `value` stands in for one."""
+    return value._array if type(value) is StandIn else value
 
 
-def touched(value: Any) -> Any:
-    """The same, for code that may read or write elements."""
-    return map_nested(lambda x: x._touched() if type(x) is StandIn else x, value)
-
-
-def _forward(name: str, function: Callable[..., Any], swap: bool = False) -> None:
-    def method(*args: Any) -> Any:
-        return function(*touched(args[::-1] if swap else args))
-
-    setattr(StandIn, f"__{name}__", method)
-
-
-def _forward_the_rest() -> None:
-    """Python looks operators up on the class, so `__getattr__` never hears of them."""
-    arithmetic = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
-    for name in arithmetic.split():
-        _forward(name, getattr(operator, f"__{name}__"))
-        _forward(f"r{name}", getattr(operator, f"__{name}__"), swap=True)
-        _forward(f"i{name}", getattr(operator, f"__i{name}__"))
-    others = "lt le eq ne gt ge neg pos abs invert index contains setitem"
-    for name in others.split():
-        _forward(name, getattr(operator, f"__{name}__"))
-    for function in (bool, int, float, complex, str, repr, format, hash, round, divmod, setattr):
-        _forward(function.__name__, function)
-    _forward("copy", copy.copy)
-    _forward("deepcopy", copy.deepcopy)
-    _forward("buffer", lambda value, flags: memoryview(value))  # from Python 3.12 on
-    _forward("reduce_ex", lambda value, protocol: value.__reduce_ex__(protocol))
-
-
-_forward_the_rest()
-plain_types.add(StandIn)
+plain_types.update((StandIn, ScalarStandIn))

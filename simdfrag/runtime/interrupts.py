@@ -6,6 +6,7 @@ has begun to write to `out` defers the first KeyboardInterrupt until it has fini
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import signal
 import threading
@@ -72,6 +73,17 @@ def defer_sigint(
             deferral.writing = False
         if deferral.pending:
             raise deferral.pending
+
+
+def run_undisturbed(task: Callable[[], None]) -> None:
+    """Runs `task` where no signal handler can come between its lines, or else not at all."""
+    if threading.current_thread() is not threading.main_thread():
+        return task()
+    thread = threading.Thread(target=task, daemon=True)
+    with contextlib.suppress(RuntimeError):  # the process may start no more
+        thread.start()
+    if thread.ident:
+        thread.join()
 
 
 def launching() -> None:

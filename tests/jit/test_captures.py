@@ -54,9 +54,27 @@ CASES = {
     "array element": ("G = np.array([2])", "int(G[0])", "G[0] = 3", False),
     "record": ("A = np.array([(2,)], 'i4,'); G = A[0]", "int(G[0])", "A[0] = (3,)", False),
     "mutable default": ("G = [2]; f = lambda g=G: g[0]", "f()", "G[0] = 3", False),
-    "class attribute": ("class C: g = 2", "C.g", "C.g = 3", False),
-    "made class": ("C = types.new_class('C'); C.g = 2", "C.g", "C.g = 3", False),
-    "attribute of a tuple": ("class C(tuple): g = 2\nc = C()", "c.g", "C.g = 3", False),
+    "class attribute": ("class C: g = 2", "C.g", "C.g = 3", True),
+    "made class": ("C = types.new_class('C'); C.g = 2", "C.g", "C.g = 3", True),
+    "attribute of a tuple": ("class C(tuple): g = 2\nc = C()", "c.g", "C.g = 3", True),
+    "added to a tuple": ("class C(tuple): g = 2\nc = C()", "c.g", "c.g = 3", True),
+    "base class": ("class B: g = 2\nclass C(B): pass", "C.g", "B.g = 3", True),
+    "added override": ("class B: g = 2\nclass C(B): pass", "C.g", "C.g = 3", True),
+    "method": ("G = 2\nclass C:\n def f(self): return G", "C().f()", "G = 3", True),
+    "property": ("G = 2\nclass C: g = property(lambda _: G)", "C().g", "G = 3", True),
+    "static method": ("G = 2\nclass C: f = staticmethod(lambda: G)", "C.f()", "G = 3", True),
+    "named tuple's method": (
+        "G = 2\nclass C(NamedTuple):\n g: int = 1\n def f(self): return self.g * G",
+        "C().f()",
+        "G = 3",
+        True,
+    ),
+    "enum's class": ("C = Enum('C', {'a': 2})", "C.a.value", "C = Enum('C', {'a': 3})", True),
+    "metaclass": ("class M(type): g = 2\nclass C(metaclass=M): pass", "C.g", "M.g = 3", True),
+    "list in a class": ("class C: _g_ = [2]", "C._g_[0]", "C._g_[0] = 3", False),
+    "instance": ("class C: pass\nc = C(); c.g = 2", "c.g", "c.g = 3", False),
+    "kernel's attribute": ("f = sf.kernel(lambda x: x); f.g = 2", "f.g", "f.g = 3", True),
+    "added attribute": ("f = lambda: 0", "getattr(f, 'g', 2)", "f.g = 3", True),
     "attribute of a number": ("class C(int): pass\nc = C(); c.g = 2", "c.g", "c.g = 3", False),
     "named tuple": ("C = namedtuple('C', 'g'); c = C(2)", "c.g", "c = C(3)", True),
     "enum": ("C = Enum('C', {'a': 2, 'b': 3}); c = C.a", "c.value", "c = C.b", True),
@@ -70,6 +88,7 @@ PRELUDE = """
     from collections import namedtuple
     from enum import Enum
     from functools import partial, wraps
+    from typing import NamedTuple
     from types import ModuleType as Module
     m = Module("m")
 """
@@ -103,6 +122,39 @@ def test_a_change_is_seen(case, form):
     assert (native.calls().counts()[1] > before) == replayed
     exec(change, space)
     assert [space["call"](x)[0] for _ in range(WARM)] == [3] * WARM
+
+
+CONSTANTS = {
+    "function": ("f = lambda: G", True),
+    "function in a tuple": ("class C(NamedTuple):\n f: object\nf = C(lambda: G)", True),
+    "class": ("class f:\n def __int__(self): return G", True),
+    "tuple with a method": ("class C(NamedTuple):\n def f(self): return G\nf = C()", True),
+    "enum with a method": ("class C(Enum):\n a = 1\n def f(self): return G\nf = C.a", True),
+    "function of a list": ("box = [0]; f = lambda: G + box[0]", False),
+    "function of a clock": ("import time; f = lambda: G + 0 * time.time()", False),
+}
+
+
+@pytest.mark.parametrize("case", CONSTANTS)
+def test_a_constant_of_the_users_making_is_traced_once_and_watched(case, monkeypatch):
+    setup, kept = CONSTANTS[case]
+    space, x = {"__name__": "__main__", "G": 2}, np.ones(1, sf.half)
+    exec("\n".join([textwrap.dedent(PRELUDE), setup]), space)
+    kernel = sf.kernel(lambda x, *, f: x * int(getattr(f, "f", f)()))
+    traces, trace = [], kernel._trace
+    monkeypatch.setattr(kernel, "_trace", lambda *args: traces.append(1) or trace(*args))
+    assert [kernel(x, f=space["f"])[0] for _ in range(WARM)] == [2] * WARM
+    assert len(traces) == (1 if kept else WARM)
+    space["G"] = 3
+    assert kernel(x, f=space["f"])[0] == 3
+
+
+def test_the_traces_of_new_functions_are_dropped():
+    kernel, x = sf.kernel(lambda x, *, f: f(x)), np.ones(1, sf.float32)
+    with sf.target("reference"):
+        for n in range(3 * MUTABLE_CALLS):
+            assert kernel(x, f=lambda x, n=n: x * n)[0] == n
+            assert len(kernel._traces) <= MUTABLE_CALLS + 1
 
 
 def test_the_traces_of_changing_values_are_dropped():

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import contextlib
 import copy
 import functools
 import math
@@ -9,6 +10,7 @@ import pickle
 import random
 import signal
 import time
+import typing
 import warnings
 
 import numpy as np
@@ -19,6 +21,7 @@ from support.user_ops import decay, double, scale, scale_into, scaling
 
 import simdfrag as sf
 from simdfrag import Array, half
+from simdfrag.replay.plan import Plan
 from simdfrag.runtime import interrupts
 
 X = normal(0, 100)
@@ -185,9 +188,31 @@ def new_like(x):
     return sf.empty(x.shape, x.dtype, like=x)
 
 
+class Blocks(typing.NamedTuple):
+    lanes: int
+
+    def count(self, x):
+        return sf.cdiv(len(x), self.lanes)
+
+
+@sf.program
+def mapping(x, y, *, blocks, function):
+    i = sf.program_id(0) * blocks.lanes
+    y.store(i, function(x.load(i, blocks.lanes)))
+
+
+def in_blocks(x):
+    blocks, y = Blocks(32), new_like(x)
+    mapping[blocks.count(x)](x, y, blocks=blocks, function=lambda v: v + v)
+    return y
+
+
 COMPOSED = {
     "built-in ops": (lambda x: sf.exp(sf.softmax(x)), None),
-    "a scalar from one": (lambda x: sf.subtract(x, sf.max(x)), lambda x: x - x.max()),
+    "a reduction": (lambda x: sf.subtract(x, sf.max(x, keepdims=True)), lambda x: x - x.max()),
+    "identity": (lambda x: scale(x, 2 if sf.asarray(x) is x else 3), lambda x: x * 2),
+    "flags": (lambda x: scale(x, 2 if x.flags.c_contiguous else 3), lambda x: x * 2),
+    "a schedule and a function": (in_blocks, lambda x: x * 2),
     "another op": (lambda x: double(double(x)), lambda x: x * 4),
     "a reshaped result": (lambda x: double(x).reshape(4, 25).T, lambda x: (x * 2).reshape(4, 25).T),
     "views": (lambda x: sf.copy(np.broadcast_to(x[::2, None], (50, 3))), None),
@@ -216,6 +241,13 @@ def overwritten_after_reading(x):
     return sf.add(y, first)
 
 
+def first_or_one(x):
+    factor = 1
+    with contextlib.suppress(BaseException):
+        factor = float(x[0])
+    return scale(x, factor)
+
+
 HOST_WORK = {
     "an element": lambda x: scale(x, float(x[0])),
     "a branch": lambda x: scale(x, 2 if x[0] > 0 else 3),
@@ -233,6 +265,16 @@ HOST_WORK = {
     "a fragment": lambda x: scale(x, Array[half, 2](x[:2]).sum()),
     "a scalar as a float": lambda x: scale(x, float(sf.max(x))),
     "a scalar in a branch": lambda x: scale(x, 2 if sf.sum(x) > 0 else 3),
+    "a scalar given to an op": lambda x: sf.subtract(x, sf.max(x)),
+    "a scalar in ml_dtypes' arithmetic": lambda x: scale(
+        x, float(sf.bfloat16(2) * sf.max(sf.astype(x, sf.bfloat16)))
+    ),
+    "a scalar's kind": lambda x: scale(x, 2 if isinstance(sf.max(x), np.generic) else 3),
+    "the very class": lambda x: scale(x, float(x[0]) if type(x) is np.ndarray else 1),
+    "a buffer": lambda x: scale(x, memoryview(x).cast("B")[0]),
+    "a flag outside the signature": lambda x: scale(x, 2 + x.flags.owndata),
+    "a refusal that is caught": first_or_one,
+    "a number": lambda x: scale(x, sf.exp(1.0)),
     "a scalar given to a program": lambda x: scale(x, sf.max(x)),
     "a scalar that is overwritten": overwritten_after_reading,
     "a result": lambda x: scale(x, double(x)[0]),
@@ -321,6 +363,30 @@ def test_a_warning_of_the_language_repeats():
         assert len(caught) == 1
 
 
+def test_a_warning_of_numpy_repeats():
+    op = sf.op(lambda x: scale(x, half(6e4) * half(2)))
+    for _ in range(WARM):
+        with pytest.warns(RuntimeWarning, match="overflow") as caught:
+            op(X)
+        assert len(caught) == 1
+
+
+def test_a_signal_handler_can_call_the_library_while_a_call_is_recorded(monkeypatch):
+    seen, add_step = [], Plan.add_step
+
+    def signalled(*args):
+        signal.raise_signal(signal.SIGUSR1)
+        add_step(*args)
+
+    monkeypatch.setattr(Plan, "add_step", signalled)
+    before = signal.signal(signal.SIGUSR1, lambda *_: seen.append(sf.negative(X[: len(seen) + 1])))
+    try:
+        assert is_replayed(sf.op(lambda x: double(x)), lambda x: x * 2)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert_same_bits(seen[0], -X[:1])
+
+
 def test_a_target_chosen_in_the_body_is_honoured():
     @sf.op
     def on_the_reference(x):
@@ -362,6 +428,10 @@ def test_mistakes_are_named():
         sf.op("x")
     with pytest.raises(TypeError, match="<lambda> returned a partial"):
         sf.op(lambda x: scaling[1])(X)
+    with pytest.raises(TypeError, match="a tuple of arrays, not a list"):
+        sf.op(lambda x: (x, x))(X, out=[X.copy(), X.copy()])
+    with pytest.raises(TypeError, match="returned a dict, but out= needs results in a tuple"):
+        sf.op(lambda x: {"y": x})(X, out=X.copy())
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'x'"):
         double()
     assert_same_bits(sf.op(functools.partial(scale, factor=3))(X), X * 3)

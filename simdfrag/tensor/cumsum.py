@@ -9,7 +9,7 @@ import numpy as np
 from .. import core as sf
 from .accumulators import DType, sum_types
 from .order import identity
-from .schedules import LANES, SLAB, by_columns
+from .schedules import LANES, SLAB_SIZE, by_columns
 from .views import axis_last, batches, boxes, joined, slabs
 
 if TYPE_CHECKING:
@@ -51,16 +51,16 @@ def _scan(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
             views = (array.transpose(0, 2, 1) for array in batch)
             scan_columns[sf.cdiv(inner, LANES), outer](*views, wide=wide)
             continue
-        for rows, sums in slabs(batch, SLAB):
+        for rows, sums in slabs(batch, SLAB_SIZE):
             scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), sums)
 
 
 def _scan_flat(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
     """Over all elements in C order, where they are not one run of memory: a slab at a time."""
-    carried, buffer = _start(x, (1, 1), wide), sf.empty((min(SLAB, x.size),), x.dtype, like=x)
+    carried, buffer = _start(x, (1, 1), wide), sf.empty((min(SLAB_SIZE, x.size),), x.dtype, like=x)
     done = 0
-    for start in range(0, x.size, SLAB):
-        for box in boxes(x.shape, start, min(start + SLAB, x.size)):
+    for start in range(0, x.size, SLAB_SIZE):
+        for box in boxes(x.shape, start, min(start + SLAB_SIZE, x.size)):
             source = x[box]
             row, sums = buffer[: source.size], out[done : done + source.size]
             sf.copyto(row.reshape(source.shape), source)

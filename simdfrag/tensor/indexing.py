@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import core as sf
 from .devices import check_together, to_host
-from .schedules import FEW, LANES, SHARE
+from .schedules import GRAIN_SIZE, LANES, SHORT_AXIS
 from .shapes import as_lengths, bits, move, stretch
 from .views import axis_last, batches, joined
 
@@ -30,7 +30,9 @@ def schedule_for(target: sf.Target) -> Schedule:
     if target.is_gpu:  # fewer lanes, or single elements, would idle the warp
         return Schedule(short=LANES, long=LANES, gathers=True)
     # A fragment that is longer than its row crosses the edge, which is slow.
-    return Schedule(short=FEW, long=max(LANES, 8 * max(target.lanes.values())), gathers=False)
+    return Schedule(
+        short=SHORT_AXIS, long=max(LANES, 8 * max(target.lanes.values())), gathers=False
+    )
 
 
 def _span(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> tuple[sf.Scalar, sf.Scalar]:
@@ -39,7 +41,7 @@ def _span(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> tuple[sf.Scala
     return first, sf.minimum(first + size, length)
 
 
-def _share(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> Iterator[sf.Scalar]:
+def _span_range(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> Iterator[sf.Scalar]:
     """A loop over that part."""
     return sf.range(*_span(axis, size, length))
 
@@ -54,8 +56,8 @@ def take_rows(
     x: sf.Memory, indices: sf.Memory, out: sf.Memory, rows: sf.Scalar, *, lanes: int
 ) -> None:
     """`out[outer, i, :] = x[outer, indices[i], :]`, with `rows` of them for each instance."""
-    outer, (left, right) = sf.program_id(2), _span(0, SHARE, out.shape[2])
-    for i in _share(1, rows, out.shape[1]):
+    outer, (left, right) = sf.program_id(2), _span(0, GRAIN_SIZE, out.shape[2])
+    for i in _span_range(1, rows, out.shape[1]):
         place = _place(indices, i, x.shape[1])
         for start in sf.range(left, right, lanes):
             # The last fragment overlaps the one before it, which is faster than crossing the edge.
@@ -68,9 +70,9 @@ def take_elements(
     x: sf.Memory, indices: sf.Memory, out: sf.Memory, planes: sf.Scalar, rows: sf.Scalar
 ) -> None:
     """`out[outer, inner, i] = x[outer, inner, indices[i]]`"""
-    for outer in _share(2, planes, out.shape[0]):
-        for inner in _share(1, rows, out.shape[1]):
-            for i in _share(0, SHARE, out.shape[2]):
+    for outer in _span_range(2, planes, out.shape[0]):
+        for inner in _span_range(1, rows, out.shape[1]):
+            for i in _span_range(0, GRAIN_SIZE, out.shape[2]):
                 out[outer, inner, i] = x[outer, inner, _place(indices, i, x.shape[2])]
 
 
@@ -84,10 +86,10 @@ def take_lanes(x: sf.Memory, indices: sf.Memory, out: sf.Memory, *, lanes: int) 
 def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Schedule) -> None:
     """Along the last of three axes."""
     outer, inner, count = out.shape
-    if inner >= FEW and (count == 1 or abs(out.strides[1]) < abs(out.strides[2])):
-        rows = sf.cdiv(SHARE, inner)
+    if inner >= SHORT_AXIS and (count == 1 or abs(out.strides[1]) < abs(out.strides[2])):
+        rows = sf.cdiv(GRAIN_SIZE, inner)
         lanes = schedule.long if inner >= schedule.long else schedule.short
-        grid = sf.cdiv(inner, SHARE), sf.cdiv(count, rows), outer
+        grid = sf.cdiv(inner, GRAIN_SIZE), sf.cdiv(count, rows), outer
         take_rows[grid](x.transpose(0, 2, 1), indices, out.transpose(0, 2, 1), rows, lanes=lanes)
     elif schedule.gathers:
         order = (0, 2, 1) if outer <= inner else (1, 2, 0)  # Python loops over the shorter axis
@@ -96,8 +98,8 @@ def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Sche
         for i in range(len(out)):
             launch(x[i], indices, out[i], lanes=schedule.long)
     else:
-        rows, planes = sf.cdiv(SHARE, count), sf.cdiv(SHARE, count * inner)
-        grid = sf.cdiv(count, SHARE), sf.cdiv(inner, rows), sf.cdiv(outer, planes)
+        rows, planes = sf.cdiv(GRAIN_SIZE, count), sf.cdiv(GRAIN_SIZE, count * inner)
+        grid = sf.cdiv(count, GRAIN_SIZE), sf.cdiv(inner, rows), sf.cdiv(outer, planes)
         take_elements[grid](x, indices, out, planes, rows)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from .. import core as sf
 from .accumulators import element_type, is_float
 from .devices import check_together, on_host, to_host
-from .schedules import LANES, SHARE
+from .schedules import GRAIN_SIZE, LANES
 from .shapes import as_lengths, move
 from .views import spread
 
@@ -77,8 +77,8 @@ def _full(
 
 def _positions(out: sf.Memory) -> Iterator[tuple[sf.Scalar, sf.Array]]:
     """Where each of this instance's fragments starts, and the indices of its lanes."""
-    first = sf.program_id(0) * SHARE
-    for i in sf.range(first, sf.minimum(first + SHARE, out.shape[0]), LANES):
+    first = sf.program_id(0) * GRAIN_SIZE
+    for i in sf.range(first, sf.minimum(first + GRAIN_SIZE, out.shape[0]), LANES):
         yield i, sf.Array[np.int64, LANES].iota() + i
 
 
@@ -91,8 +91,8 @@ def count_integers(start: sf.Scalar, step: sf.Scalar, out: sf.Memory) -> None:
 def _two_sum(a: sf.Value, b: sf.Value) -> tuple[sf.Value, sf.Value]:
     """The rounded sum and what the rounding dropped (Knuth)."""
     total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
+    b_rounded = total - a
+    return total, (a - (total - b_rounded)) + (b - b_rounded)
 
 
 def _mac_to_odd(a: sf.Value, b: sf.Value, c: sf.Value) -> sf.Value:
@@ -158,7 +158,7 @@ def arange(
     ends = (start, start + (length - 1) * step) if length else (0,)
     for end in [max(ends, key=abs)] if is_float(dtype) else ends:
         sf.asarray(end, dtype)  # warns or raises if the type cannot hold it
-    y, grid = _new(length, dtype, like), sf.cdiv(length, SHARE)
+    y, grid = _new(length, dtype, like), sf.cdiv(length, GRAIN_SIZE)
     if integers and (not is_float(dtype) or all(-(2**63) <= end < 2**63 for end in ends)):
         count_integers[grid](_wrapped(start), _wrapped(step), y)
     else:

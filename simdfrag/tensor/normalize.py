@@ -17,7 +17,7 @@ from .order import CHAINS
 from .rows import ByRows, Row, Term
 from .views import batches
 
-MANY = 64  # rows for which it pays a CPU to widen the weight and the bias once
+MIN_ROWS_TO_WIDEN = 64  # rows for which it pays a CPU to widen the weight and the bias once
 
 
 class Schedule(NamedTuple):
@@ -138,7 +138,7 @@ def _normalize(
 
     target = sf.target_of(x)
     schedule = schedule_for(target)
-    if math.prod(shape[:-1]) >= MANY and not target.is_gpu:
+    if math.prod(shape[:-1]) >= MIN_ROWS_TO_WIDEN and not target.is_gpu:
         weight, bias = (p if p is None else sf.asarray(p, wide) for p in (weight, bias))
     fitting = schedule.group_bytes // max(1, shape[-1] * x.dtype.itemsize)
     group = max(1, min(schedule.group, fitting))

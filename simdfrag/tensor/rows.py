@@ -154,19 +154,19 @@ class ByRows(Row):
         return self._sum(lambda first, i: term(first + i))
 
     def sum_and_terms(self, term: Term) -> tuple[sf.Value, Terms]:
-        room = self._schedule.kept
+        room = self._schedule.cached_terms
         if not room:
             return super().sum_and_terms(term)
-        kept = sf.scratch(self._dtype, room + BLOCK, zeroed=False)
+        cache = sf.scratch(self._dtype, room + BLOCK, zeroed=False)
 
         def keep(first: sf.Scalar, i: sf.Scalar) -> sf.Value:
             value = term(first + i)
-            kept.store(sf.minimum(first, room) + i, value)  # later blocks all land in the spare one
+            cache.store(sf.minimum(first, room) + i, value)  # later blocks land in the spare one
             return value
 
         def terms() -> Terms:
             for j in sf.range(0, sf.minimum(self._length, room), CHAINS):
-                yield j, kept.load(j, CHAINS)
+                yield j, cache.load(j, CHAINS)
             yield from self._recomputed(term, room)
 
         return self._sum(keep), terms()
@@ -220,7 +220,7 @@ class Schedule(NamedTuple):
     """How rows are walked. A program is given one as `walk`, and calls it to get its `Row`."""
 
     columns: int  # rows side by side in an instance that goes by columns; 0 to go by rows
-    kept: int  # terms held from one pass to the next; a multiple of BLOCK
+    cached_terms: int  # held from one pass to the next; a multiple of BLOCK
     line_bytes: int  # that one prefetch brings
 
     def __call__(self, x: sf.Memory) -> Row:
@@ -231,8 +231,8 @@ class Schedule(NamedTuple):
 def schedule_for(target: sf.Target, use_columns: bool) -> Schedule:
     if use_columns:  # the chains take half of the first-level cache, and the elements the rest
         return Schedule(floats_in(target.l1_bytes // 2) // CHAINS, 0, target.line_bytes)
-    kept = 0 if target.is_gpu else floats_in(target.l2_bytes)  # a GPU has too little scratch
-    return Schedule(0, kept // BLOCK * BLOCK, target.line_bytes)
+    terms = 0 if target.is_gpu else floats_in(target.l2_bytes)  # a GPU has too little scratch
+    return Schedule(0, terms // BLOCK * BLOCK, target.line_bytes)
 
 
 def launch_rows(

@@ -13,16 +13,16 @@ from .accumulators import DType
 LANES = 64
 """The lanes of a fragment where any number would do: a warp of pairs, or a few CPU vectors."""
 
-SHARE = 4096
+GRAIN_SIZE = 4096
 """About how many elements go to one instance of a program that handles each on its own."""
 
-SLAB = 1 << 18
+SLAB_SIZE = 1 << 18
 """The most results held in a wide type, and the most elements copied, at a time."""
 
-FEW = 16
+SHORT_AXIS = 16
 """With fewer elements than this along an axis, most lanes laid along it would be idle."""
 
-NARROWEST = 16
+MIN_TILE_LANES = 16
 """The fewest lanes of a tile of sums. Fewer were slower for float64, though they spill less."""
 
 
@@ -34,7 +34,7 @@ def by_columns(x: sf.Tensor) -> bool:
     elements of a row meet in the order of order.py, so the bits are the same.
     """
     _, inner, length = x.shape
-    return inner >= FEW and (length <= FEW or abs(x.strides[1]) < abs(x.strides[2]))
+    return inner >= SHORT_AXIS and (length <= SHORT_AXIS or abs(x.strides[1]) < abs(x.strides[2]))
 
 
 def floor_power_of_two(count: int) -> int:
@@ -58,4 +58,4 @@ def register_tile(target: sf.Target, dtype: DType) -> tuple[int, int]:
     """
     vectors = floor_power_of_two(target.registers // 8)
     rows = (target.registers - vectors - 2) // vectors
-    return rows, max(NARROWEST, vectors * target.lanes[dtype])
+    return rows, max(MIN_TILE_LANES, vectors * target.lanes[dtype])

@@ -16,8 +16,8 @@ from .views import joined, spread
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-SHORT = 8  # last axes with fewer elements than this are copied faster a column at a time
-LARGE = 1 << 13  # in a smaller array, the extra calls would cost more than that saves
+NARROW_ROW = 8  # last axes with fewer elements than this are copied faster a column at a time
+MIN_SIZE_TO_SPLIT = 1 << 13  # in a smaller array, the extra calls would cost more than that saves
 
 
 def bits(x: sf.Tensor) -> sf.Tensor:
@@ -29,13 +29,13 @@ def move(destination: sf.Tensor, source: sf.Tensor) -> None:
     """Copies `source`, which broadcasts, or casts it if its type is another."""
     if source.dtype == destination.dtype:
         destination, source = bits(destination), bits(source)
-    if destination.size < LARGE or sf.target_of(destination).is_gpu:
+    if destination.size < MIN_SIZE_TO_SPLIT or sf.target_of(destination).is_gpu:
         sf.copyto(destination, source)
         return
     pair = destination, spread(source, destination.shape)
     lengths = joined(pair, 0, destination.ndim)
     destination, source = (x.reshape(lengths) for x in pair)
-    short = next(i for i in range(len(lengths) + 1) if math.prod(lengths[i:]) < SHORT)
+    short = next(i for i in range(len(lengths) + 1) if math.prod(lengths[i:]) < NARROW_ROW)
     for index in np.ndindex(*lengths[short:]):
         sf.copyto(destination[(..., *index)], source[(..., *index)])
 

@@ -121,7 +121,7 @@ def test_layout_changes_nothing(defined, shape, seed):
     x = np.asarray(normal(seed, shape, float32))
     small, out = x.astype(half), relaid(rng, np.zeros(shape, half))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ops, "SLAB", 1001)
+        patch.setattr(ops, "SLAB_SIZE", 1001)
         assert sf.dropout(relaid(rng, small), 0.4, seed=seed, out=out) is out
         rounded = stochastic(relaid(rng, x), half, seed)
     assert_same_bits(out, defined["dropout"](small, 0.4, seed))

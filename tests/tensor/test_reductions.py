@@ -143,8 +143,8 @@ def test_the_order_is_the_documented_one(target, manual, accumulator):
 
 
 def test_scattered_axes_are_taken_in_c_order_a_piece_at_a_time(monkeypatch):
-    monkeypatch.setattr(launch, "SLAB", 5000)
-    monkeypatch.setattr(cumsum, "SLAB", 500)
+    monkeypatch.setattr(launch, "SLAB_SIZE", 5000)
+    monkeypatch.setattr(cumsum, "SLAB_SIZE", 500)
     x = normal(0, (7, 3, 41, 53)).transpose(3, 1, 0, 2)
     flat = np.ascontiguousarray(x.transpose(1, 0, 2, 3)).reshape(3, -1)
     for function in (sf.sum, sf.var, sf.argmax):

@@ -15,7 +15,7 @@ from simdfrag.tensor.rows import schedule_for
 
 ANY_AXIS = ["softmax", "log_softmax", "logsumexp"]
 NORMS = ["layer_norm", "rms_norm"]
-KEPT = schedule_for(sf.target_of(np.empty(0)), use_columns=False).kept
+CACHED_TERMS = schedule_for(sf.target_of(np.empty(0)), use_columns=False).cached_terms
 INF, NAN = np.inf, np.nan
 
 
@@ -83,7 +83,8 @@ def manual(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "length", [1, 65, 4096, 4097, 3 * 4096, 6 * 4096 + 1, 11 * 4096, KEPT, KEPT + 9000]
+    "length",
+    [1, 65, 4096, 4097, 3 * 4096, 6 * 4096 + 1, 11 * 4096, CACHED_TERMS, CACHED_TERMS + 9000],
 )
 def test_the_order_is_the_documented_one(manual, length):
     x = normal(length, (length, 16), float32)

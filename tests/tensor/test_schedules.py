@@ -131,5 +131,5 @@ def test_a_block_fits_the_scratch_that_the_program_uses_unchecked(record, dtype,
     assert height % schedule.rows == width % schedule.lanes == depth % schedule.square == 0
     assert width <= schedule.max_width
     assert depth <= schedule.max_depth
-    assert width * depth <= schedule.packed
-    assert k <= depth or height * width <= schedule.kept
+    assert width * depth <= schedule.max_packed
+    assert k <= depth or height * width <= schedule.max_sums

@@ -10,11 +10,11 @@ from ...tensor.cumsum import cumsum
 from ...tensor.dot import dot
 from ...tensor.order import BLOCK
 from ...tensor.reduce import ops as r
-from ...tensor.schedules import FEW
+from ...tensor.schedules import SHORT_AXIS
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
-    wide, long = np.ones((2, FEW), dtype), np.ones(BLOCK + 1, dtype)
+    wide, long = np.ones((2, SHORT_AXIS), dtype), np.ones(BLOCK + 1, dtype)
     for function in (r.sum, r.prod, r.std, r.norm, r.argmax, r.argmin, r.any, r.all):
         for x in (wide, long):
             function(x, axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from ... import core as sf
 from ..accumulators import DType
 from ..order import peak_of
-from .schedules import KEYS, TURN, Schedule
+from .schedules import KEYS, TRANSPOSE_DEPTH, Schedule
 
 
 class _Queries:
@@ -40,8 +40,10 @@ class _Queries:
         for start in sf.range(0, sf.maximum(q.shape[3], 1), most):
             depth = sf.minimum(most, q.shape[3] - start)
             for p in sf.range(panels):
-                for e in sf.range(0, depth, TURN):
-                    keys = k.load((*self.batch, first + p * lanes, start + e), (lanes, TURN))
+                for e in sf.range(0, depth, TRANSPOSE_DEPTH):
+                    keys = k.load(
+                        (*self.batch, first + p * lanes, start + e), (lanes, TRANSPOSE_DEPTH)
+                    )
                     packed_k.store((p, e, 0), keys.astype(self.wide).T)
             for i in sf.range(0, self.height, rows):
                 for e in sf.range(0, depth, lanes):
@@ -72,8 +74,8 @@ class _Queries:
             with sf.when(seen < KEYS):
                 row.value = sf.where(sf.tail_mask(seen, KEYS), row.value, -np.inf)
             with sf.when(mask.shape[3] > 0):
-                kept = mask.load((*self.batch, self.top + i, first), KEYS, fill=False)
-                row.value = sf.where(kept, row.value, -np.inf)
+                visible = mask.load((*self.batch, self.top + i, first), KEYS, fill=False)
+                row.value = sf.where(visible, row.value, -np.inf)
             self.scores.store((i, 0), row.value)
             self.peaks[i] = peak_of(row.value)
 

@@ -12,8 +12,8 @@ from ..schedules import floats_in, register_tile
 # PART OF THE RESULT, on every target. It is not for tuning; all else in this file is.
 KEYS = 64  # in a block: the running sums are rescaled once for each
 
-TURN = 8  # features of k that are transposed at a time
-QUERIES = 128  # about this many share the work of packing a block of k and v on a CPU
+TRANSPOSE_DEPTH = 8  # features of k that are transposed at a time
+BLOCK_QUERIES = 128  # about this many share the work of packing a block of k and v on a CPU
 
 
 class Schedule(NamedTuple):
@@ -21,7 +21,7 @@ class Schedule(NamedTuple):
     lanes: int  # of that tile; divides KEYS and width
     height: int  # queries for each instance; a multiple of rows
     width: int  # features of v for each instance; a wider v has its scores computed again
-    depth: int  # features of q and k packed at a time; a multiple of lanes and TURN
+    depth: int  # features of q and k packed at a time; a multiple of lanes and TRANSPOSE_DEPTH
 
 
 @functools.cache
@@ -33,8 +33,8 @@ def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
     return Schedule(
         rows=rows,
         lanes=lanes,
-        height=sf.cdiv(QUERIES, rows) * rows,
+        height=sf.cdiv(BLOCK_QUERIES, rows) * rows,
         # The sums take a quarter of the second-level cache, and the packed keys the first.
-        width=max(lanes, floats_in(target.l2_bytes // 4) // QUERIES),
-        depth=max(lanes, TURN, floats_in(target.l1_bytes) // KEYS),
+        width=max(lanes, floats_in(target.l2_bytes // 4) // BLOCK_QUERIES),
+        depth=max(lanes, TRANSPOSE_DEPTH, floats_in(target.l1_bytes) // KEYS),
     )

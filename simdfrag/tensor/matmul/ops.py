@@ -13,7 +13,7 @@ from ... import core as sf
 from ..accumulators import DType, Types, promoted, sum_types
 from ..views import batches, common_shape, joined, spread
 from .programs import matmul_blocks, matmul_vector, matmul_warps
-from .schedules import SHARES, block_schedule, vector_schedule, warp_schedule
+from .schedules import BLOCKS_PER_THREAD, block_schedule, vector_schedule, warp_schedule
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -142,13 +142,13 @@ def _launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None
     elif m == 1:
         stored_b, vector = _as_stored(b), vector_schedule(target, bias.dtype)
         # Unless `b` is transposed, each further instance makes the runs of memory shorter.
-        wanted = _instances(SHARES if stored_b.transposed else 1, matrices=outer * inner)
+        wanted = _instances(BLOCKS_PER_THREAD if stored_b.transposed else 1, matrices=outer * inner)
         width = vector.width(n, wanted, stored_b.transposed)
         launch = matmul_vector[sf.cdiv(n, width), inner, outer]
         launch(a, *stored_b, bias, out, width, schedule=vector)
     else:
         schedule = block_schedule(target, bias.dtype)
-        block = schedule.block(m, n, k, _instances(SHARES, matrices=outer * inner))
+        block = schedule.block(m, n, k, _instances(BLOCKS_PER_THREAD, matrices=outer * inner))
         launch = matmul_blocks[sf.cdiv(m, block.height) * sf.cdiv(n, block.width), inner, outer]
         launch(*_as_stored(a), *_as_stored(b), bias, out, *block, schedule=schedule)
 

@@ -15,8 +15,8 @@ from ..accumulators import DType, is_float
 from ..order import identity
 from .schedules import BlockSchedule, VectorSchedule, WarpSchedule
 
-TOGETHER = 4  # rows of `b` that are converted together; divides a schedule's `square`
-AHEAD = 16  # how far below them the next are fetched
+PACK_ROWS = 4  # rows of `b` that are converted together; divides a schedule's `square`
+PREFETCH_ROWS = 16  # how far below them the next are fetched
 
 
 class _Matrix:
@@ -107,7 +107,9 @@ class _PackedPanels:
         self, b: sf.Memory, transposed: sf.Scalar, dtype: DType, schedule: BlockSchedule
     ) -> None:
         self._b, self._transposed, self._schedule = _Matrix(b, dtype), transposed, schedule
-        rows = (schedule.packed + schedule.max_width) // schedule.lanes  # with each one's padding
+        rows = (
+            schedule.max_packed + schedule.max_width
+        ) // schedule.lanes  # with each one's padding
         self._packed = sf.scratch(dtype, (rows, schedule.lanes), zeroed=False)
 
     def pack(self, left: sf.Scalar, panels: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
@@ -121,10 +123,10 @@ class _PackedPanels:
                     tile = b.load(left + panel * lanes, start + k, (lanes, square))
                     self._packed.store((panel * self._pitch + k, 0), tile.T, bounds_check=False)
         with sf.when(~self._transposed):
-            for k in sf.range(0, depth, TOGETHER):
+            for k in sf.range(0, depth, PACK_ROWS):
                 for panel in sf.range(panels):
-                    b.prefetch(start + k + AHEAD, left + panel * lanes, rows=TOGETHER)
-                    tile = b.load(start + k, left + panel * lanes, (TOGETHER, lanes))
+                    b.prefetch(start + k + PREFETCH_ROWS, left + panel * lanes, rows=PACK_ROWS)
+                    tile = b.load(start + k, left + panel * lanes, (PACK_ROWS, lanes))
                     self._packed.store((panel * self._pitch + k, 0), tile, bounds_check=False)
 
     def row(self, panel: sf.Scalar, k: sf.Scalar) -> sf.Array:
@@ -156,7 +158,7 @@ def matmul_blocks(
     top, left = _corner(out, block_height, block_width)
     height = sf.minimum(block_height, out.shape[2] - top)
     panels = sf.cdiv(sf.minimum(block_width, out.shape[3] - left), lanes)
-    kept = sf.scratch(dtype, (schedule.kept // lanes, lanes), zeroed=False)  # tile after tile
+    kept = sf.scratch(dtype, (schedule.max_sums // lanes, lanes), zeroed=False)  # tile after tile
     packed_a = _PackedRows(a, a_transposed, dtype, schedule)
     packed_b = _PackedPanels(b, b_transposed, dtype, schedule)
 

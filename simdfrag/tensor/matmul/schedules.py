@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import LANES, NARROWEST, floats_in, floor_power_of_two, register_tile
+from ..schedules import LANES, MIN_TILE_LANES, floats_in, floor_power_of_two, register_tile
 
-LONGEST = 512  # the most columns, and steps of k, in a block: more would save little packing
-TALLEST = 1536  # the most rows in a block, which Ctrl-C has to wait for
-SMALL = 96  # a side this short is not halved: packing would cost more than threads gain
-SHARES = 4  # blocks shrink until there are this many for each thread
+MAX_BLOCK_SIDE = 512  # in columns and in steps of k: more would save little packing
+MAX_BLOCK_HEIGHT = 1536  # Ctrl-C has to wait for a block
+MIN_SIDE_TO_SPLIT = 96  # up to this, halving a side costs more in packing than threads gain
+BLOCKS_PER_THREAD = 4  # blocks shrink until there are this many for each thread
 
 
 class Block(NamedTuple):
@@ -33,20 +33,23 @@ class BlockSchedule(NamedTuple):
     strip: int  # rows of a transposed `a` packed at a time; a multiple of `2 * rows` and `square`
     max_width: int  # of a block
     max_depth: int  # of a block
-    packed: int  # the most elements of `b` converted at a time
-    kept: int  # the most sums held from one part of k to the next
+    max_packed: int  # the most elements of `b` converted at a time
+    max_sums: int  # the most partial sums held from one part of k to the next
     line_bytes: int  # that one prefetch brings
 
     def block(self, m: int, n: int, k: int, wanted: int) -> Block:
         """The block that gives about `wanted` instances, and fits the program's scratch."""
         lanes, unit = self.lanes, self.strip // 2
         depth = _side(max(k, 1), self.max_depth, self.square)
-        width = _side(n, min(self.max_width, self.packed // depth // lanes * lanes), lanes)
+        width = _side(n, min(self.max_width, self.max_packed // depth // lanes * lanes), lanes)
         # If k is taken in one part, no sums are held, and any height fits.
-        tallest = TALLEST if k <= depth else self.kept // width // self.strip * self.strip
+        tallest = (
+            MAX_BLOCK_HEIGHT if k <= depth else self.max_sums // width // self.strip * self.strip
+        )
         height = _side(m, tallest, unit)
         while sf.cdiv(m, height) * sf.cdiv(n, width) < wanted:
-            can_narrow, can_shorten = width > max(SMALL, lanes), height > max(SMALL, unit)
+            can_narrow = width > max(MIN_SIDE_TO_SPLIT, lanes)
+            can_shorten = height > max(MIN_SIDE_TO_SPLIT, unit)
             if can_narrow and not (can_shorten and height > 4 * width):
                 # `b` is dearer to convert again than `a`, so columns are shared out first.
                 width = _side(n, sf.cdiv(width, 2), lanes)
@@ -60,18 +63,20 @@ class BlockSchedule(NamedTuple):
 @functools.cache
 def block_schedule(target: sf.Target, accumulator: DType) -> BlockSchedule:
     rows, lanes = register_tile(target, accumulator)
-    strip, kept = math.lcm(8 * rows, NARROWEST), floats_in(target.l2_bytes)
+    strip = math.lcm(8 * rows, MIN_TILE_LANES)
+    max_sums = floats_in(target.l2_bytes)
     return BlockSchedule(
         rows=rows,
         lanes=lanes,
-        square=NARROWEST,
+        square=MIN_TILE_LANES,
         strip=strip,
-        max_width=min(LONGEST, kept // strip // lanes * lanes),  # so one strip's sums can be kept
+        # There must be room for the partial sums of one strip.
+        max_width=min(MAX_BLOCK_SIDE, max_sums // strip // lanes * lanes),
         # The tile's rows of `a` stay in half of the first-level cache while `b` goes past them,
-        max_depth=min(LONGEST, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
+        max_depth=min(MAX_BLOCK_SIDE, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
         # and `b` stays in half of the second-level cache while the rows of `a` go past it.
-        packed=floats_in(target.l2_bytes // 2),
-        kept=kept,
+        max_packed=floats_in(target.l2_bytes // 2),
+        max_sums=max_sums,
         line_bytes=target.line_bytes,
     )
 
@@ -88,14 +93,14 @@ class VectorSchedule(NamedTuple):
         # Short parts of long rows defeat the prefetcher. If the matrix is transposed, an instance
         # reads its rows from end to end, however few they are.
         narrowest = self.lanes if transposed else self.max_width // 8
-        share = _side(n, sf.cdiv(n, instances), self.lanes)
-        return _side(n, min(self.max_width, max(narrowest, share)), self.lanes)
+        per_instance = _side(n, sf.cdiv(n, instances), self.lanes)
+        return _side(n, min(self.max_width, max(narrowest, per_instance)), self.lanes)
 
 
 @functools.cache
 def vector_schedule(target: sf.Target, accumulator: DType) -> VectorSchedule:
     return VectorSchedule(
-        lanes=max(NARROWEST, 2 * target.lanes[accumulator]),
+        lanes=max(MIN_TILE_LANES, 2 * target.lanes[accumulator]),
         streams=8,  # a cache set has eight ways, so more rows could evict each other
         max_width=floats_in(target.l1_bytes // 2),  # the sums are visited for every few rows
     )

@@ -64,13 +64,13 @@ def uniform(
     words: Words, dtype: DType, low: sf.Scalar, high: sf.Scalar, last: sf.Scalar
 ) -> sf.Value:
     """A point of [low, high), rounded down. `last` is the float64 before `high`."""
-    share, span = _unit(words), high - low
-    point = low + share * span
+    fraction, span = _unit(words), high - low
+    point = low + fraction * span
     if dtype == np.float64:
         # The point is rounded already, but to nearest. Where that went up, it steps back.
         bits = sf.bitcast(point, np.uint64)
         before = sf.bitcast(sf.where(point > 0, bits - 1, (bits | _SIGN) + 1), np.float64)
-        return sf.minimum(sf.where((point - low) / span > share, before, point), last)
+        return sf.minimum(sf.where((point - low) / span > fraction, before, point), last)
     point = sf.minimum(point, last)
     spacing = _spacing(point, dtype)
     return sf.floor(point / spacing) * spacing
@@ -84,7 +84,7 @@ def normal(words: Words, dtype: DType, mean: sf.Scalar, std: sf.Scalar) -> sf.Va
 
 
 def dropout(words: Words, dtype: DType, x: sf.Value, p: sf.Scalar, made_up: sf.Scalar) -> sf.Value:
-    """`made_up` is the share of dropped elements that the others make up for: `p` or 0."""
+    """`made_up` is the fraction of dropped elements that the others make up for: `p` or 0."""
     return sf.where(_unit(words) < p, 0, x / (1 - made_up))
 
 

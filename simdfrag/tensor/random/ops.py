@@ -13,7 +13,7 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, element_type, is_float, promoted
-from ..schedules import SHARE, SLAB
+from ..schedules import GRAIN_SIZE, SLAB_SIZE
 from ..views import boxes, joined
 from . import distributions
 from .programs import sample
@@ -36,7 +36,7 @@ def _run(
     def launch(source: sf.Tensor | None, result: sf.Tensor, start: int) -> None:
         source = None if source is None else source.reshape(source.size)
         arguments = source, result.reshape(result.size), np.uint64(seed), np.int64(start), *scalars
-        sample[sf.cdiv(result.size, SHARE)](*arguments, stream=stream, mapping=mapping)
+        sample[sf.cdiv(result.size, GRAIN_SIZE)](*arguments, stream=stream, mapping=mapping)
 
     if not out.size:
         return
@@ -44,10 +44,10 @@ def _run(
         launch(x, out, 0)
         return
     # C order is not one run of memory. It is laid out as one, a slab at a time.
-    sources, results = (sf.empty((min(SLAB, out.size),), a.dtype, like=x) for a in (x, out))
+    sources, results = (sf.empty((min(SLAB_SIZE, out.size),), a.dtype, like=x) for a in (x, out))
     done = 0
-    for start in range(0, out.size, SLAB):
-        for box in boxes(out.shape, start, min(start + SLAB, out.size)):
+    for start in range(0, out.size, SLAB_SIZE):
+        for box in boxes(out.shape, start, min(start + SLAB_SIZE, out.size)):
             part = x[box]
             source, result = (a[: part.size].reshape(part.shape) for a in (sources, results))
             sf.copyto(source, part)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import core as sf
-from ..schedules import LANES, SHARE
+from ..schedules import GRAIN_SIZE, LANES
 from .threefry import Stream, draw, stream_key
 
 
@@ -30,8 +30,8 @@ def sample(
     `b` and `c`, leaving out those that are None.
     """
     key = stream_key(seed, stream)
-    first = sf.program_id() * SHARE
-    for i in sf.range(first, sf.minimum(first + SHARE, out.shape[0]), LANES):
+    first = sf.program_id() * GRAIN_SIZE
+    for i in sf.range(first, sf.minimum(first + GRAIN_SIZE, out.shape[0]), LANES):
         lanes = None if x is None else x.load(i, LANES).astype(np.float64)
         operands = [operand for operand in (lanes, a, b, c) if operand is not None]
         out.store(i, mapping(draw(key, start + i, LANES), out.dtype, *operands).astype(out.dtype))

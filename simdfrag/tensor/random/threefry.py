@@ -35,9 +35,9 @@ def threefry(key: Words, counter: Words | tuple[int, int]) -> Words:
     keys = (*key, key[0] ^ key[1] ^ PARITY)
     a, b = counter[0] + keys[0], counter[1] + keys[1]
     for done in range(1, ROUNDS + 1):
-        turn = ROTATIONS[(done - 1) % len(ROTATIONS)]
+        rotation = ROTATIONS[(done - 1) % len(ROTATIONS)]
         a = a + b
-        b = ((b << turn) | (b >> (32 - turn))) ^ a
+        b = ((b << rotation) | (b >> (32 - rotation))) ^ a
         if done % 4 == 0:
             n = done // 4
             a, b = a + keys[n % 3], b + (keys[(n + 1) % 3] + n)

@@ -11,7 +11,7 @@ import numpy as np
 from ... import core as sf
 from ..accumulators import is_float
 from ..order import BLOCK, Combine, identity
-from ..schedules import SLAB, by_columns
+from ..schedules import SLAB_SIZE, by_columns
 from ..views import batches, boxes, joined, slabs
 from .programs import Reducer, along_columns, along_rows, combine_pairs
 from .schedules import FAN_IN, schedule_for
@@ -33,11 +33,11 @@ class Reduction:
             )
         every = range(x.ndim)
         reduced = every if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
-        kept = [i for i in every if i not in reduced]
-        self._moved = x.transpose([*kept, *sorted(reduced)])
-        self._rank = len(kept)
+        remaining = [i for i in every if i not in reduced]
+        self._moved = x.transpose([*remaining, *sorted(reduced)])
+        self._rank = len(remaining)
         self._shape = tuple(
-            1 if i in reduced else x.shape[i] for i in (every if keepdims else kept)
+            1 if i in reduced else x.shape[i] for i in (every if keepdims else remaining)
         )
         self.count = math.prod(self._moved.shape[self._rank :])
 
@@ -48,7 +48,7 @@ class Reduction:
         y = sf.empty(self._shape, dtype, like=self._moved, out=out)
         results = y.reshape(self._moved.shape[: self._rank])
         direct = len(joined([self._moved], self._rank, self._moved.ndim)) <= 1
-        limit = SLAB if direct else max(1, SLAB // min(self.count, BLOCK))
+        limit = SLAB_SIZE if direct else max(1, SLAB_SIZE // min(self.count, BLOCK))
         for batch in batches([self._moved, results], self._rank):
             for slab, destination in slabs(batch, limit):
                 sf.copyto(destination, work(slab))
@@ -67,7 +67,7 @@ def reduce(
         _launch(x.reshape(outer, inner, count), given, 0, partials, reducer)
         return combine(partials, reducer.op)
     # The reduced axes are not one run of memory. They are copied into one, some blocks at a time.
-    length = min(count, max(1, SLAB // (outer * inner * BLOCK)) * BLOCK)
+    length = min(count, max(1, SLAB_SIZE // (outer * inner * BLOCK)) * BLOCK)
     buffer = sf.empty((outer, inner, length), x.dtype, like=x)
     for start in range(0, count, length):
         filled = 0

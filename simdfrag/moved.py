@@ -28,6 +28,11 @@ MOVED = {
     "tensor.text": "",
 }
 
+# For an old module, from the old name of a class in it to the new one.
+RENAMED = {
+    "accuracy.editing": {"Plan": "ChangeSet"},
+}
+
 
 class _Forwarder:
     """The import system asks it last, so it answers only for a module that is gone."""
@@ -44,8 +49,11 @@ class _Forwarder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        new = importlib.import_module(f".{MOVED[module.__name__.partition('.')[2]]}", __package__)
+        old = module.__name__.partition(".")[2]
+        new = importlib.import_module(f".{MOVED[old]}", __package__)
         vars(module).update((k, v) for k, v in vars(new).items() if not k.startswith("__"))
+        for old_name, new_name in RENAMED.get(old, {}).items():
+            setattr(module, old_name, getattr(new, new_name))
 
 
 def install() -> None:

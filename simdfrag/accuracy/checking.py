@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -99,7 +100,7 @@ class _NumPyResults(Wrapper):
 
 class _Piece(NamedTuple):
     inputs: list[Any]
-    origin: Shape  # the index of its first element in the whole
+    origin: Shape  # the index of its first element in the full arrays
     shape: Shape
 
 
@@ -107,12 +108,12 @@ def _pieces(inputs: list[Any], shape: Shape | None) -> Iterator[_Piece]:
     if shape is None or math.prod(shape) <= BLOCK:
         yield _Piece(inputs, (), shape or ())
         return
-    whole = [
+    broadcast = [
         np.broadcast_to(x, shape) if isinstance(x, np.ndarray) and x.ndim else x for x in inputs
     ]
     for block in blocks(shape, BLOCK):
         window = tuple(part if isinstance(part, slice) else slice(part, part + 1) for part in block)
-        parts = [x[window] if isinstance(x, np.ndarray) and x.ndim else x for x in whole]
+        parts = [x[window] if isinstance(x, np.ndarray) and x.ndim else x for x in broadcast]
         size = np.broadcast_to(0, shape)[window].shape
         yield _Piece(parts, tuple(part.start for part in window), size)
 
@@ -238,7 +239,9 @@ class _Comparison:
             for (loc, op, kind), (count, example) in self._blamed.items()
         ]
         found.sort(key=lambda finding: (-finding.example.ulp, -finding.count))
-        launched = getattr(getattr(self._function, "func", None), "__self__", self._function)
+        launched = self._function
+        if isinstance(launched, functools.partial):  # `program[grid]` binds a method of the program
+            launched = getattr(launched.func, "__self__", launched)
         return Report(
             **self._errors.fields(),
             name=getattr(launched, "__name__", type(launched).__name__),
@@ -282,9 +285,9 @@ def _describer(
     def describe(place: int) -> Element:
         index = np.unravel_index(place, got.shape)
         values = tuple(None if x is None else x[index].item() for x in arguments)
-        whole = tuple(int(i) + offset for i, offset in zip(index, offsets, strict=False))
+        full_index = tuple(int(i) + offset for i, offset in zip(index, offsets, strict=False))
         return Element(
-            output, whole, got[index].item(), exact[index].item(), float(ulps[index]), values
+            output, full_index, got[index].item(), exact[index].item(), float(ulps[index]), values
         )
 
     return describe

@@ -24,7 +24,7 @@ _VIEWS = {  # these keep the shadow, or do not read the values
 }
 
 
-class Follower(Wrapper):
+class ShadowHolder(Wrapper):
     """A backend that holds shadows."""
 
     @abc.abstractmethod
@@ -34,11 +34,11 @@ class Follower(Wrapper):
         """Applies a NumPy function that only moves elements to the arrays and their shadows."""
 
 
-def _follower() -> Follower | None:
+def _shadow_holder() -> ShadowHolder | None:
     """That of the running check, if any."""
     backend = chosen.get()
     while isinstance(backend, Wrapper):
-        if isinstance(backend, Follower):
+        if isinstance(backend, ShadowHolder):
             return backend
         backend = backend.inner
     return None
@@ -66,7 +66,7 @@ class ShadowArray(np.ndarray[Any, Any]):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         name = _ALIASES.get(ufunc.__name__, ufunc.__name__)
-        if _follower() and method == "__call__" and options.keys() <= {"out"}:
+        if _shadow_holder() and method == "__call__" and options.keys() <= {"out"}:
             (out,) = options.get("out", (None,))
             if name == "square":
                 name, inputs = "multiply", inputs * 2
@@ -74,14 +74,14 @@ class ShadowArray(np.ndarray[Any, Any]):
                 function = {"pow": math.pow, "matmul": matmul}.get(name)
                 result = function(*inputs) if function else math.apply(name, inputs)
                 return result if out is None else math.astype(result, out.dtype, out=out)
-        if _follower():
+        if _shadow_holder():
             _unfollowed(name if method == "__call__" else f"{name}.{method}")
         plain = {key: _plain(value) for key, value in options.items()}
         return getattr(ufunc, method)(*_plain(inputs), **plain)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = function.__name__
-        if _follower() and name not in _VIEWS:
+        if _shadow_holder() and name not in _VIEWS:
             if name in ("sum", "prod", "mean", "var", "std", "max", "min"):
                 return getattr(reductions, name)(*args, **options)
             if name == "where" and len(args) == 3:
@@ -101,15 +101,15 @@ class ShadowArray(np.ndarray[Any, Any]):
             plane[_plain(index)] = lanes
             return plane
 
-        follower = _follower()
-        if follower is None:
+        holder = _shadow_holder()
+        if holder is None:
             assign(np.asarray(self), value)
         else:
-            follower.rearrange(assign, [self, math.astype(value, self.dtype)], into=self)
+            holder.rearrange(assign, [self, math.astype(value, self.dtype)], into=self)
 
     def _moved(self, move: Callable[[NDArray], Any]) -> Any:
-        follower = _follower()
-        return move(np.asarray(self)) if follower is None else follower.rearrange(move, [self])
+        holder = _shadow_holder()
+        return move(np.asarray(self)) if holder is None else holder.rearrange(move, [self])
 
     def copy(self, order: Any = "C") -> Any:
         return self._moved(lambda plane: plane.copy(order))

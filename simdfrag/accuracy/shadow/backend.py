@@ -14,7 +14,7 @@ from ...ir.nodes import Function, Location
 from ...lang import caller
 from ...runtime.fp_mode import default_arithmetic
 from . import blame
-from .arrays import Follower, ShadowArray, ShadowScalar
+from .arrays import ShadowArray, ShadowHolder, ShadowScalar
 from .blame import Shadow
 from .machine import SiteOf, Steps
 from .memory import ShadowMemory
@@ -37,7 +37,7 @@ def _steps_of(function: Function) -> Steps:
     return _steps[function]
 
 
-class ShadowBackend(Follower):
+class ShadowBackend(ShadowHolder):
     """It has the target of `inner`, and so the same schedules, but runs nothing there."""
 
     numpy_results = True

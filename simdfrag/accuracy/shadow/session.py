@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,7 +37,8 @@ class Session:
 
         An input's shadow starts as its entry in `originals`, where there is one.
         """
-        if any(isinstance(x, Fragment) for x in inputs) and not hasattr(function, "func"):
+        is_launch = isinstance(function, functools.partial)  # as `program[grid]` is
+        if any(isinstance(x, Fragment) for x in inputs) and not is_launch:
             function = function if isinstance(function, Kernel) else Kernel(function)
         args = [private(x) for x in inputs]
         backend = ShadowBackend(choice.current(), self.sites, self._blaming)

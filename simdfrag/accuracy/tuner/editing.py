@@ -37,20 +37,20 @@ class Change(NamedTuple):
     product: int = -1  # the operand to fuse into it; -1 widens it instead
 
 
-class Plan(NamedTuple):
+class ChangeSet(NamedTuple):
     """Changes, and the sites of the only trace in which their numbers have a meaning."""
 
     sites: tuple[Site, ...]
     changes: tuple[Change, ...]
 
 
-def survey(kernel: Kernel, inputs: Sequence[object], keywords: dict[str, object]) -> Plan:
-    """The plan of every change that could be made to a kernel's trace for these arguments."""
-    found: list[Plan] = []
+def survey(kernel: Kernel, inputs: Sequence[object], keywords: dict[str, object]) -> ChangeSet:
+    """Every change that could be made to a kernel's trace for these arguments."""
+    found: list[ChangeSet] = []
 
     def look(nodes: list[Node]) -> Sequence[Change]:
         sites = _sites(nodes)
-        found.append(Plan(_outline(sites), tuple(_possible(sites))))
+        found.append(ChangeSet(_outline(sites), tuple(_possible(sites))))
         return ()
 
     @functools.wraps(kernel._python_function, updated=())
@@ -61,33 +61,35 @@ def survey(kernel: Kernel, inputs: Sequence[object], keywords: dict[str, object]
     return found[-1]
 
 
-def edited(kernel: Kernel, plan: Plan) -> Callable[..., Any]:
-    """The kernel's Python function with a plan applied.
+def edited(kernel: Kernel, change_set: ChangeSet) -> Callable[..., Any]:
+    """The kernel's Python function with the changes applied.
 
     It closes over nothing but the two, so it is traced again exactly when the kernel would be.
     """
 
     @functools.wraps(kernel._python_function, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        return _follow(kernel, plan, args, kwargs)
+        return _call_edited(kernel, change_set, args, kwargs)
 
     return function
 
 
-def _follow(kernel: Kernel, plan: Plan, args: Sequence[object], kwargs: dict[str, object]) -> Any:
+def _call_edited(
+    kernel: Kernel, change_set: ChangeSet, args: Sequence[object], kwargs: dict[str, object]
+) -> Any:
     def changes(nodes: list[Node]) -> Sequence[Change]:
         sites = _outline(_sites(nodes))
         if not sites:  # all in float64
             return ()
-        if [_portable(site) for site in sites] != [_portable(site) for site in plan.sites]:
+        if [_portable(site) for site in sites] != [_portable(site) for site in change_set.sites]:
             raise TraceError(
                 f"{kernel.__name__} now traces to other ops than those it was tuned on, so its "
                 "edits do not apply. A type, a lane count, a keyword or a global has changed; "
                 "tune it again for this call"
             )
-        return plan.changes
+        return change_set.changes
 
-    if not plan.changes or tracing.current.get() is None:
+    if not change_set.changes or tracing.current.get() is None:
         return kernel._python_function(*args, **kwargs)
     return _call_and_edit(kernel, changes, args, kwargs)
 

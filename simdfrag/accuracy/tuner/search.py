@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from .editing import Change, Plan
+from .editing import Change, ChangeSet
 
 Changes: TypeAlias = frozenset[Change]
 
@@ -21,7 +21,7 @@ class Score(NamedTuple):
 class Search:
     """A local search among the changes of `possible`. Its answer has no change to spare."""
 
-    def __init__(self, possible: Plan, score: Callable[[Changes], Score]) -> None:
+    def __init__(self, possible: ChangeSet, score: Callable[[Changes], Score]) -> None:
         self._possible = possible
         self.score = functools.cache(score)
 

@@ -6,7 +6,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from ...jit.kernel import Kernel
-from .editing import Plan, edited
+from .editing import ChangeSet, edited
 
 _ACTIONS = {"widen": "widen {} to float32", "fuse": "fuse {} into mac"}
 
@@ -42,15 +42,15 @@ class Tuning(NamedTuple):
 class TunedKernel(Kernel):
     """What `tune` returns: `original` with `edits`, measured `before` and `after` them."""
 
-    def __init__(self, original: Kernel, plan: Plan, tuning: Tuning) -> None:
-        super().__init__(edited(original, plan))
+    def __init__(self, original: Kernel, change_set: ChangeSet, tuning: Tuning) -> None:
+        super().__init__(edited(original, change_set))
         self.original = original
         self.__wrapped__ = original._python_function  # pickle looks here if this takes its name
         self.edits, self.before, self.after = tuning.edits, tuning.before, tuning.after
-        self._plan, self._tuning = plan, tuning
+        self._change_set, self._tuning = change_set, tuning
 
     def _constructor_args(self) -> tuple[Any, ...]:
-        return self.original, self._plan, self._tuning
+        return self.original, self._change_set, self._tuning
 
     def explain(self) -> str:
         """The edits under their source lines, with the error and the time before and after."""

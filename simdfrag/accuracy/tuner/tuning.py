@@ -23,7 +23,7 @@ from ...lang.value import is_scalar
 from ...runtime.fp_mode import default_arithmetic
 from ..shadow.session import exact_results
 from ..ulps import ulp_error
-from .editing import Plan, edited, survey
+from .editing import ChangeSet, edited, survey
 from .search import Changes, Score, Search
 from .tuned import Edit, Measurement, TunedKernel, TuneError, Tuning
 
@@ -71,22 +71,22 @@ def _prepared(value: Any, dtype: Any) -> Any:
 
 
 def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: float) -> TunedKernel:
-    whole = _Cases(inputs, keywords, _exact(kernel, inputs, keywords))
-    errors = whole.errors(kernel)
-    before = Measurement(_largest(errors), whole.seconds(kernel))
+    all_cases = _Cases(inputs, keywords, _exact(kernel, inputs, keywords))
+    errors = all_cases.errors(kernel)
+    before = Measurement(_largest(errors), all_cases.seconds(kernel))
     if before.max_ulp <= bound:
         return TunedKernel(
-            kernel, Plan((), ()), Tuning(bound, current_target(), (), before, before)
+            kernel, ChangeSet((), ()), Tuning(bound, current_target(), (), before, before)
         )
     possible = survey(kernel, inputs, keywords)
 
-    def plan(changes: Changes) -> Plan:
-        return Plan(possible.sites, tuple(sorted(changes)))
+    def change_set(changes: Changes) -> ChangeSet:
+        return ChangeSet(possible.sites, tuple(sorted(changes)))
 
     def search_on(cases: _Cases) -> Search:
         def score(changes: Changes) -> Score:
             with target("reference"):
-                return _score(cases.errors(Kernel(edited(kernel, plan(changes)))))
+                return _score(cases.errors(Kernel(edited(kernel, change_set(changes)))))
 
         return Search(possible, score)
 
@@ -94,7 +94,7 @@ def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: fl
     candidate = kernel
     best = _score(errors), changes, candidate
     chosen = np.arange(0, errors.size, max(errors.size // SAMPLE, 1))
-    search, reachable = search_on(whole), bound
+    search, reachable = search_on(all_cases), bound
     # Search on a sample, run the answer on everything, and add the elements that it gets wrong.
     while _largest(errors) > reachable:
         wrong = np.flatnonzero(errors > reachable)
@@ -103,11 +103,11 @@ def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: fl
         if candidate is not kernel and np.isin(wrong, chosen).all():
             break  # the target differs from the reference, as libm may
         chosen = np.union1d(chosen, wrong)
-        search = search_on(whole.sample(chosen))
+        search = search_on(all_cases.sample(chosen))
         changes = search.run(bound)
         reachable = max(bound, _ulps(search.score(changes)))
-        candidate = Kernel(edited(kernel, plan(changes)))
-        errors = whole.errors(candidate)
+        candidate = Kernel(edited(kernel, change_set(changes)))
+        errors = all_cases.errors(candidate)
         if (score := _score(errors)) < best[0]:
             best = score, changes, candidate
 
@@ -117,9 +117,9 @@ def _tune(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any], bound: fl
         op, loc, _ = possible.sites[change.site]
         without = _ulps(search.score(changes - {change}))
         edits.append(Edit("widen" if change.product < 0 else "fuse", op, *loc, loc.text, without))
-    after = Measurement(_ulps(score), whole.seconds(candidate)) if changes else before
+    after = Measurement(_ulps(score), all_cases.seconds(candidate)) if changes else before
     tuning = Tuning(bound, current_target(), tuple(edits), before, after)
-    return TunedKernel(kernel, plan(changes), tuning)
+    return TunedKernel(kernel, change_set(changes), tuning)
 
 
 def _exact(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any]) -> list[NDArray]:
@@ -130,8 +130,8 @@ def _exact(kernel: Kernel, inputs: list[Any], keywords: dict[str, Any]) -> list[
     shape = exact[0].shape
     for block in blocks(shape, _BLOCK) if any(map(_is_array, inputs)) else [(...,)]:
         args = [np.broadcast_to(x, shape)[block] if _is_array(x) else x for x in inputs]
-        for whole, part in zip(exact, exact_results(kernel, *args, **keywords), strict=True):
-            whole[block] = part
+        for result, part in zip(exact, exact_results(kernel, *args, **keywords), strict=True):
+            result[block] = part
     return exact
 
 

@@ -25,6 +25,9 @@ from .jit.kernel import kernel as kernel
 from .jit.op import op as op
 from .jit.program import Program as Program
 from .jit.program import program as program
+from .jit.views import broadcast_to as broadcast_to
+from .jit.views import reshape as reshape
+from .jit.views import transpose as transpose
 from .lang.arrange import interleave as interleave
 from .lang.caller import TraceError as TraceError
 from .lang.control import Carry as Carry

@@ -16,6 +16,7 @@ MOVED = {
     "accuracy.sweeping": "accuracy",
     "accuracy.tuned": "accuracy.tuner.tuned",
     "accuracy.tuning": "accuracy",
+    "api.shapes": "",
     "lang.composites": "",
     "lang.kernel": "",
     "lang.pickling": "jit.pickling",

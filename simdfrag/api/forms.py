@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..replay.cache import replayed, unreplayed
 from ..tensor import dot as vectors
-from ..tensor import indexing
+from ..tensor import indexing, shapes
 from ..tensor.accumulators import DType, is_float, promoted
 from ..tensor.matmul.ops import matrix_dot
 from ..tensor.reduce import ops as reductions
@@ -68,6 +68,26 @@ def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0
     if lanes is not None or start:
         raise TypeError("lanes= and start= are for fragments; slice an array instead")
     return indexing.gather(table, indices)
+
+
+@replayed
+def concat(
+    parts: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
+) -> Any:
+    """Arrays or tiles joined along `axis`, or fragments and scalars end to end. Types promote.
+
+    With `axis=None` each part is flattened first. `out` and `dtype` are for arrays.
+    """
+    if getattr(axis, "ndim", 0):
+        raise TypeError("concat takes its parts in one list, as in concat([a, b])")
+    parts = list(parts if isinstance(parts, Iterable) else adopt(parts))
+    if not family(parts):
+        return shapes.concat(parts, axis, out, dtype)
+    if out is not None or dtype is not None:
+        raise TypeError("out= and dtype= are for arrays; convert a fragment with astype")
+    if axis is None:
+        parts, axis = [x.reshape(-1) if isinstance(x, Value) else x for x in parts], 0
+    return arrange.concat(parts, axis)
 
 
 def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:

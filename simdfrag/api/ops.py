@@ -15,15 +15,13 @@ from ..tensor.rows import Row, launch_rows
 from ..tensor.shapes import copy, tile
 from ..tensor.softmax import softmax
 from .casts import astype
-from .forms import all, any, dot, gather, max, min, prod, sum
-from .shapes import broadcast_to, concat, reshape, transpose
+from .forms import all, any, concat, dot, gather, max, min, prod, sum
 
 __all__ = [
-    "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "broadcast_to",
-    "concat", "copy", "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm",
-    "linear", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "prod",
-    "repeat", "reshape", "rms_norm", "softmax", "std", "sum", "take", "tile", "transpose",
-    "uniform", "var", "zeros",
+    "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat", "copy",
+    "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm", "linear",
+    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "prod", "repeat",
+    "rms_norm", "softmax", "std", "sum", "take", "tile", "uniform", "var", "zeros",
 ]  # fmt: skip
 
 # A pickle then holds the public name, which outlives any move of the code.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -12,7 +11,6 @@ from .. import core as sf
 
 class _DeviceArray(Protocol):
     def numpy(self) -> np.ndarray[Any, Any]: ...
-    def broadcast_to(self, shape: Sequence[int]) -> sf.Tensor: ...
 
 
 def on_host(x: sf.Tensor) -> bool:
@@ -22,13 +20,6 @@ def on_host(x: sf.Tensor) -> bool:
 def to_host(x: sf.Tensor) -> np.ndarray[Any, Any]:
     """The elements where Python can read them. For a device array, this waits for the GPU."""
     return x if isinstance(x, np.ndarray) else cast(_DeviceArray, x).numpy()
-
-
-def broadcast_to(x: sf.Tensor, shape: Sequence[int]) -> sf.Tensor:
-    """A read-only view that repeats the elements: the array form of `sf.broadcast_to`."""
-    if isinstance(x, np.ndarray):
-        return np.broadcast_to(x, shape)
-    return cast(_DeviceArray, x).broadcast_to(shape)
 
 
 def check_together(name: str, *arrays: sf.Tensor) -> None:

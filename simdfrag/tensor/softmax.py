@@ -14,7 +14,6 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import core as sf
-from .devices import broadcast_to
 from .rows import Row, launch_rows
 
 
@@ -69,6 +68,6 @@ def _checked_mask(mask: sf.Tensor, shape: tuple[int, ...]) -> sf.Tensor:
     if mask.dtype != np.bool_:
         raise TypeError(f"mask must be bool, with true for the places to keep, not {mask.dtype}")
     try:
-        return broadcast_to(mask, shape)
+        return sf.broadcast_to(mask, shape)
     except ValueError:
         raise ValueError(f"a mask of shape {mask.shape} does not broadcast to {shape}") from None

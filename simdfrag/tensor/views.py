@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .. import core as sf
-from .devices import broadcast_to
 
 
 def axis_last(ndim: int, axis: int) -> list[int]:
@@ -24,7 +23,7 @@ def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 def spread(x: sf.Tensor, shape: tuple[int, ...]) -> sf.Tensor:
     """`x` broadcast to `shape`. If it has that shape already, it is `x` itself, which is quick."""
-    return x if x.shape == shape else broadcast_to(x, shape)
+    return x if x.shape == shape else sf.broadcast_to(x, shape)
 
 
 def joined(arrays: Sequence[sf.Tensor], start: int, stop: int) -> list[int]:

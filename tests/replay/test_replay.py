@@ -106,7 +106,7 @@ TENSOR_CALLS = {
 
 NOT_REPLAYED = {
     *("take", "gather", "repeat"),  # which read indices or counts on the host
-    *("reshape", "transpose", "broadcast_to", "Row", "launch_rows"),  # which are no ops
+    *("Row", "launch_rows"),  # which are no ops
 }
 
 

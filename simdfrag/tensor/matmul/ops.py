@@ -5,7 +5,8 @@ As usual, `a` is m x k, `b` is k x n and the result is m x n.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -109,7 +110,9 @@ def _product(
     # A vector is one row on the left and one column on the right. The result lacks that axis.
     rows = (a.shape[-2],) if a.ndim > 1 else ()
     columns = (b.shape[-1],) if b.ndim > 1 else ()
-    (m,), k, (n,) = rows or (1,), a.shape[-1], columns or (1,)
+    m = rows[0] if rows else 1
+    n = columns[0] if columns else 1
+    k = a.shape[-1]
     y = sf.empty((*batch, *rows, *columns), types.result, like=a, out=out)
     if not m or not n:
         return y
@@ -119,38 +122,98 @@ def _product(
     a = spread(a, (*batch, m, k))
     b = spread(b if columns else b.reshape(k, 1), (*batch, k, n))
     for results, left, right in batches([y.reshape(*batch, m, n), a, b], len(batch)):
-        _launch(left, right, wide_bias, results)
+        _launch(left, right, wide_bias, results, types.accumulator)
     return y
 
 
-def _launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None:
+def _launch(
+    a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor, accumulator: DType
+) -> None:
+    """Recasts the product in the shape that runs fastest, and picks the program for that."""
     outer, inner, m, n = out.shape
-    k = a.shape[3]
     if inner > 1 and b.strides[1] == 0 and len(joined([a, out], 1, 3)) == 1:
         # Matrices that share `b` are one tall matrix, for which `b` is packed fewer times.
-        inner, m = 1, inner * m
-        a, b, out = a.reshape(outer, 1, m, k), b[:, :1], out.reshape(outer, 1, m, n)
-    if n == 1 and m > 1:  # lanes run along the columns, so make those many
-        a, b, out, m, n = _transposed(b), _transposed(a), _transposed(out), n, m
-        bias = spread(bias, (n,)) if len(bias) else bias
+        m *= inner
+        a = a.reshape(outer, 1, m, a.shape[3])
+        b = b[:, :1]
+        out = out.reshape(outer, 1, m, n)
+    if n == 1 and m > 1:
+        # Lanes run along the columns, so make those many: the transpose of a @ b is b.T @ a.T.
+        a, b = _transposed(b), _transposed(a)
+        out = _transposed(out)
+        if len(bias):
+            bias = spread(bias, (m,))
 
     target = sf.target_of(out)
     if target.is_gpu:
-        tile = warp_schedule(target, m == 1)
-        tiles = sf.cdiv(m, tile.rows) * sf.cdiv(n, tile.lanes)
-        matmul_warps[tiles, inner, outer](a, b, bias, out, schedule=tile)
-    elif m == 1:
-        stored_b, vector = _as_stored(b), vector_schedule(target, bias.dtype)
-        # Unless `b` is transposed, each further instance makes the runs of memory shorter.
-        wanted = _instances(BLOCKS_PER_THREAD if stored_b.transposed else 1, matrices=outer * inner)
-        width = vector.width(n, wanted, stored_b.transposed)
-        launch = matmul_vector[sf.cdiv(n, width), inner, outer]
-        launch(a, *stored_b, bias, out, width, schedule=vector)
+        _launch_warps(a, b, bias, out, accumulator, target)
+    elif out.shape[2] == 1:
+        _launch_vector(a, b, bias, out, accumulator, target)
     else:
-        schedule = block_schedule(target, bias.dtype)
-        block = schedule.block(m, n, k, _instances(BLOCKS_PER_THREAD, matrices=outer * inner))
-        launch = matmul_blocks[sf.cdiv(m, block.height) * sf.cdiv(n, block.width), inner, outer]
-        launch(*_as_stored(a), *_as_stored(b), bias, out, *block, schedule=schedule)
+        _launch_blocks(a, b, bias, out, accumulator, target)
+
+
+def _launch_warps(
+    a: sf.Tensor,
+    b: sf.Tensor,
+    bias: sf.Tensor,
+    out: sf.Tensor,
+    accumulator: DType,
+    target: sf.Target,
+) -> None:
+    outer, inner, m, n = out.shape
+    schedule = warp_schedule(target, m == 1)
+    tiles = sf.cdiv(m, schedule.rows) * sf.cdiv(n, schedule.lanes)
+    matmul_warps[tiles, inner, outer](a, b, bias, out, accumulator=accumulator, schedule=schedule)
+
+
+def _launch_vector(
+    a: sf.Tensor,
+    b: sf.Tensor,
+    bias: sf.Tensor,
+    out: sf.Tensor,
+    accumulator: DType,
+    target: sf.Target,
+) -> None:
+    outer, inner, _, n = out.shape
+    b, b_transposed = _as_stored(b)
+    schedule = vector_schedule(target, accumulator)
+    # Unless `b` is transposed, each further instance makes the runs of memory shorter.
+    wanted = _instances(BLOCKS_PER_THREAD if b_transposed else 1, matrices=outer * inner)
+    width = schedule.width(n, wanted, b_transposed)
+    launch = matmul_vector[sf.cdiv(n, width), inner, outer]
+    launch(a, b, b_transposed, bias, out, width, accumulator=accumulator, schedule=schedule)
+
+
+def _launch_blocks(
+    a: sf.Tensor,
+    b: sf.Tensor,
+    bias: sf.Tensor,
+    out: sf.Tensor,
+    accumulator: DType,
+    target: sf.Target,
+) -> None:
+    outer, inner, m, n = out.shape
+    k = a.shape[3]
+    a, a_transposed = _as_stored(a)
+    b, b_transposed = _as_stored(b)
+    schedule = block_schedule(target, accumulator)
+    wanted = _instances(BLOCKS_PER_THREAD, matrices=outer * inner)
+    height, width, depth = schedule.block(m, n, k, wanted)
+    blocks = sf.cdiv(m, height) * sf.cdiv(n, width)
+    matmul_blocks[blocks, inner, outer](
+        a,
+        a_transposed,
+        b,
+        b_transposed,
+        bias,
+        out,
+        height,
+        width,
+        depth,
+        accumulator=accumulator,
+        schedule=schedule,
+    )
 
 
 def _instances(per_thread: int, matrices: int) -> int:
@@ -159,19 +222,17 @@ def _instances(per_thread: int, matrices: int) -> int:
     return sf.cdiv(per_thread * threads, matrices) if threads > 1 else 1
 
 
-class _Stored(NamedTuple):
-    """An operand as the CPU's programs take it: two arguments."""
+def _as_stored(x: sf.Tensor) -> tuple[sf.Tensor, bool]:
+    """`x` or its transpose, whichever has the shorter steps along its last axis, and which."""
+    if _step(x, axis=2) < _step(x, axis=3):
+        return _transposed(x), True
+    return x, False
 
-    matrices: sf.Tensor
-    transposed: bool
 
-
-def _as_stored(x: sf.Tensor) -> _Stored:
-    """`x` or its transpose, whichever has the shorter steps along its last axis."""
-    down, across = (abs(x.strides[i]) if x.shape[i] > 1 else 0 for i in (2, 3))
-    if (down or np.inf) < (across or np.inf):  # an axis that never moves is no use to the lanes
-        return _Stored(_transposed(x), True)
-    return _Stored(x, False)
+def _step(x: sf.Tensor, axis: int) -> float:
+    """The bytes between neighbours. An axis that never moves is no use to the lanes."""
+    stride = abs(x.strides[axis])
+    return stride if stride and x.shape[axis] > 1 else math.inf
 
 
 def _transposed(x: sf.Tensor) -> sf.Tensor:

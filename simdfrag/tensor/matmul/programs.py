@@ -1,12 +1,37 @@
-"""Three programs for a matrix product. Each gives an output one chain of macs, k ascending.
+"""Three programs for a matrix product. All of them compute this, bit for bit:
 
-Arrays have two batch axes and then a matrix. `bias` has the accumulator's type, and is empty when
-there is nothing to add. An operand whose columns lie along memory is passed as its transpose, so
-that loads follow memory. The flag that says so is read at run time, so that one compiled program
-serves all layouts.
+    for i in range(m):
+        for j in range(n):
+            total = accumulator.type(0)
+            for step in range(k):
+                x, y = a[i, step].astype(accumulator), b[step, j].astype(accumulator)
+                total = sf.mac(x, y, total)
+            if len(bias):
+                total += bias[j]
+            out[i, j] = total.astype(out.dtype)
+
+An output is one chain of macs, which cannot be reordered. So the speed comes from running many
+chains side by side, and from using each element that is loaded in many of them.
+
+`matmul_warps`, for a GPU, is the nearest to the loop above, and the one to read first. An instance
+runs the chains of a tile of outputs, and each step adds a column of `a` times a row of `b`.
+
+`matmul_blocks`, for a CPU, has the same innermost loop, and adds blocking for the caches. It takes
+k in parts, and first packs each part of `a` and `b`: converts it, and lays it out in scratch in
+the order in which that loop reads it.
+
+`matmul_vector`, for a CPU when m is 1, uses each element of `b` once. It packs nothing, and reads
+a few rows of `b` at a time in the order of memory.
+
+Arrays have two batch axes and then a matrix. `bias` is empty when there is nothing to add. On a
+CPU, an operand whose columns lie along memory is passed as its transpose, so that loads follow
+memory. Both are seen at run time, so that one compiled program serves all cases.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +41,7 @@ from ..order import identity
 from .schedules import BlockSchedule, VectorSchedule, WarpSchedule
 
 PACK_ROWS = 4  # rows of `b` that are converted together; divides a schedule's `square`
-PREFETCH_ROWS = 16  # how far below them the next are fetched
+PREFETCH_ROWS = 16  # how far below those the prefetch runs
 
 
 class _Matrix:
@@ -73,9 +98,22 @@ class _PackedRows:
         self._line = schedule.line_bytes // a.dtype.itemsize
         padded = schedule.max_depth + schedule.square  # against cache-set conflicts
         self._packed = sf.scratch(dtype, (schedule.strip, padded), zeroed=False)
-        self.height: sf.Scalar = sf.where(transposed, schedule.strip, schedule.rows)
+        self._height: sf.Scalar = sf.where(transposed, schedule.strip, schedule.rows)
 
-    def pack(self, top: sf.Scalar, height: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
+    def tiles(
+        self, top: sf.Scalar, height: sf.Scalar, start: sf.Scalar, depth: sf.Scalar
+    ) -> Iterator[tuple[sf.Scalar, sf.Scalar]]:
+        """A loop down a block a tile at a time, which packs each strip of rows as it gets there.
+
+        It gives the strip's first row in the block, and the tile's first row in the strip.
+        """
+        for strip in sf.range(0, height, self._height):
+            count = sf.minimum(self._height, height - strip)
+            self._pack(top + strip, count, start, depth)
+            for i in sf.range(0, count, self._schedule.rows):
+                yield strip, i
+
+    def _pack(self, top: sf.Scalar, height: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
         """Takes `height` rows from `top` on, and of each `depth` elements from `start` on."""
         rows, square = self._schedule.rows, self._schedule.square
         with sf.when(self._transposed):
@@ -86,52 +124,107 @@ class _PackedRows:
             for k in sf.range(0, depth, square):
                 self._packed.store((0, k), self._a.load(top, start + k, (rows, square)))
 
-    def prefetch(self, top: sf.Scalar, start: sf.Scalar, stop: sf.Scalar) -> None:
-        """Asks for a part of the rows that will be packed next."""
+    def prefetch_next(
+        self, top: sf.Scalar, strip: sf.Scalar, start: sf.Scalar, depth: sf.Scalar
+    ) -> None:
+        """Asks for `depth` elements, from `start` on, of each row of the strip after this one."""
+        below, stop = top + strip + self._schedule.rows, start + depth
         with sf.when(~self._transposed):
             for k in sf.range(start, stop, self._line):
-                self._a.prefetch(top, k, self._schedule.rows)
+                self._a.prefetch(below, k, self._schedule.rows)
 
     def column(self, i: sf.Scalar, k: sf.Scalar) -> sf.Tile:
         """Element `k` of the rows of one tile, from row `i` on."""
         return self._packed.load((i, k), (self._schedule.rows, 1), bounds_check=False)
 
 
-class _PackedPanels:
-    """A part of `b`, converted once into panels that are as wide as the tile of sums.
+class _Panels(NamedTuple):
+    """A packed part of `b`, cut into panels that are as wide as the tile of sums.
 
     Each panel is one run of memory, so the innermost loop reads it from end to end.
     """
+
+    packed: sf.Memory
+    pitch: sf.Scalar  # rows of `packed` from one panel to the next
+    lanes: int
+
+    def row(self, panel: sf.Scalar, k: sf.Scalar) -> sf.Array:
+        return self.packed.load((panel * self.pitch + k, 0), self.lanes, bounds_check=False)
+
+
+class _PanelPacker:
+    """Converts one part of `b` after another, into the same scratch."""
 
     def __init__(
         self, b: sf.Memory, transposed: sf.Scalar, dtype: DType, schedule: BlockSchedule
     ) -> None:
         self._b, self._transposed, self._schedule = _Matrix(b, dtype), transposed, schedule
-        rows = (
-            schedule.max_packed + schedule.max_width
-        ) // schedule.lanes  # with each one's padding
+        rows = (schedule.max_packed + schedule.max_width) // schedule.lanes  # with their padding
         self._packed = sf.scratch(dtype, (rows, schedule.lanes), zeroed=False)
 
-    def pack(self, left: sf.Scalar, panels: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
+    def pack(
+        self, left: sf.Scalar, panels: sf.Scalar, start: sf.Scalar, depth: sf.Scalar
+    ) -> _Panels:
         """Takes `panels` panels from column `left` on, and of each `depth` rows from `start` on."""
         b, lanes, square = self._b, self._schedule.lanes, self._schedule.square
-        self._pitch = sf.cdiv(depth, square) * square + 1  # padded against cache-set conflicts
+        pitch = sf.cdiv(depth, square) * square + 1  # padded against cache-set conflicts
         with sf.when(self._transposed):
             for panel in sf.range(panels):
                 for k in sf.range(0, depth, square):
                     b.prefetch(left + (panel + 1) * lanes, start + k, rows=lanes)
                     tile = b.load(left + panel * lanes, start + k, (lanes, square))
-                    self._packed.store((panel * self._pitch + k, 0), tile.T, bounds_check=False)
+                    self._packed.store((panel * pitch + k, 0), tile.T, bounds_check=False)
         with sf.when(~self._transposed):
             for k in sf.range(0, depth, PACK_ROWS):
                 for panel in sf.range(panels):
                     b.prefetch(start + k + PREFETCH_ROWS, left + panel * lanes, rows=PACK_ROWS)
                     tile = b.load(start + k, left + panel * lanes, (PACK_ROWS, lanes))
-                    self._packed.store((panel * self._pitch + k, 0), tile, bounds_check=False)
+                    self._packed.store((panel * pitch + k, 0), tile, bounds_check=False)
+        return _Panels(self._packed, pitch, lanes)
 
-    def row(self, panel: sf.Scalar, k: sf.Scalar) -> sf.Array:
-        place = panel * self._pitch + k, 0
-        return self._packed.load(place, self._schedule.lanes, bounds_check=False)
+
+class _PartialSums:
+    """The tiles of sums of a block, between one part of k and the next.
+
+    A chain goes on from where the last part left it, so the bits do not depend on the parts.
+    """
+
+    def __init__(self, panels: sf.Scalar, dtype: DType, schedule: BlockSchedule) -> None:
+        self._panels, self._rows, self._lanes = panels, schedule.rows, schedule.lanes
+        shape = schedule.max_sums // schedule.lanes, schedule.lanes
+        self._saved = sf.scratch(dtype, shape, zeroed=False)
+
+    def slot(self, row: sf.Scalar, panel: sf.Scalar) -> sf.Scalar:
+        """The row of scratch for the tile that starts at `row` of the block, in `panel`.
+
+        Tiles lie one under another in the order of their visits. Before this one come the `row`
+        rows above it in every panel, and then the tiles to its left.
+        """
+        return row * self._panels + panel * self._rows
+
+    def resume(self, slot: sf.Scalar, start: sf.Scalar) -> sf.Carry:
+        """A tile's sums over the steps before `start`."""
+        rows, lanes = self._rows, self._lanes
+        sums = sf.Carry(sf.Tile[self._saved.dtype, rows, lanes].zeros())
+        with sf.when(start > 0):
+            sums.value = self._saved.load((slot, 0), (rows, lanes), bounds_check=False)
+            for i in range(rows):
+                self._saved.prefetch((slot + rows + i, 0))  # the next tile
+        return sums
+
+    def save(self, slot: sf.Scalar, sums: sf.Value) -> None:
+        self._saved.store((slot, 0), sums, bounds_check=False)
+
+
+def _accumulate(
+    sums: sf.Carry, a: _PackedRows, i: sf.Scalar, b: _Panels, panel: sf.Scalar, depth: sf.Scalar
+) -> None:
+    """Takes one tile through `depth` steps of k. Nearly all of the time goes here.
+
+    The tile stays in registers, so each element that is loaded serves a full row or column of it.
+    """
+    for k in sf.range(depth):
+        sums.value = _mac(a.column(i, k), b.row(panel, k), sums.value)
 
 
 @sf.program
@@ -146,6 +239,7 @@ def matmul_blocks(
     block_width: sf.Scalar,
     block_depth: sf.Scalar,
     *,
+    accumulator: DType,
     schedule: BlockSchedule,
 ) -> None:
     """One block of outputs, `block_depth` steps of k at a time.
@@ -153,46 +247,29 @@ def matmul_blocks(
     The converted part of `b` stays in the second-level cache while the rows of `a` go past it,
     each few of them converted into the first level just before they are used.
     """
-    dtype, rows, lanes = bias.dtype, schedule.rows, schedule.lanes
+    lanes = schedule.lanes
     steps = sf.where(a_transposed, a.shape[2], a.shape[3])
     top, left = _corner(out, block_height, block_width)
     height = sf.minimum(block_height, out.shape[2] - top)
     panels = sf.cdiv(sf.minimum(block_width, out.shape[3] - left), lanes)
-    kept = sf.scratch(dtype, (schedule.max_sums // lanes, lanes), zeroed=False)  # tile after tile
-    packed_a = _PackedRows(a, a_transposed, dtype, schedule)
-    packed_b = _PackedPanels(b, b_transposed, dtype, schedule)
+    partial_sums = _PartialSums(panels, accumulator, schedule)
+    packed_a = _PackedRows(a, a_transposed, accumulator, schedule)
+    packer = _PanelPacker(b, b_transposed, accumulator, schedule)
 
     for start in sf.range(0, sf.maximum(steps, 1), block_depth):  # with no steps, zeros are stored
         depth = sf.minimum(block_depth, steps - start)
-        share = sf.cdiv(depth, panels)
-        packed_b.pack(left, panels, start, depth)
-        for first in sf.range(0, height, packed_a.height):
-            count = sf.minimum(packed_a.height, height - first)
-            packed_a.pack(top + first, count, start, depth)
-            for i in sf.range(0, count, rows):
-                for panel in sf.range(panels):
-                    # A chain goes on from where the last part of k left it, so that the bits do
-                    # not depend on the depth.
-                    slot = (first + i) * panels + panel * rows
-                    sums = sf.Carry(sf.Tile[dtype, rows, lanes].zeros())
-                    with sf.when(start > 0):
-                        sums.value = kept.load((slot, 0), (rows, lanes), bounds_check=False)
-                        for j in range(rows):
-                            kept.prefetch((slot + rows + j, 0))
-
-                    # Each panel asks for its share of the next rows, which arrive meanwhile.
-                    ahead = start + panel * share
-                    packed_a.prefetch(top + first + rows, ahead, ahead + share)
-
-                    # Nearly all of the time goes here. The tile stays in registers, so each
-                    # element that is loaded serves a full row or column of it.
-                    for k in sf.range(depth):
-                        sums.value = _mac(packed_a.column(i, k), packed_b.row(panel, k), sums.value)
-
-                    with sf.when(start + block_depth < steps):
-                        kept.store((slot, 0), sums.value, bounds_check=False)
-                    with sf.when(start + block_depth >= steps):
-                        _finish(out, top + first + i, left + panel * lanes, sums.value, bias)
+        prefetch_depth = sf.cdiv(depth, panels)  # spreads the fetch of a strip over the panels
+        packed_b = packer.pack(left, panels, start, depth)
+        for strip, i in packed_a.tiles(top, height, start, depth):
+            for panel in sf.range(panels):
+                slot = partial_sums.slot(strip + i, panel)
+                sums = partial_sums.resume(slot, start)
+                packed_a.prefetch_next(top, strip, start + panel * prefetch_depth, prefetch_depth)
+                _accumulate(sums, packed_a, i, packed_b, panel, depth)
+                with sf.when(start + block_depth < steps):
+                    partial_sums.save(slot, sums.value)
+                with sf.when(start + block_depth >= steps):
+                    _finish(out, top + strip + i, left + panel * lanes, sums.value, bias)
 
 
 @sf.program
@@ -204,22 +281,24 @@ def matmul_vector(
     out: sf.Memory,
     block_width: sf.Scalar,
     *,
+    accumulator: DType,
     schedule: VectorSchedule,
 ) -> None:
     """Some outputs of one row times a matrix, which is read once and so is not worth packing."""
-    dtype, lanes, streams = bias.dtype, schedule.lanes, schedule.streams
+    lanes, streams = schedule.lanes, schedule.streams
     steps, left = x.shape[3], sf.program_id(0) * block_width
     width = sf.minimum(block_width, out.shape[3] - left)
-    sums = sf.scratch(dtype, schedule.max_width, zeroed=False)
+    sums = sf.scratch(accumulator, schedule.max_width, zeroed=False)
     # Past the last k, -0 times +0 changes no sum. Only a float can be filled with -0.
-    vector = _Matrix(x, dtype, fill=identity(sf.add, x.dtype))
-    matrix = _Matrix(b, dtype, fill=0 if is_float(x.dtype) else identity(sf.add, b.dtype))
+    vector = _Matrix(x, accumulator, fill=identity(sf.add, x.dtype))
+    matrix = _Matrix(b, accumulator, fill=0 if is_float(x.dtype) else identity(sf.add, b.dtype))
 
     for j in sf.range(0, width, lanes):
-        sums.store(j, sf.Array[dtype, lanes].zeros())
+        sums.store(j, sf.Array[accumulator, lanes].zeros())
 
     with sf.when(b_transposed):
-        factors = sf.scratch(dtype, streams, zeroed=False)  # a lane broadcasts faster from memory
+        # A lane broadcasts faster from memory.
+        factors = sf.scratch(accumulator, streams, zeroed=False)
         for j in sf.range(0, width, streams):
             total = sf.Carry(sums.load(j, streams))
             for start in sf.range(0, steps, streams):
@@ -245,14 +324,20 @@ def matmul_vector(
 
 @sf.program
 def matmul_warps(
-    a: sf.Memory, b: sf.Memory, bias: sf.Memory, out: sf.Memory, *, schedule: WarpSchedule
+    a: sf.Memory,
+    b: sf.Memory,
+    bias: sf.Memory,
+    out: sf.Memory,
+    *,
+    accumulator: DType,
+    schedule: WarpSchedule,
 ) -> None:
     """For a GPU: a warp keeps one tile of sums in its registers for all of k."""
-    dtype, (rows, lanes) = bias.dtype, schedule
+    rows, lanes = schedule
     top, left = _corner(out, rows, lanes)
-    sums = sf.Carry(sf.Tile[dtype, rows, lanes].zeros())
+    sums = sf.Carry(sf.Tile[accumulator, rows, lanes].zeros())
     for k in sf.range(a.shape[3]):
-        column = _Matrix(a, dtype).load(top, k, (rows, 1))
-        row = _Matrix(b, dtype).load(k, left, lanes)
+        column = _Matrix(a, accumulator).load(top, k, (rows, 1))
+        row = _Matrix(b, accumulator).load(k, left, lanes)
         sums.value = _mac(column, row, sums.value)
     _finish(out, top, left, sums.value, bias)

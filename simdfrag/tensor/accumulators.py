@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 DType: TypeAlias = np.dtype[Any]
+
+_FLOAT32_UNDERFLOW = 2.0**-150  # half of the least subnormal: the most that rounds to zero
 
 
 class Types(NamedTuple):
@@ -66,3 +69,13 @@ def mean_types(name: str, source: DType, dtype: DTypeLike | None = None) -> Type
     if not is_float(result):
         raise TypeError(f"the dtype of {name} must be a float type, not {result}")
     return Types(widest(source, result), result)
+
+
+def rounded_option(value: float, dtype: DType) -> np.generic:
+    """An option such as `eps` in float32 or float64, with a warning if it overflows.
+
+    One that underflows is zero without a warning: a tiny `eps` is a way to ask for none.
+    """
+    if abs(value) <= _FLOAT32_UNDERFLOW and dtype == np.float32:
+        value = math.copysign(0.0, value)
+    return sf.asarray(value, dtype)[()]

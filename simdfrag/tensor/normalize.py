@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import core as sf
 from . import rows
-from .accumulators import mean_types
+from .accumulators import mean_types, rounded_option
 from .order import CHAINS
 from .rows import ByRows, Row, Term
 from .views import batches
@@ -133,7 +133,7 @@ def _normalize(
         raise TypeError(f"eps must be a number, not {eps!r}")
     if not 0 <= float(eps) <= float(np.finfo(wide).max):
         raise ValueError(f"eps must be finite in {wide} and not negative, not {eps}")
-    wide_eps = sf.asarray(float(eps), wide)[()]
+    wide_eps = rounded_option(float(eps), wide)
     y = sf.empty(x.shape, result, like=x, out=out)
 
     target = sf.target_of(x)

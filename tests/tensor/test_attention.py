@@ -161,3 +161,12 @@ def test_device_arrays(emulated_gpu):
 def test_bad_input(change, error, words):
     with pytest.raises(error, match=words):
         sf.attention(**dict(zip("qkv", operands(2, 3, 4, 5), strict=True)) | change)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scale_warns_if_it_overflows_but_not_if_it_underflows():
+    x = normal(0, (3, 4))
+    for tiny, zero in [(1e-50, 0.0), (-1e-50, -0.0)]:
+        assert_same_bits(sf.attention(x, x, x, scale=tiny), sf.attention(x, x, x, scale=zero))
+    with pytest.warns(RuntimeWarning, match="overflows float32"):
+        sf.attention(x, x, x, scale=1e50)

@@ -237,3 +237,14 @@ def test_bad_input_is_refused_before_anything_is_written(name, options, error, w
     with pytest.raises(error, match=words):
         getattr(sf, name)(np.ones((2, 3), half), **{"out": out, **options})
     assert np.all(out == 7)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", NORMS)
+def test_an_eps_that_underflows_is_zero_without_a_warning(name):
+    norm, x = getattr(sf, name), normal(0, (2, 9))
+    for eps in (1e-50, 2.0**-150):
+        assert_same_bits(norm(x, eps=eps), norm(x, eps=0))
+    # These do not underflow, so a row of zeros is not 0 / 0.
+    assert not norm(np.zeros(3, half), eps=np.nextafter(2.0**-150, 1)).any()
+    assert not norm(np.zeros(3), eps=1e-50).any()

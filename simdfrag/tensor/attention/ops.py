@@ -9,7 +9,7 @@ from typing import SupportsFloat
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import mean_types, promoted
+from ..accumulators import mean_types, promoted, rounded_option
 from ..views import batches, common_shape, spread
 from .programs import attend
 from .schedules import schedule_for
@@ -67,7 +67,7 @@ def attention(
     """
     batch = _batch_shape(q, k, v, mask)
     wide, dtype = mean_types("attention", promoted(q.dtype, k.dtype, v.dtype))
-    wide_scale = sf.asarray(_scale(scale, q.shape[-1]), wide)[()]
+    wide_scale = rounded_option(_scale(scale, q.shape[-1]), wide)
     length, keys, width = q.shape[-2], v.shape[-2], v.shape[-1]
     reach = np.int64(0 if causal else keys)
     y = sf.empty((*batch, length, width), dtype, like=q, out=out)

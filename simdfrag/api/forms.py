@@ -11,6 +11,7 @@ import numpy as np
 from ..backends.base import Tensor
 from ..interop.arrays import adopt, to_host
 from ..lang import arrange, products
+from ..lang.fragments import Fragment
 from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..replay.cache import replayed, unreplayed
@@ -37,6 +38,8 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
             raise TypeError("lanes= is for arrays; the dot of two fragments is always one chain")
         return products.dot(a, b, accum)
     a, b = adopt(a), adopt(b)
+    if isinstance(accum, Fragment):
+        accum = _only_lane(accum)
     if a.ndim < 2 and b.ndim < 2:
         return vectors.dot(a, b, *_typed_accum(a, b, accum), lanes)
     if lanes is not None:
@@ -44,6 +47,17 @@ def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
     if np.ndim(accum := to_host(accum)):
         raise ValueError(f"the accum of dot must be a scalar, not of shape {np.shape(accum)}")
     return matrix_dot(a, b, *_typed_accum(a, b, accum))
+
+
+def _only_lane(accum: Fragment) -> np.generic:
+    lanes = np.asarray(accum)
+    if lanes.size != 1:
+        raise ValueError(
+            f"the accum of dot must be a scalar or a fragment of one lane, not of {lanes.size} "
+            "lanes; pick one, or add them up with sf.sum"
+        )
+    lane: np.generic = lanes.flat[0]
+    return lane
 
 
 def _typed_accum(a: Tensor, b: Tensor, accum: object) -> tuple[np.generic, DType]:

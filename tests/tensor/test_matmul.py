@@ -173,3 +173,15 @@ M = np.ones((2, 3), half)
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [sf.half, sf.float32])
+def test_the_accum_of_a_dot_of_arrays_may_be_a_fragment_of_one_lane(dtype):
+    v = np.ones(4, sf.half)
+    for start in range(4):  # the later calls could be replayed
+        accum = sf.Array[dtype, 1]([start])
+        result = sf.dot(v, v, accum)
+        assert (type(result), result) == (dtype, 4 + start)
+        assert_same_bits(sf.dot(v[None], v, accum), np.array([4 + start], dtype))
+    with pytest.raises(ValueError, match="a fragment of one lane, not of 2 lanes"):
+        sf.dot(v, v, sf.Array[dtype, 2]([1, 2]))

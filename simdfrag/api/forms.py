@@ -16,7 +16,7 @@ from ..lang.memory import Memory
 from ..lang.value import Value, family
 from ..replay.cache import replayed, unreplayed
 from ..tensor import dot as vectors
-from ..tensor import indexing, shapes
+from ..tensor import indexing, rows, shapes
 from ..tensor.accumulators import DType, is_float, promoted
 from ..tensor.matmul.ops import matrix_dot
 from ..tensor.reduce import ops as reductions
@@ -102,6 +102,10 @@ def concat(
     if axis is None:
         parts, axis = [x.reshape(-1) if isinstance(x, Value) else x for x in parts], 0
     return arrange.concat(parts, axis)
+
+
+# The library's own ops hold views already, so they call it without this conversion.
+launch_rows = unreplayed(rows.launch_rows)
 
 
 def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,11 +11,11 @@ from ..tensor.matmul.ops import linear, matmul
 from ..tensor.normalize import layer_norm, rms_norm
 from ..tensor.random.ops import dropout, normal, uniform
 from ..tensor.reduce.ops import argmax, argmin, mean, norm, std, var
-from ..tensor.rows import Row, launch_rows
+from ..tensor.rows import Row
 from ..tensor.shapes import copy, tile
 from ..tensor.softmax import softmax
 from .casts import astype
-from .forms import all, any, concat, dot, gather, max, min, prod, sum
+from .forms import all, any, concat, dot, gather, launch_rows, max, min, prod, sum
 
 __all__ = [
     "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat", "copy",

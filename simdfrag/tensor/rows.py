@@ -252,6 +252,12 @@ def launch_rows(
     """
     given = [x, *others]
     arrays = {i: a for i, a in enumerate(given) if not (a is None or isinstance(a, _SCALARS))}
+    for a in arrays.values():
+        if not (isinstance(a, np.ndarray) or hasattr(type(a), "__cuda_array_interface__")):
+            raise TypeError(
+                f"launch_rows takes NumPy, PyTorch and GPU arrays, not {type(a).__name__}; call it "
+                "in the body of an @sf.op, which converts any other kind"
+            )
     axis = normalize_axis_index(axis, x.ndim or 1)
     order = axis_last(x.ndim or 1, axis)
     for a in arrays.values():

@@ -58,3 +58,18 @@ def test_arrays_that_do_not_match_are_refused(shape):
     with pytest.raises(ValueError, match="needs the other axes to match"):
         sf.launch_rows(power_sum_rows, np.ones((2, 3), half), 1.0, out, power=1)
     assert not out.any()
+
+
+def test_tensors_are_taken_outside_an_op():
+    torch = pytest.importorskip("torch")
+    x, out = torch.tensor([[1, 2], [3, 4]], dtype=torch.half), torch.zeros(2, 1)
+    for gain in (1.0, 2.0, 3.0):
+        version = out._version
+        sf.launch_rows(power_sum_rows, x, gain, out, power=2)
+        assert out.tolist() == [[5 * gain], [25 * gain]]
+        assert out._version > version  # autograd has heard of the write
+
+
+def test_what_is_no_array_is_refused():
+    with pytest.raises(TypeError, match="not list; call it in the body of an @sf"):
+        sf.launch_rows(power_sum_rows, [1.0, 2.0], 1.0, np.zeros(1, float32), power=1)

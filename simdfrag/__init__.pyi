@@ -780,7 +780,11 @@ def full(
     """
 
 def gather(
-    table: _Operand | Memory, indices: _Operand, *, lanes: int | None = None, start: Any = 0
+    table: _Operand | Memory,
+    indices: _Operand,
+    *,
+    lanes: int | None = None,
+    start: Value | np.integer[Any] | int = 0,
 ) -> Any:
     """Rows of a table with two axes, shaped `indices.shape + (C,)`.
 

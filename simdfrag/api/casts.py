@@ -5,6 +5,9 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from numpy.typing import DTypeLike
+
+from ..backends.base import Tensor
 from ..lang import math
 from ..lang.memory import Memory
 from ..lang.value import Value
@@ -14,14 +17,14 @@ from ..tensor.random.ops import round_stochastically
 
 @replayed
 def astype(
-    x: Any,
-    dtype: Any,
+    x: Tensor | Value,
+    dtype: DTypeLike,
     /,
     *,
     saturate: bool = False,
     rounding: str = "nearest",
     seed: int | None = None,
-    out: Any = None,
+    out: Tensor | None = None,
 ) -> Any:
     if rounding == "nearest":
         if seed is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..backends.base import Tensor
 from ..interop.arrays import adopt, to_host
@@ -20,10 +21,17 @@ from ..tensor import indexing, rows, shapes
 from ..tensor.accumulators import DType, is_float, promoted
 from ..tensor.matmul.ops import matrix_dot
 from ..tensor.reduce import ops as reductions
+from ..tensor.reduce.launch import Axes
 
 
 @replayed
-def dot(a: Any, b: Any, accum: Any = 0, *, lanes: int | None = None) -> Any:
+def dot(
+    a: Tensor | Value,
+    b: Tensor | Value,
+    accum: Tensor | Value | np.generic | float = 0,
+    *,
+    lanes: int | None = None,
+) -> Any:
     """The sum of `a[i] * b[i]` and `accum`, computed and returned in the type of `accum`.
 
     `half(0)` asks for a half accumulator and `float32(0)` for a float one. A Python number means
@@ -70,7 +78,13 @@ def _typed_accum(a: Tensor, b: Tensor, accum: object) -> tuple[np.generic, DType
 
 
 @unreplayed
-def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0) -> Any:
+def gather(
+    table: Tensor | Memory | Value,
+    indices: Tensor | Value,
+    *,
+    lanes: int | None = None,
+    start: Value | np.integer[Any] | int = 0,
+) -> Any:
     """Rows of a table with two axes, shaped `indices.shape + (C,)`.
 
     Indices in a fragment give a tile, and indices in an array an array. A negative index counts
@@ -86,7 +100,11 @@ def gather(table: Any, indices: Any, *, lanes: int | None = None, start: Any = 0
 
 @replayed
 def concat(
-    parts: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
+    parts: Iterable[Any],
+    axis: int | None = 0,
+    out: Tensor | None = None,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     """Arrays or tiles joined along `axis`, or fragments and scalars end to end. Types promote.
 
@@ -112,7 +130,7 @@ def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:
     name = tensor_form.__name__
 
     @functools.wraps(tensor_form)
-    def reduce(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    def reduce(x: Tensor | Value, axis: Axes = None, *args: object, **options: object) -> Any:
         if not isinstance(x, Value):
             return tensor_form(x, axis, *args, **options)
         if args or options.keys() - {"keepdims"}:

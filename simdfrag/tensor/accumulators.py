@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -78,4 +78,4 @@ def rounded_option(value: float, dtype: DType) -> np.generic:
     """
     if abs(value) <= _FLOAT32_UNDERFLOW and dtype == np.float32:
         value = math.copysign(0.0, value)
-    return sf.asarray(value, dtype)[()]
+    return cast(np.generic, sf.asarray(value, dtype)[()])

@@ -196,7 +196,7 @@ SF_INLINE void sf_round_down(int down) {
 #define SF_HALF_PREFIX sfv
 #include "simd_half.h"
 
-/* The conversions keep the adders busy, so these use a multiplier (simdfrag/ir/balance.py). */
+/* The conversions keep the adders busy, so these use a multiplier (ir/passes/balance.py). */
 #define AVX2_SUM_F16(a, sign, b) \
     sfv_f16_from_f32(_mm256_fmadd_ps(sfv_f32_from_f16(b), _mm256_set1_ps(sign), sfv_f32_from_f16(a)))
 #define sfv_add_f16(a, b) AVX2_SUM_F16(a, 1, b)

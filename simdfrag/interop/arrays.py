@@ -111,6 +111,14 @@ def as_array(value: object) -> NDArray:
     return array
 
 
+def as_array_if_array(value: object) -> NDArray | None:
+    """`as_array`, for a host array of any library. Anything else gives None."""
+    view = host_view(value)
+    if view is None and not hasattr(value, "__array__"):
+        return None
+    return as_array(value if view is None else view)
+
+
 def adopt(value: object) -> Tensor:
     """Anything array-like as a backend takes it: a view where it can be, and else a copy."""
     if type(value) is not np.ndarray:

@@ -96,7 +96,7 @@ def as_dtype(spec: Any) -> DType:
     if isinstance(spec, DType):
         return spec
     try:
-        if spec is not None:  # NumPy reads None as float64
+        if not (spec is None or isinstance(spec, np.ndarray)):  # NumPy reads None as float64
             dtype = np.dtype(spec)
             return BY_NUMPY[dtype if dtype.isnative else dtype.newbyteorder("=")]
     except KeyError:

@@ -38,7 +38,7 @@ _PURE_MODULES = PACKAGES | {
 }
 _IMPURE_NAMES = {
     *("random", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "print"),
-    *("type", "id"),  # which can tell an array from its stand-in in a recording
+    *("type", "id", "geterr"),  # which answer differently in the dry run of a recording
 }
 # What Python and its standard modules put in a class for their own use.
 _BOOKKEEPING = {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from ..interop import boundary
-from ..interop.arrays import as_array, element_type, host_view, library_of
+from ..interop.arrays import as_array, as_array_if_array, element_type, host_view, library_of
 from ..interop.numpy import refuse_masked
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
@@ -66,12 +66,8 @@ def is_scalar(operand: Any) -> bool:
 
 def as_numpy(operand: Any) -> Any:
     """Any library's host array as NumPy's. Values, scalars and lists are left as they are."""
-    if isinstance(operand, (Value, np.generic)):
-        return operand
-    view = host_view(operand)
-    if view is None and not hasattr(operand, "__array__"):
-        return operand
-    return as_array(operand if view is None else view)
+    array = None if isinstance(operand, (Value, np.generic)) else as_array_if_array(operand)
+    return operand if array is None else array
 
 
 def family(operands: Sequence[Any]) -> type[Value] | None:

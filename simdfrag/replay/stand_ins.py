@@ -28,9 +28,9 @@ _VIEW_FUNCTIONS = frozenset({
 _LAYOUT_FUNCTIONS = frozenset({np.shape, np.ndim, np.size, np.result_type})
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
-_OTHERS = """lt le eq ne gt ge hash neg pos abs invert bool int float complex index round trunc
-    floor ceil len iter contains getitem setitem setattr getattr str repr format bytes buffer copy
-    deepcopy reduce_ex array array_ufunc array_function"""
+_OTHERS = """lt le eq ne gt ge neg pos abs invert bool int float complex index len iter contains
+    getitem setitem setattr str repr format copy deepcopy reduce_ex array array_ufunc
+    array_function"""
 # Python and NumPy look these up on the class, so `__getattr__` never hears of them.
 _SPECIAL_METHODS = [side + name for name in _ARITHMETIC.split() for side in ("", "r", "i")]
 _SPECIAL_METHODS += _OTHERS.split()
@@ -46,6 +46,7 @@ class _Opaque:
     """Ends the recording at any use that a subclass does not provide for."""
 
     __slots__ = ("__weakref__", "_array", "_recording")
+    __hash__: Any = None
     _array: NDArray
     _recording: Recording
 
@@ -71,7 +72,13 @@ class _Flags(_Opaque):
 class ScalarStandIn(_Opaque, ScalarProxy):
     """For a scalar result, which the body can only return."""
 
-    __class__ = property(_Opaque._refuse)
+    def __getattribute__(self, name: str) -> object:
+        return (
+            super().__getattribute__(name) if name in _Opaque.__slots__ else _Opaque._refuse(self)
+        )
+
+    def __hash__(self) -> int:
+        _Opaque._refuse(self)
 
 
 class StandIn(_Opaque, Proxy):

@@ -468,6 +468,22 @@ def test_an_op_marks_only_the_arguments_that_it_writes():
         assert_same_bits(read(state), X * Y)
 
 
+def test_the_launches_of_an_op_that_runs_every_time_are_replayed_and_mark_what_they_write():
+    @sf.op
+    def in_python(state, rate):
+        sf.no_replay()
+        sf.multiply(state, rate, out=state[...])
+
+    for _ in range(4):
+        state, rate = tensor(X), tensor(Y)
+        versions, before = (state._version, rate._version), replays()
+        with sf.target("scalar"):
+            in_python(state, rate)
+        assert (state._version, rate._version) == (versions[0] + 1, versions[1])
+        assert_same_bits(read(state), X * Y)
+    assert replays() == before + 1
+
+
 def test_an_op_gives_tensors_in_any_structure():
     summary = sf.op(lambda parts: {"twice": [double(parts["x"])], "top": sf.max(parts["x"])})
     result = summary({"x": tensor(ROW)})

@@ -70,7 +70,7 @@ CASES = {
         True,
     ),
     "enum's class": ("C = Enum('C', {'a': 2})", "C.a.value", "C = Enum('C', {'a': 3})", True),
-    "metaclass": ("class M(type): g = 2\nclass C(metaclass=M): pass", "C.g", "M.g = 3", True),
+    "metaclass": ("class M(type): g = 2\nclass C(metaclass=M): pass", "C.g", "M.g = 3", False),
     "list in a class": ("class C: _g_ = [2]", "C._g_[0]", "C._g_[0] = 3", False),
     "instance": ("class C: pass\nc = C(); c.g = 2", "c.g", "c.g = 3", False),
     "kernel's attribute": ("f = sf.kernel(lambda x: x); f.g = 2", "f.g", "f.g = 3", True),

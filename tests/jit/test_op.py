@@ -270,6 +270,7 @@ HOST_WORK = {
         x, float(sf.bfloat16(2) * sf.max(sf.astype(x, sf.bfloat16)))
     ),
     "a scalar's kind": lambda x: scale(x, 2 if isinstance(sf.max(x), np.generic) else 3),
+    "a scalar's methods": lambda x: scale(x, 2 + hasattr(sf.max(x), "__len__")),
     "the very class": lambda x: scale(x, float(x[0]) if type(x) is np.ndarray else 1),
     "a buffer": lambda x: scale(x, memoryview(x).cast("B")[0]),
     "a flag outside the signature": lambda x: scale(x, 2 + x.flags.owndata),
@@ -432,6 +433,9 @@ def test_mistakes_are_named():
         sf.op(lambda x: (x, x))(X, out=[X.copy(), X.copy()])
     with pytest.raises(TypeError, match="returned a dict, but out= needs results in a tuple"):
         sf.op(lambda x: {"y": x})(X, out=X.copy())
+    for _ in range(WARM):
+        with pytest.raises(TypeError, match="unsupported element type"):
+            sf.zeros(2, X)
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'x'"):
         double()
     assert_same_bits(sf.op(functools.partial(scale, factor=3))(X), X * 3)

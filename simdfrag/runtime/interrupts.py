@@ -6,6 +6,7 @@ has begun to write to `out` defers the first KeyboardInterrupt until it has fini
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` without its slow enums
 import contextlib
 import functools
 import signal
@@ -76,8 +77,11 @@ def defer_sigint(
 
 
 def run_undisturbed(task: Callable[[], None]) -> None:
-    """Runs `task` where no signal handler can come between its lines, or else not at all."""
-    if threading.current_thread() is not threading.main_thread():
+    """Runs `task` where no handler of the user's can come between its lines, or else not at all."""
+    handlers = filter(callable, map(_signal.getsignal, range(1, signal.NSIG)))
+    own = (h.handler if type(h) is _Deferral else h for h in handlers)
+    undisturbed = all(handler is signal.default_int_handler for handler in own)
+    if undisturbed or threading.current_thread() is not threading.main_thread():
         return task()
     thread = threading.Thread(target=task, daemon=True)
     with contextlib.suppress(RuntimeError):  # the process may start no more

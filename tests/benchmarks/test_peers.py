@@ -192,6 +192,7 @@ def test_tables_replace_what_is_between_their_markers():
         tables.filled(page, {"y": ""})
 
 
+@pytest.mark.wide
 def test_the_command_leaves_out_an_absent_peer_and_saves_what_it_prints(
     tmp_path, capsys, monkeypatch
 ):

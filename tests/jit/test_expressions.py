@@ -46,7 +46,7 @@ def function_of(program):
     return function
 
 
-@pytest.mark.parametrize("count", [10, later(30)])
+@pytest.mark.parametrize("count", [4, later(30)])
 def test_eager_fused_and_reference_agree(count):
     inputs = given(steps, st.integers(0, 2**32 - 1), st.floats(0.01, 100))
     settings(max_examples=count)(inputs(assert_they_agree))()

@@ -341,6 +341,7 @@ def test_plans_hold_no_arrays():
     assert not [reference for reference in references if reference() is not None]
 
 
+@pytest.mark.wide
 def test_memory_is_bounded_when_signatures_keep_changing():
     x, counter, held = np.ones(1, sf.float32), itertools.count(), []
     while len(held) < 2:

@@ -16,6 +16,7 @@ from support.modes import MODES, caller_mode
 from support.replays import WARM, ordinary, replays
 
 import simdfrag as sf
+from simdfrag.replay.plan import Plan
 from simdfrag.runtime import cache, compiler, interrupts, native
 from simdfrag.tensor import shapes
 
@@ -167,11 +168,10 @@ def test_the_reference_finishes_an_update_in_place():
 def test_an_interrupted_recording_is_made_again(monkeypatch):
     x = normal(0, (4, 9))
     sf.softmax(x)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        (
-            patch.setattr(interrupts, "launching", lambda: signal.raise_signal(signal.SIGINT)),
-            sf.softmax(x),
-        )
+    with monkeypatch.context() as patch:
+        patch.setattr(Plan, "add_step", lambda *_: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            sf.softmax(x)
     before = replays()
     for _ in range(WARM):
         sf.softmax(x)

@@ -15,6 +15,7 @@ from simdfrag.backends.cpu import loader
 from simdfrag.runtime import compiler, native
 
 
+@pytest.mark.wide
 def test_threads_race_through_the_first_calls_of_a_process(tmp_path):
     done = run_python(
         """
@@ -89,6 +90,7 @@ def test_forks_while_other_threads_start_up_and_call():
     assert done.stdout == "{7} {True}\n", done.stderr
 
 
+@pytest.mark.wide
 def test_a_fork_waits_for_an_import_that_the_child_would_need():
     done = run_python(
         FORKING
@@ -185,6 +187,7 @@ def test_workers_and_replays_under_the_callers_mode(threads, name, mode):
             assert_same_bits(*pair, f"result {i}")
 
 
+@pytest.mark.wide
 def test_workers_that_start_under_the_callers_mode():
     """A new thread inherits its maker's mode."""
     done = run_python(

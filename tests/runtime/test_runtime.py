@@ -53,6 +53,7 @@ def test_a_target_that_cannot_run_is_refused(monkeypatch):
         ("SIMDFRAG_NUM_THREADS", "0", "ValueError: SIMDFRAG_NUM_THREADS must be from 1"),
     ],
 )
+@pytest.mark.wide
 def test_environment(variable, value, expected):
     code = "import simdfrag as sf; print(sf.current_target(), sf.get_num_threads())"
     done = run_python(code, **{variable: value})

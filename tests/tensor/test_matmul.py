@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import any_bits, assert_same_bits, later, normal, on_every_target
+from support import any_bits, assert_same_bits, normal, on_every_target
 from support.layouts import relaid
 
 import simdfrag as sf
@@ -88,8 +88,9 @@ def test_every_target_gives_the_chain(accumulator):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), [later(bool, bool), (np.int8, np.uint8), later(np.uint64, np.uint64)]
+    ("first", "second"), [(bool, bool), (np.int8, np.uint8), (np.uint64, np.uint64)]
 )
+@pytest.mark.wide
 def test_integers_and_bools_give_numpys_result(first, second):
     rng = np.random.default_rng(4)
     a, b = any_bits(rng, (9, 3), first), any_bits(rng, (3, 21), second)

@@ -67,7 +67,7 @@ def test_against_float64_in_any_layout(name, shape, dtype, spread, seed):
     assert_same_bits(out, result)
 
 
-@pytest.mark.parametrize("name", only(["softmax"], ANY_AXIS + NORMS))
+@pytest.mark.parametrize("name", only(["rms_norm"], ANY_AXIS + NORMS))
 def test_integers_and_float64_give_float64(name):
     for x in (np.arange(-70, 70).reshape(2, 70) % 9 - 9, normal(0, (2, 70), float)):
         result = call(name, x)

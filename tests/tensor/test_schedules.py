@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same_bits, normal
+from support import assert_same_bits, later, normal
 
 import simdfrag as sf
 from simdfrag import float32, float64, half
@@ -66,8 +66,10 @@ def takes(dtype):
     return [sf.take(x[:, :width], [2, -3], 0) for width in (2, 17, 70, 150)]
 
 
-@pytest.mark.parametrize("dtype", [float32, float64], ids=["float32", "float64"])
-@pytest.mark.parametrize("calls", [products, attentions, walks, norms, reductions, takes])
+@pytest.mark.parametrize("dtype", [float32, later(float64)])
+@pytest.mark.parametrize(
+    "calls", [products, *map(later, (attentions, walks, norms, reductions, takes))]
+)
 def test_every_targets_schedule_gives_the_same_bits(calls, dtype):
     """The reference runs them, which also reports any unchecked access outside scratch."""
     with collecting(REFERENCE):

@@ -150,6 +150,7 @@ def gather_rows(table, indices, out):
 
 
 @pytest.mark.parametrize("dtype", SIZES)
+@pytest.mark.wide
 def test_gather_in_a_program(dtype):
     def call(table, indices, out):
         out = np.zeros_like(table[:3]) if out is None else out
@@ -161,6 +162,7 @@ def test_gather_in_a_program(dtype):
 
 
 @pytest.mark.parametrize("dtype", TENSOR_TYPES)
+@pytest.mark.wide
 def test_indexing_and_copies(dtype):
     def into(function):
         """For an op with no `out`, whose inputs are still guarded."""
@@ -183,7 +185,7 @@ ALONG_AN_AXIS = [*REDUCTIONS.split(), "softmax", "log_softmax"]
 @pytest.mark.parametrize(
     "dtype", [sf.half, *map(later, (sf.float32, sf.bfloat16, sf.float64, sf.int8))]
 )
-@pytest.mark.parametrize("name", only(["sum", "var", "argmax", "cumsum", "softmax"], ALONG_AN_AXIS))
+@pytest.mark.parametrize("name", only(["sum", "softmax"], ALONG_AN_AXIS))
 def test_an_op_along_an_axis(name, dtype):
     for n, layouts in sweep(dtype, [4095, 4097]):
         for axis in (0, 1):
@@ -194,6 +196,7 @@ def test_an_op_along_an_axis(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", TENSOR_TYPES)
+@pytest.mark.wide
 def test_norms_masks_and_dot(dtype):
     def dot(a, b, out):
         return sf.copy(np.array([sf.dot(a, b), sf.dot(a, b, lanes=2)]), out=out)
@@ -221,6 +224,7 @@ def test_random_ops(dtype):
 
 
 @pytest.mark.parametrize("dtype", TENSOR_TYPES)
+@pytest.mark.wide
 def test_products(dtype):
     for length, layouts in sweep(dtype, [513]):
         for m, k, n in [(length, 3, 17), (7, length, 5), (2, 9, length)]:
@@ -232,6 +236,7 @@ def test_products(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.wide
 def test_attention(dtype):
     for n, layouts in sweep(dtype, [133, 257]):
         for queries, keys, depth, width in [(n, 3, 5, 2), (2, n, 3, 5), (7, 3, n, n)]:

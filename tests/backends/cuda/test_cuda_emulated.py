@@ -75,6 +75,7 @@ def narrow_arithmetic_by_lane(data, out):
 
 
 @on_arch(60, 61, 80, 90)
+@pytest.mark.wide
 def test_the_instructions_of_each_architecture(running):
     rng = np.random.default_rng(0)
     halves = [np.r_[x, hard_halves(rng, 30_001)] for x in conformance.operands(HALF, 3)]

@@ -42,24 +42,11 @@ _IMPURE_NAMES = {
 }
 # What Python and its standard modules put in a class for their own use.
 _BOOKKEEPING = {
-    *(
-        "__dict__",
-        "__weakref__",
-        "__slots__",
-        "__annotations__",
-        "__orig_bases__",
-        "__orig_class__",
-    ),
-    *("__parameters__", "__abstractmethods__", "_abc_impl", "_field_defaults", "__objclass__"),
-    *(
-        "_member_names_",
-        "_member_map_",
-        "_value2member_map_",
-        "_unhashable_values_",
-        "__slotnames__",
-    ),
-    *("_hashable_values_", "_unhashable_values_map_", "_new_member_", "_generate_next_value_"),
-}
+    "__dict__", "__weakref__", "__slots__", "__slotnames__", "__annotations__", "__orig_bases__",
+    "__parameters__", "__abstractmethods__", "_abc_impl", "_field_defaults", "__objclass__",
+    "_member_names_", "_member_map_", "_value2member_map_", "_unhashable_values_", "_new_member_",
+    "_hashable_values_", "_unhashable_values_map_", "_generate_next_value_",
+}  # fmt: skip
 
 
 class Captures:
@@ -68,18 +55,20 @@ class Captures:
     It is `impure` if it may read a clock, a file or a random generator, or rebind an outer name.
     """
 
-    def __init__(self, function: object) -> None:
+    def __init__(self, function: object, called: bool = True) -> None:
+        """Unless it is only `called`, its attributes count too."""
         self.mutable = self.impure = False
         self.number = new_number()  # of the plans that hold while nothing changes
         self._names: list[tuple[Namespace, str, object]] = []
         self._cells: list[tuple[types.CellType, Any]] = []
         self._functions: list[tuple[types.FunctionType, types.CodeType, Any, Any]] = []
         self._sizes: list[tuple[Namespace, int]] = []
+        self._empty: list[Namespace] = []
         self._constants: dict[int, tuple[object, Captures]] = {}
         self._seen: set[tuple[int, str]] = set()
         self._calls = 0
         self._has_classes = False
-        if isinstance(function, (type, enum.Enum)):
+        if not called:
             self._value(function)
         elif not (isinstance(function, types.FunctionType) and is_library(function)):
             self._function(function)
@@ -99,16 +88,22 @@ class Captures:
         if not isinstance(definition, (types.FunctionType, type, enum.Enum)):
             return None
         if (known := self._constants.get(id(constant))) is None:
-            known = self._constants[id(constant)] = constant, Captures(definition)
+            known = self._constants[id(constant)] = constant, Captures(constant, called=False)
         return None if known[1].mutable or known[1].impure else known[1].number
 
     def changed(self) -> bool:
+        """Runs before each replay, where even a loop over nothing shows in the time."""
         for namespace, name, value in self._names:
             if namespace.get(name, _MISSING) is not value:
                 return True
-        for cell, value in self._cells:
-            if _contents(cell) is not value:
-                return True
+        if self._cells:
+            try:
+                for cell, value in self._cells:
+                    if cell.cell_contents is not value:
+                        return True
+            except ValueError:  # one is empty
+                if any(_contents(cell) is not value for cell, value in self._cells):
+                    return True
         for function, code, defaults, keyword_defaults in self._functions:
             if (
                 function.__code__ is not code  # as when a notebook reloads a module
@@ -116,9 +111,12 @@ class Captures:
                 or function.__kwdefaults__ is not keyword_defaults
             ):
                 return True
-        for namespace, size in self._sizes:
-            if len(namespace) != size:
-                return True
+        if self._empty and any(self._empty):
+            return True
+        if self._sizes:
+            for namespace, size in self._sizes:
+                if len(namespace) != size:
+                    return True
         if self._constants:
             watched = [*self._constants.values()]
             if len(watched) > MUTABLE_CALLS or any(part.changed() for _, part in watched):
@@ -159,7 +157,15 @@ class Captures:
         self._value(defaults)
         for name in list(keywords or ()):
             self._value(self._name(keywords or {}, name))
-        self._attributes(function, {"__wrapped__"})  # which is called, if at all, by another name
+
+    def _callable(self, value: object, attributes: tuple[str, ...]) -> None:
+        """A function, a kernel, a program or an op. Any other object counts as mutable."""
+        self._function(function := getattr(value, "_python_function", value))
+        if function is not value:
+            if attributes and attributes[0] in vars(value):
+                self._value(self._name(vars(value), attributes[0]))
+        elif isinstance(value, types.FunctionType) and self._is_new(value, "__dict__"):
+            self._attributes(value, {"__wrapped__"})  # which is called, if at all, by another name
 
     def _class(self, kind: type) -> None:
         if not self._is_new(kind):
@@ -171,7 +177,10 @@ class Captures:
 
     def _attributes(self, holder: object, skipped: Collection[str]) -> None:
         namespace = getattr(holder, "__dict__", {})
-        self._sizes.append((namespace, len(namespace)))
+        if namespace:
+            self._sizes.append((namespace, len(namespace)))
+        else:
+            self._empty.append(namespace)
         for name in list(namespace):
             value = self._name(namespace, name)
             if name in skipped or isinstance(value, _FIELDS):
@@ -201,9 +210,7 @@ class Captures:
         elif isinstance(value, type):
             self._class(value)
         elif not isinstance(value, (tuple, enum.Enum)):
-            self._function(getattr(value, "_python_function", value))
-            if attributes and attributes[0] in getattr(value, "__dict__", ()):  # set on a kernel
-                self._value(self._name(vars(value), attributes[0]))
+            self._callable(value, attributes)
         elif self._is_new(value):
             self._value((type(value), *(value if isinstance(value, tuple) else ())))
             self._attributes(value, _BOOKKEEPING)

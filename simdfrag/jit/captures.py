@@ -63,7 +63,6 @@ class Captures:
         self._cells: list[tuple[types.CellType, Any]] = []
         self._functions: list[tuple[types.FunctionType, types.CodeType, Any, Any]] = []
         self._sizes: list[tuple[Namespace, int]] = []
-        self._empty: list[Namespace] = []
         self._constants: dict[int, tuple[object, Captures]] = {}
         self._seen: set[tuple[int, str]] = set()
         self._calls = 0
@@ -72,6 +71,9 @@ class Captures:
             self._value(function)
         elif not (isinstance(function, types.FunctionType) and is_library(function)):
             self._function(function)
+        codes = [code for _, code, _, _ in self._functions]
+        if called and not self._has_classes and not any(map(_probes_attributes, codes)):
+            self._sizes.clear()  # a new attribute of a function could make no difference
         self.mutable |= self.impure and self._has_classes  # a method is asked again on each call
 
     def key(self, constant: object) -> Hashable | None:
@@ -111,8 +113,6 @@ class Captures:
                 or function.__kwdefaults__ is not keyword_defaults
             ):
                 return True
-        if self._empty and any(self._empty):
-            return True
         if self._sizes:
             for namespace, size in self._sizes:
                 if len(namespace) != size:
@@ -177,10 +177,7 @@ class Captures:
 
     def _attributes(self, holder: object, skipped: Collection[str]) -> None:
         namespace = getattr(holder, "__dict__", {})
-        if namespace:
-            self._sizes.append((namespace, len(namespace)))
-        else:
-            self._empty.append(namespace)
+        self._sizes.append((namespace, len(namespace)))
         for name in list(namespace):
             value = self._name(namespace, name)
             if name in skipped or isinstance(value, _FIELDS):
@@ -243,6 +240,15 @@ def _rebinds(code: types.CodeType, outer: tuple[str, ...]) -> bool:
         if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in outer):
             return True
     return any(_rebinds(c, outer) for c in code.co_consts if isinstance(c, types.CodeType))
+
+
+def _probes_attributes(code: types.CodeType) -> bool:
+    """Whether the code sets an attribute, or may ask for one that is absent."""
+    return (
+        not {"getattr", "hasattr", "setattr", "AttributeError"}.isdisjoint(code.co_names)
+        or any(step.opname == "STORE_ATTR" for step in dis.get_instructions(code))
+        or any(_probes_attributes(c) for c in code.co_consts if isinstance(c, types.CodeType))
+    )
 
 
 def _reads(code: types.CodeType) -> Iterator[tuple[dis.Instruction, tuple[str, ...]]]:

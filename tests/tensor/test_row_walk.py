@@ -6,7 +6,7 @@ import runpy
 
 import numpy as np
 import pytest
-from support import assert_same_bits, normal, on_every_target
+from support import Library, assert_same_bits, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import float32, half
@@ -60,8 +60,9 @@ def test_arrays_that_do_not_match_are_refused(shape):
     assert not out.any()
 
 
+@pytest.mark.integration
 def test_tensors_are_taken_outside_an_op():
-    torch = pytest.importorskip("torch")
+    torch = Library("torch")
     x, out = torch.tensor([[1, 2], [3, 4]], dtype=torch.half), torch.zeros(2, 1)
     for gain in (1.0, 2.0, 3.0):
         version = out._version

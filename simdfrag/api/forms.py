@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..backends.base import Tensor
-from ..interop.arrays import adopt, to_host
+from ..interop.arrays import adopt, has_cuda_interface, to_host
 from ..lang import arrange, products
 from ..lang.fragments import Fragment
 from ..lang.memory import Memory
@@ -122,8 +122,17 @@ def concat(
     return arrange.concat(parts, axis)
 
 
-# The library's own ops hold views already, so they call it without this conversion.
-launch_rows = unreplayed(rows.launch_rows)
+# The library's own ops hold views already, so they call it without this conversion and check.
+@unreplayed
+@functools.wraps(rows.launch_rows)
+def launch_rows(*args: Any, **keywords: Any) -> None:
+    for a in args[1:]:
+        if not (isinstance(a, (np.ndarray, *rows.NOT_ARRAYS)) or has_cuda_interface(a)):
+            raise TypeError(
+                f"launch_rows takes NumPy, PyTorch and GPU arrays, not {type(a).__name__}; call it "
+                "in the body of an @sf.op, which converts any other kind"
+            )
+    rows.launch_rows(*args, **keywords)
 
 
 def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:

@@ -251,13 +251,7 @@ def launch_rows(
     axes is a row of one element.
     """
     given = [x, *others]
-    arrays = {i: a for i, a in enumerate(given) if not (a is None or isinstance(a, _SCALARS))}
-    for a in arrays.values():
-        if not (isinstance(a, np.ndarray) or hasattr(type(a), "__cuda_array_interface__")):
-            raise TypeError(
-                f"launch_rows takes NumPy, PyTorch and GPU arrays, not {type(a).__name__}; call it "
-                "in the body of an @sf.op, which converts any other kind"
-            )
+    arrays = {i: a for i, a in enumerate(given) if not isinstance(a, NOT_ARRAYS)}
     axis = normalize_axis_index(axis, x.ndim or 1)
     order = axis_last(x.ndim or 1, axis)
     for a in arrays.values():
@@ -276,7 +270,7 @@ def launch_rows(
         program[sf.cdiv(inner, walk.columns or 1), outer](*given, walk=walk, **constants)
 
 
-_SCALARS = int, float, np.generic
+NOT_ARRAYS = int, float, np.generic, type(None)
 
 
 def _across(x: sf.Tensor, axis: int) -> tuple[int, ...]:

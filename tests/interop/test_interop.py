@@ -97,11 +97,7 @@ def test_tensors_in_give_a_tensor_of_the_same_bits(call):
 
 @every_call
 def test_dlpack_and_jax_give_numpy_the_same_bits(call):
-    expected = call()
-    for name, swap in FRAMEWORKS.items():
-        result = call.swapped(swap)()
-        assert type(result) is type(expected), name
-        assert_same_bits(result, expected, name)
+    call.assert_same_with(FRAMEWORKS)
 
 
 @pytest.mark.parametrize("name", CONSUMERS)

@@ -45,11 +45,7 @@ def test_other_producers_give_numpy_the_same_bits(call, tmp_path):
         np.save(path := tmp_path / f"{id(x)}.npy", x)
         return np.load(path, mmap_mode="r")
 
-    expected = call()
-    for name, swap in {**PRODUCERS, "memory map": mapped}.items():
-        result = call.swapped(swap)()
-        assert type(result) is type(expected), name
-        assert_same_bits(result, expected, name)
+    call.assert_same_with({**PRODUCERS, "memory map": mapped})
 
 
 @pytest.mark.parametrize("name", CONSUMERS)

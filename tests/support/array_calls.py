@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import simdfrag as sf
-from support import normal
+from support import assert_same_bits, normal
 from support.user_ops import double, scale
 
 X, Y, Z = (abs(normal(seed, (3, 8))) + sf.half(0.25) for seed in range(3))
@@ -52,6 +52,14 @@ class Call(NamedTuple):
 
     def __call__(self, **more):
         return self.function(*self.args, **self.keywords, **more)
+
+    def assert_same_with(self, swaps):
+        """Each of these named kinds of array gives what NumPy's does."""
+        expected = self()
+        for name, swap in swaps.items():
+            result = self.swapped(swap)()
+            assert type(result) is type(expected), name
+            assert_same_bits(result, expected, name)
 
     def takes_out(self):
         return (

@@ -2,6 +2,7 @@
  * It is linked into the cffi extension's file, so the two have one pool of threads. */
 #include "api.h"
 #include "fragments.h"
+#include "scope.h"
 #include "table.h"
 
 static struct {
@@ -58,12 +59,20 @@ static PyObject *attribute(PyObject *owner, const char *name) {
     return value;
 }
 
+static PyObject *call_in_python(PyObject *function, PyObject *args, PyObject *keywords) {
+    const modes saved = enter_default_mode();
+    PyObject *returned = PyObject_Call(function, args, keywords);
+    leave_default_mode(saved);
+    return returned;
+}
+
 /* call(number, any_floats, function, args, keywords[, note]). See simdfrag/replay/cache.py. */
 static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ssize_t count) {
-    if (count < 5 || !python.record || !PyLong_CheckExact(given[0]) || !PyTuple_Check(given[3]) ||
-        !PyDict_Check(given[4]))
+    if (count < 5 || !python.record || !(given[0] == Py_None || PyLong_CheckExact(given[0])) ||
+        !PyTuple_Check(given[3]) || !PyDict_Check(given[4]))
         return PyErr_Format(PyExc_TypeError, "call(number, any_floats, function, args, keywords)");
     PyObject *function = given[2], *args = given[3], *keywords = given[4];
+    if (given[0] == Py_None) return call_in_python(function, args, keywords);
     PyObject *backend = value_of(python.backend), *note = count > 5 ? given[5] : NULL;
     if (backend && !note && (PyObject *)Py_TYPE(backend) == python.noting)
         backend = (note = attribute(backend, "note")) ? attribute(backend, "inner") : NULL;
@@ -90,7 +99,7 @@ static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
         if (!p || !k.numbers) break;
         any_floats = recorded = 0;
     }
-    return PyObject_Call(function, args, keywords);
+    return call_in_python(function, args, keywords);
 }
 
 /* store(key, *plan), where a key alone says that its calls cannot be replayed. */
@@ -137,9 +146,7 @@ static PyMethodDef methods[] = {
     {"counts", counts, METH_NOARGS, "The plans and refusals held, and the calls replayed so far."},
     {"address", address, METH_O, "The address of an array's first element."},
     {"reraise", reraise, METH_O, "Raises the exception in the sf_watch at an address."},
-    {"set_deferring", set_deferring, METH_O, "Says whether interrupts.py must hear of launches."},
-    {"keeping_action", (PyCFunction)(void (*)(void))keeping_action, METH_FASTCALL,
-     "Calls a function, and then restores the system's action for SIGINT."},
+    {"deferring", deferring, METH_VARARGS, "Calls a function under another handler of SIGINT."},
     {"fragment_op", fragment_op, METH_VARARGS, "A function of fragments that runs one kernel."},
     {"fragment_method", fragment_method, METH_VARARGS, "A method that is such a function if it can."},
     {NULL, NULL, 0, NULL},
@@ -149,5 +156,7 @@ PyMODINIT_FUNC PyInit__calls(void) {
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "simdfrag._calls", .m_size = -1,
                                  .m_methods = methods};
     if (PyArray_ImportNumPyAPI() < 0 || !import_interrupts()) return NULL;
-    return PyModule_Create(&module);
+    PyObject *made = PyModule_Create(&module);
+    if (made && PyModule_AddType(made, &scope_type)) Py_CLEAR(made);
+    return made;
 }

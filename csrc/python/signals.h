@@ -3,6 +3,7 @@
 #define SIMDFRAG_SIGNALS_H
 
 #include "api.h"
+#include "scope.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -30,23 +31,23 @@ static PyObject *take_exception(void) {
     return value;
 }
 
-/* The functions of interrupts.py, and whether it has taken over SIGINT. */
+static void put_back(PyObject *exception) {
+    PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+}
+
+/* The functions of interrupts.py and of Python's own module, and whether SIGINT is taken over. */
 static struct {
-    PyObject *is_pending, *launching;
+    PyObject *is_pending, *launching, *signals;
     int deferring;
 } interrupts;
 
 static int import_interrupts(void) {
     PyObject *module = PyImport_ImportModule("simdfrag.runtime.interrupts");
     const int found = module && (interrupts.launching = PyObject_GetAttrString(module, "launching")) &&
-                      (interrupts.is_pending = PyObject_GetAttrString(module, "is_pending"));
+                      (interrupts.is_pending = PyObject_GetAttrString(module, "is_pending")) &&
+                      (interrupts.signals = PyObject_GetAttrString(module, "_signal"));
     Py_XDECREF(module);
     return found;
-}
-
-static PyObject *set_deferring(PyObject *Py_UNUSED(module), PyObject *flag) {
-    interrupts.deferring = flag == Py_True;
-    Py_RETURN_NONE;
 }
 
 /* A replayed call may be one launch of an op that runs in Python. Returns 0 on an error. */
@@ -71,7 +72,12 @@ int sf_run_handlers(sf_watch *watch) {
     if (!on_main_thread()) return 0;
     const PyGILState_STATE state = PyGILState_Ensure();
     const pid_t process = getpid();
+    const uint64_t mode = sf_get_mode(), users = users_mode;
+    if (mode == SF_DEFAULT_MODE) sf_set_mode(users);
+    users_mode = SF_DEFAULT_MODE;
     int stop = PyErr_CheckSignals();
+    users_mode = users;
+    sf_set_mode(mode);
     const int forked = getpid() != process; /* what other threads had begun is lost */
     if (forked && !stop)
         PyErr_SetString(PyExc_RuntimeError,
@@ -88,9 +94,8 @@ int sf_run_handlers(sf_watch *watch) {
 
 /* Raises what a handler raised during the call. */
 static PyObject *raise_kept(sf_watch *watch) {
-    PyObject *value = watch->raised;
+    put_back(watch->raised);
     watch->raised = NULL;
-    PyErr_Restore(Py_NewRef(Py_TYPE(value)), value, PyException_GetTraceback(value));
     return NULL;
 }
 
@@ -100,15 +105,48 @@ static PyObject *reraise(PyObject *Py_UNUSED(module), PyObject *address) {
     return raise_kept(watch);
 }
 
-/* keeping_action(function, *args). signal.signal also resets the system's action, which another
- * library may have wrapped. */
-static PyObject *keeping_action(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+/* Gives the handler before. signal.signal also resets the system's action, which another library
+ * may have wrapped. */
+static PyObject *set_handler(PyObject *handler) {
     struct sigaction action;
-    if (!count || sigaction(SIGINT, NULL, &action))
-        return PyErr_Format(PyExc_TypeError, "keeping_action(function, *args)");
-    PyObject *returned = PyObject_Vectorcall(args[0], args + 1, count - 1, NULL);
+    if (sigaction(SIGINT, NULL, &action)) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *before = PyObject_CallMethod(interrupts.signals, "signal", "iO", SIGINT, handler);
     sigaction(SIGINT, &action, NULL);
-    return returned;
+    return before;
+}
+
+static int is_handler(PyObject *handler) {
+    PyObject *current = PyObject_CallMethod(interrupts.signals, "getsignal", "i", SIGINT);
+    Py_XDECREF(current);
+    PyErr_Clear();
+    return current == handler;
+}
+
+#define MOST_RESTORES 100
+
+/* deferring(handler, function, args, keywords) */
+static PyObject *deferring(PyObject *Py_UNUSED(module), PyObject *given) {
+    PyObject *handler, *function, *args, *keywords;
+    if (!PyArg_ParseTuple(given, "OOO!O!", &handler, &function, &PyTuple_Type, &args, &PyDict_Type,
+                          &keywords))
+        return NULL;
+    PyObject *before = set_handler(handler);
+    if (!before) return NULL;
+    interrupts.deferring = 1;
+    PyObject *returned = PyObject_Call(function, args, keywords);
+    interrupts.deferring = 0;
+    PyObject *raised = returned ? NULL : take_exception();
+    /* A handler may have set another, which stays. One that is due runs first, and may raise. */
+    for (int tries = 0; tries < MOST_RESTORES && is_handler(handler); tries++) {
+        PyObject *replaced = set_handler(before);
+        if (!replaced) Py_XSETREF(raised, take_exception());
+        Py_XDECREF(replaced);
+    }
+    Py_DECREF(before);
+    if (!raised) return returned;
+    Py_XDECREF(returned);
+    put_back(raised);
+    return NULL;
 }
 
 #endif

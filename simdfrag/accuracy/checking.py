@@ -141,10 +141,8 @@ class _Comparison:
         originals = [x if self._is_narrowed(x) else None for x in piece.inputs]
         inputs = [astype(x, self._narrow) if self._is_narrowed(x) else x for x in piece.inputs]
         args = [private(x) for x in inputs]
-        with (
-            np.errstate(all="ignore"),
-            choice.using(_NumPyResults(choice.current())),
-        ):  # the report says it better
+        # NumPy's warnings are left out, as the report says it better.
+        with default_arithmetic(), choice.using(_NumPyResults(choice.current())):
             returned = self._function(*args, **self._keywords)
         # After a kernel's first block has named its lines, only spoiled elements are searched.
         sparing = isinstance(self._function, Kernel) and bool(self._session.sites)

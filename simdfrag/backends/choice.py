@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextvars import ContextVar
 
 import numpy as np
 
 from ..runtime import native
+from ..runtime.scopes import Scope, scope
 from ..targets import CPU_TARGETS, CUDA, built_for
 from .base import Backend, Tensor
 from .cpu.backend import CpuBackend
@@ -77,13 +77,8 @@ def _in_place_of_chosen(backend: Backend) -> Backend:
     return outer.on(backend) if outer else backend
 
 
-@contextlib.contextmanager
-def using(backend: Backend) -> Iterator[None]:
-    token = chosen.set(backend)
-    try:
-        yield
-    finally:
-        chosen.reset(token)
+def using(backend: Backend) -> Scope:
+    return scope(chosen, lambda: backend)
 
 
 def current_target() -> str:
@@ -94,18 +89,13 @@ def current_target() -> str:
     return current().target.name
 
 
-def target(name: str) -> contextlib.AbstractContextManager[None]:
+def target(name: str) -> Scope:
     """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
 
     On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
     """
-    return _switching(named(name))
-
-
-@contextlib.contextmanager
-def _switching(backend: Backend) -> Iterator[None]:
-    with using(_in_place_of_chosen(backend)):
-        yield
+    backend = named(name)
+    return scope(chosen, lambda: _in_place_of_chosen(backend))
 
 
 def no_replay() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..interop.arrays import adopt, to_host
 from ..ir.dtypes import as_dtype
+from ..runtime.fp_mode import default_arithmetic
 
 _BITS_PER_DIGIT = {"b": 1, "x": 4, "X": 4}
 
@@ -38,5 +39,5 @@ def format(x: Any, spec: str = "") -> str:
         text(patterns.dtype.type(0))
     except ValueError as error:
         raise ValueError(f"cannot format {array.dtype} with {spec!r}: {error}") from None
-    with np.errstate(invalid="ignore"):  # reading a signalling NaN
+    with default_arithmetic():  # a caller who flushes subnormals would see zeros
         return np.array2string(patterns, formatter={"int": text}, threshold=sys.maxsize)

@@ -109,7 +109,7 @@ class Kernel(TracedFunction[Results]):
             return scalar_param(trace, kind)
 
         with trace.recording():
-            several, nodes = self._run([kind and param(kind) for kind in kinds], constants)
+            several, nodes = self._run(trace, [kind and param(kind) for kind in kinds], constants)
             if fragments and not all(node.shape for node in nodes):
                 raise NeedsLanes  # a scalar result stays a scalar
             function = trace.finish([trace.broadcast(node, (EACH,)) for node in nodes])
@@ -124,7 +124,7 @@ class Kernel(TracedFunction[Results]):
         trace = Trace(self.__name__)
         with trace.recording():
             several, nodes = self._run(
-                [kind and parameter(trace, kind) for kind in kinds], constants
+                trace, [kind and parameter(trace, kind) for kind in kinds], constants
             )
             for node in nodes:
                 result = array_param(trace, node.dtype, len(node.shape))
@@ -133,8 +133,10 @@ class Kernel(TracedFunction[Results]):
         results = Results(several, True, [(node.dtype, node.shape) for node in nodes])
         return Specialized(function, ScalarChecks(trace), results, {})
 
-    def _run(self, args: Sequence[Any], constants: dict[str, Any]) -> tuple[bool, list[Node]]:
-        returned = self._python_function(*args, **constants)
+    def _run(
+        self, trace: Trace, args: Sequence[Any], constants: dict[str, Any]
+    ) -> tuple[bool, list[Node]]:
+        returned = trace.call(self._python_function, *args, **constants)
         several = isinstance(returned, tuple | list)
         values = list(returned) if several else [returned]
         for value in values or [returned]:

@@ -191,7 +191,7 @@ class _Guarded:
         if not (captures.mutable or captures.impure):
             return cache.call(captures.number, False, self._in_python, args, keywords)
         no_replay()  # of an op that calls this one
-        return self._in_python(*args, **keywords)
+        return cache.call(None, False, self._in_python, args, keywords)
 
     def _renew(self) -> Captures:
         boundary, captures = _Boundary(*self._options), Captures(self._options[0])

@@ -81,7 +81,7 @@ class Program(TracedFunction[None]):
         with trace.recording():
             args = [kind and parameter(trace, kind) for kind in kinds]
             trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
-            if self._python_function(*args, **constants) is not None:
+            if trace.call(self._python_function, *args, **constants) is not None:
                 raise TraceError(f"{self.__name__} returned a value; a program stores its results")
         function = trace.finish()
         return Specialized(function, ScalarChecks(trace), None, trace.guards)

@@ -25,7 +25,7 @@ from ..lang.promotion import WEAK, narrow, plain
 from ..lang.trace import Trace
 from ..lang.traced import Traced
 from ..replay import cache
-from ..runtime.fp_mode import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic, default_mode
 from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
 from .captures import Captures
@@ -138,9 +138,10 @@ class TracedFunction(Generic[Results]):
     def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         """`_call`, or its replay. Pickles of `program[grid]` name this method."""
         captures = self._captures
-        if captures is None or captures.mutable or captures.changed():
-            return self._call(*args, **kwargs)
-        return cache.call(captures.number, True, self._call, args, kwargs)
+        number = (
+            None if captures is None or captures.mutable or captures.changed() else captures.number
+        )
+        return cache.call(number, True, self._call, args, kwargs)
 
     def _call_foreign(
         self, args: Sequence[Any], keywords: dict[str, Any], constants: dict[str, Any]
@@ -215,7 +216,7 @@ class TracedFunction(Generic[Results]):
         data: Sequence[Tensor],
         constants: dict[str, Any],
     ) -> Specialized[Results]:
-        with choice.using(tracing := _Tracing(choice.current(), backend)):
+        with default_mode(), choice.using(tracing := _Tracing(choice.current(), backend)):
             variant = self._trace(kinds, data, constants)
         variant.target = next(iter(tracing.answers), None)
         return variant

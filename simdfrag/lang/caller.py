@@ -7,11 +7,13 @@ import os
 import sys
 import traceback
 import warnings
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
 from ..backends.choice import no_replay
 from ..ir.nodes import Location
+from ..runtime.scopes import Scope, scope
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api")
@@ -57,10 +59,23 @@ def tensor_op() -> str | None:
     return name
 
 
-def warn(message: str) -> None:
-    """A RuntimeWarning at the nearest line outside simdfrag."""
+_muted: ContextVar[bool] = ContextVar("simdfrag_muted", default=False)
+
+
+def muted() -> Scope:
+    """For running a call once more, when it has given its warnings already."""
+    return scope(_muted, lambda: True)
+
+
+def is_muted() -> bool:
+    return _muted.get()
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """A warning at the nearest line outside simdfrag."""
     no_replay()  # the next such call must warn too
-    warnings.warn(message, RuntimeWarning, stacklevel=_outside((_PACKAGE,))[1])
+    if not is_muted():
+        warnings.warn(message, category, stacklevel=_outside((_PACKAGE,))[1])
 
 
 class TraceError(TypeError):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..ir.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.nodes import Function, Location, Node, Shape
 from ..ir.ops import is_lanewise
+from ..runtime.scopes import Scope, scope
 from . import caller
 from .caller import TraceError
+
+Result = TypeVar("Result")
 
 MAX_NODES = 10_000
 """The longest trace. Beyond it the C compiler takes many seconds."""
@@ -80,18 +82,18 @@ class Trace(Builder):
             self.known_at_launch.add(node)
         return node
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        token = current.set(self)
+    def recording(self) -> Scope:
+        return scope(current, lambda: self)
+
+    def call(self, function: Callable[..., Result], /, *args: object, **keywords: object) -> Result:
+        """Runs the user's function, while recording."""
         try:
-            yield
+            return function(*args, **keywords)
         except TypeError as error:
             if "'Traced' does not support ufuncs" not in str(error):
                 raise
             advice = "NumPy's functions cannot be traced; use simdfrag's, such as sf.exp for np.exp"
             raise TraceError(advice, caller.raised_at(error)) from error
-        finally:
-            current.reset(token)
 
     def finish(self, results: Sequence[Node] = ()) -> Function:
         if self.failure:

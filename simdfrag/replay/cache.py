@@ -6,13 +6,10 @@ later ones are replayed by csrc/python/calls.c.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
-
-import numpy as np
 
 from ..backends import choice
 from ..backends.base import Tensor
@@ -20,6 +17,7 @@ from ..backends.cpu.backend import CpuBackend
 from ..interop.boundary import ForeignCall, NotingWrites, is_foreign
 from ..ir.dtypes import BY_NUMPY, NDArray
 from ..runtime import interrupts, native, threads
+from ..runtime.fp_mode import strict_arithmetic
 from .plan import Plan, Unrepeatable
 from .recorder import Recorder
 
@@ -46,12 +44,15 @@ def _record(
 
     def dry_run() -> None:
         encoded: Arguments = ()
-        # An error or a warning is left for the call itself to give.
-        with contextlib.suppress(Unrepeatable, Exception), np.errstate(all="raise", under="ignore"):
+        try:
             if isinstance(backend, CpuBackend):
-                with choice.using(recorder := Recorder(backend, plan)):
+                with strict_arithmetic(), choice.using(recorder := Recorder(backend, plan)):
                     returned = function(*args, **keywords)
-                encoded = () if recorder.refused else plan.encode(returned)
+                    encoded = () if recorder.refused else plan.encode(returned)
+        except (OSError, MemoryError, RecursionError):  # the next call may fare better
+            return
+        except (Unrepeatable, Exception):  # an error or a warning is left for the call to give
+            pass
         native.calls().store(key, *encoded)
 
     # A signal handler that calls the library must not find the recorder in place.
@@ -61,7 +62,7 @@ def _record(
 class Call(Protocol):
     def __call__(
         self,
-        number: int,
+        number: int | None,
         any_floats: bool,
         function: Callable[..., Any],
         args: Arguments,
@@ -69,36 +70,32 @@ class Call(Protocol):
         note: Callable[[Tensor], None] = ...,
         /,
     ) -> Any:
-        """Gives `function(*args, **keywords)`.
+        """Gives `function(*args, **keywords)`, which runs in the default floating-point mode.
 
+        With no `number`, nothing is replayed.
         With `any_floats`, the function hands its positional floats to launches without looking at
         them, so one plan serves them all. A replay calls `note` on each argument that it writes.
         """
 
 
-def _call_plainly(
-    number: int,
+def _call_first(
+    number: int | None,
     any_floats: bool,
     function: Callable[..., Any],
     args: Arguments,
     keywords: Keywords,
-    note: object = None,
+    *note: Callable[[Tensor], None],
 ) -> Any:
-    return function(*args, **keywords)
-
-
-def _call_first(*arguments: Any) -> Any:
     global call
     try:
         calls = native.calls()
     except ImportError:  # the reference needs no extension, and other targets will say so
-        call = _call_plainly
-    else:
-        calls.configure(
-            _record, choice.chosen, CpuBackend, NotingWrites, threads.limit, (*BY_NUMPY,)
-        )
-        call = calls.call
-    return call(*arguments)
+        calls = None
+    if calls is None:
+        return function(*args, **keywords)
+    calls.configure(_record, choice.chosen, CpuBackend, NotingWrites, threads.limit, (*BY_NUMPY,))
+    call = calls.call
+    return call(number, any_floats, function, args, keywords, *note)
 
 
 call: Call = _call_first
@@ -112,18 +109,13 @@ def call_foreign(
     keywords: Keywords,
     constants: Keywords | None = None,
 ) -> Any:
-    """`call`, on views of other libraries' arrays. `constants` are keywords to leave as they are.
-
-    With no `number`, nothing is replayed.
-    """
+    """`call`, on views of other libraries' arrays. `constants` are keywords that stay as given."""
     foreign = ForeignCall()
     views, named = (*map(foreign.inward, args),), dict(constants) if constants else {}
     for name, value in keywords.items():
         named[name] = foreign.inward(value)
     in_python = functools.partial(foreign.noting_writes, function)
     try:
-        if number is None:
-            return foreign.outward(in_python(*views, **named))
         return foreign.outward(
             call(number, any_floats, in_python, views, named, foreign.written.append)
         )
@@ -145,9 +137,19 @@ def slow_path(
     return guard
 
 
+def _entry(function: Callee, number: int | None, any_floats: bool) -> Callee:
+    in_python = slow_path(number, any_floats, function)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        return call(number, any_floats, in_python, args, keywords)
+
+    return cast(Callee, wrapper)
+
+
 def unreplayed(function: Callee) -> Callee:
     """`function`, for any library's arrays. It runs on every call."""
-    return cast(Callee, functools.wraps(function)(slow_path(None, False, function)))
+    return _entry(function, None, False)
 
 
 def replayed(function: Callee, *, any_floats: bool = False) -> Callee:
@@ -156,14 +158,7 @@ def replayed(function: Callee, *, any_floats: bool = False) -> Callee:
     It must be the library's own, so that nothing it reads can change, and must touch no element
     on the host without a call of `no_replay`.
     """
-    number = new_number()
-    in_python = slow_path(number, any_floats, function)
-
-    @functools.wraps(function)
-    def wrapper(*args: Any, **keywords: Any) -> Any:
-        return call(number, any_floats, in_python, args, keywords)
-
-    return cast(Callee, wrapper)
+    return _entry(function, new_number(), any_floats)
 
 
 def lanewise(function: Callee) -> Callee:

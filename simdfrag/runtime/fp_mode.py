@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import contextvars
+from typing import Literal
 
 import numpy as np
 
-from . import native
+from .scopes import Scope, scope
 
 
-@contextlib.contextmanager
-def default_arithmetic() -> Iterator[None]:
+def _numpy_state(
+    action: Literal["ignore", "raise"],
+) -> tuple[contextvars.ContextVar[object], object]:
+    """NumPy's context variable, and its value. `np.errstate` sets that where Ctrl-C can come."""
+    context = contextvars.Context()
+    context.run(np.seterr, all=action, under="ignore")
+    (state,) = context.items()
+    return state
+
+
+_ERROR_STATE, _IGNORING = _numpy_state("ignore")
+_, _RAISING = _numpy_state("raise")
+
+
+def default_arithmetic() -> Scope:
     """Rounds to nearest, keeps subnormals and silences NumPy, whatever the caller has set."""
-    try:
-        lib = native.extension().lib
-    except ImportError:  # the reference needs no extension, and the build runs without one
-        lib = None
-    with np.errstate(all="ignore"):
-        saved = lib and lib.sf_enter_default_mode()
-        try:
-            yield
-        finally:
-            if lib:
-                lib.sf_leave_default_mode(saved)
+    return scope(_ERROR_STATE, lambda: _IGNORING, default_mode=True)
+
+
+def strict_arithmetic() -> Scope:
+    """The same, but NumPy raises where by default it warns."""
+    return scope(_ERROR_STATE, lambda: _RAISING, default_mode=True)
+
+
+def default_mode() -> Scope:
+    """Rounds to nearest and keeps subnormals, for code that may be the user's own."""
+    return scope(_ERROR_STATE, _ERROR_STATE.get, default_mode=True)

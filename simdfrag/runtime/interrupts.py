@@ -7,13 +7,12 @@ has begun to write to `out` defers the first KeyboardInterrupt until it has fini
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` without its slow enums
-import contextlib
 import functools
-import signal
 import threading
+from _thread import start_new_thread
 from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from . import native
 
@@ -49,45 +48,49 @@ def defer_sigint(
     function: Callable[Parameters, Result], /, *args: Parameters.args, **keywords: Parameters.kwargs
 ) -> Result:
     """Calls `function`, which from its first launch on finishes before one Ctrl-C takes effect."""
-    if _thread.deferral or threading.current_thread() is not threading.main_thread():
+    if _thread.deferral or not _on_main_thread():
         return function(*args, **keywords)
     try:
         calls = native.calls()
     except ImportError:  # the reference needs no extension
         calls = None
-    handler = signal.getsignal(signal.SIGINT)
+    handler = _signal.getsignal(_signal.SIGINT)
     if calls is None or not callable(handler):
         return function(*args, **keywords)
     deferral = _Deferral(handler)
     try:
         _thread.deferral = deferral
-        calls.set_deferring(True)
-        calls.keeping_action(signal.signal, signal.SIGINT, deferral)
-        return function(*args, **keywords)
-    finally:
-        _thread.deferral = None
-        calls.set_deferring(False)
-        try:
-            if signal.getsignal(signal.SIGINT) is deferral:  # a handler may have set another
-                calls.keeping_action(signal.signal, signal.SIGINT, handler)
-        finally:
-            deferral.writing = False
-        if deferral.pending:
+        return cast(Result, calls.deferring(deferral, function, args, keywords))
+    finally:  # with no call in it, this cannot be interrupted
+        _thread.deferral, deferral.writing = None, False
+        if deferral.pending is not None:
             raise deferral.pending
+
+
+def _on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def run_undisturbed(task: Callable[[], None]) -> None:
     """Runs `task` where no handler of the user's can come between its lines, or else not at all."""
-    handlers = filter(callable, map(_signal.getsignal, range(1, signal.NSIG)))
+    handlers = filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
     own = (h.handler if type(h) is _Deferral else h for h in handlers)
-    undisturbed = all(handler is signal.default_int_handler for handler in own)
-    if undisturbed or threading.current_thread() is not threading.main_thread():
+    if all(handler is _signal.default_int_handler for handler in own) or not _on_main_thread():
         return task()
-    thread = threading.Thread(target=task, daemon=True)
-    with contextlib.suppress(RuntimeError):  # the process may start no more
-        thread.start()
-    if thread.ident:
-        thread.join()
+    running = threading.Lock()
+
+    def run() -> None:
+        try:
+            task()
+        finally:
+            running.release()
+
+    running.acquire()
+    try:
+        start_new_thread(run, ())  # Ctrl-C can break the locks of a threading.Thread as it starts
+    except RuntimeError:  # the process may start no more
+        return
+    running.acquire()
 
 
 def launching() -> None:

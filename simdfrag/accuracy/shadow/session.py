@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ...backends import choice
 from ...interop.arrays import as_array
 from ...ir.dtypes import NDArray
 from ...jit.kernel import Kernel
+from ...lang import caller
 from ...lang.fragments import Fragment
 from ...runtime.fp_mode import default_arithmetic
 from .backend import ShadowBackend, Site
@@ -45,8 +45,7 @@ class Session:
         for arg, original in zip(args, originals, strict=False):
             if original is not None:
                 backend.memory.write(arg, Shadow(arg, original))
-        with choice.using(backend), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r".* (overflows|is too small for) ")  # told once
+        with choice.using(backend), caller.muted():
             shown = [backend.deliver(x) if isinstance(x, np.ndarray) else x for x in args]
             returned = function(*shown, **keywords)
         written = [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from ...ir.dtypes import FLOAT32, FLOAT64, INT64
 from ...ir.nodes import Location, Node
 from ...ir.ops import OPS
 from ...jit.kernel import Kernel
+from ...lang import caller
 from ...lang import trace as tracing
 from ...lang.caller import TraceError
 from ...lang.fragments import Fragment
@@ -112,8 +112,7 @@ def _call_and_edit(
     lifted = [_lift(trace, arg) for arg in bound.args]
     block = trace.blocks[-1]
     first, first_narrowing = len(block), len(trace.narrowings)
-    with warnings.catch_warnings():  # given below, for the numbers that stay narrow
-        warnings.filterwarnings("ignore", r"\S+ (overflows|is too small for) ", RuntimeWarning)
+    with caller.muted():  # the warnings are given below, for the numbers that stay narrow
         returned = kernel._python_function(*lifted, **bound.kwargs)
     nodes = block[first:]
     for node in nodes:
@@ -266,8 +265,7 @@ class _Editor(Builder):
     def _unedited(self, node: Node, wide: set[Node]) -> Node:
         literals = self._trace.literals
         if node in literals and node.dtype.is_narrow:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with caller.muted():
                 self._wide[node] = self.constant(narrow(literals[node], FLOAT32))
             literals[self._wide[node]] = literals[node]
         elif _narrows_number(node):

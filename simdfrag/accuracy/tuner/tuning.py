@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 import time
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ...interop.arrays import as_array, element_type, to_host
 from ...ir.dtypes import FLOAT64, HALF, NDArray, as_dtype
 from ...ir.rounding import cast
 from ...jit.kernel import Kernel
+from ...lang import caller
 from ...lang.fragments import Fragment
 from ...lang.promotion import plain
 from ...lang.value import is_scalar
@@ -54,8 +54,8 @@ def tune(
     if not element_type(dtype).is_float:
         raise TypeError(f"dtype must be a float type, not {element_type(dtype)}")
     original = kernel.original if isinstance(kernel, TunedKernel) else kernel
-    with warnings.catch_warnings():  # of numbers lost in candidates; the result gives its own
-        warnings.simplefilter("ignore", RuntimeWarning)
+    # Candidates may lose numbers, and the result gives its own warnings of those.
+    with default_arithmetic(), caller.muted():
         tuned = _tune(original, [_prepared(x, dtype) for x in inputs], keywords, float(max_ulp))
     if tuned.after.max_ulp > max_ulp:
         raise TuneError(tuned)

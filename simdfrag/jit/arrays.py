@@ -57,7 +57,7 @@ def asarray(x: object, dtype: DTypeLike | None = None, *, like: Tensor | None = 
     """
     element = None if dtype is None else element_type(dtype)
     if element and type(number := plain(x)) in WEAK:
-        array: Tensor = narrow(number, element)
+        array: Tensor = narrow(number, element, converting=True)
     else:
         array = adopt(x)
     if element and array.dtype != element.numpy:

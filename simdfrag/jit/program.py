@@ -70,7 +70,8 @@ class Program(TracedFunction[None]):
             # Scalars and fragments travel with the launch. Arrays must be there already.
             arrays = [i for i in variant.function.arrays if not isinstance(given[i][1], Fragment)]
             check_together([data[i] for i in arrays])
-        variant.scalars.check(data)
+        if 0 not in grid:
+            variant.scalars.check(data)
         backend.launch(variant.function, grid, data)
 
     def _trace(

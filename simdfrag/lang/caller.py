@@ -78,12 +78,15 @@ def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
         warnings.warn(message, category, stacklevel=_outside((_PACKAGE,))[1])
 
 
+def located(message: str, loc: Location) -> str:
+    return f"{message}\n  at {loc}" + f": {loc.text}" * bool(loc.text)
+
+
 class TraceError(TypeError):
     """Traced code did something that has no meaning in compiled code."""
 
     def __init__(self, message: str, loc: Location | None = None) -> None:
-        loc = loc or location()
-        super().__init__(f"{message}\n  at {loc}" + f": {loc.text}" * bool(loc.text))
+        super().__init__(located(message, loc or location()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), *self.args)

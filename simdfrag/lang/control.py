@@ -14,8 +14,8 @@ from . import trace as tracing
 from .caller import TraceError
 from .memory import index_node
 from .trace import Trace
-from .traced import Traced, node_as, node_of
-from .value import Value, lanes_or_scalars, typed
+from .traced import Traced, as_mask, node_as, node_of
+from .value import Value, compute, lanes_or_scalars, typed
 
 
 def _grid_value(op: str, axis: int) -> Value:
@@ -40,12 +40,16 @@ def num_programs(axis: int = 0) -> Value:
 @contextlib.contextmanager
 def _body_of(trace: Trace, node: Node) -> Iterator[None]:
     """Traces into the body of a `loop` or an `if`, which must be left by its end."""
+    outer = trace.scalars.conditions
     with trace.inside(node.body):
+        trace.scalars.conditions = (*outer, node.args[-1])  # its trips, or its condition
         try:
             yield
         except GeneratorExit:
             trace.failure = tracing.unfinished_loop(node.loc)
             raise
+        finally:
+            trace.scalars.conditions = outer
         if trace.blocks[-1] is not node.body:
             raise TraceError("run-time loops must nest; they cannot be zipped", node.loc)
 
@@ -67,7 +71,10 @@ def loop(
         Traced(trace, index_node(bound, "an argument of sf.range"), weak=True)
         for bound in (start, stop, step)
     )
-    trips = last - first if type(step) is int and step == 1 else -((first - last) // stride)
+    if type(step) is int and step == 1:
+        trips = last - first
+    else:  # not `//`, which for a step of 0 raises
+        trips = -compute("floor_divide", (first - last, stride))
 
     def once() -> Iterator[Value]:
         count = node_of(trips)
@@ -85,7 +92,7 @@ range = loop  # pickles of 0.1 know it as `loop`
 def when(condition: Value | bool | np.bool_) -> Iterator[None]:
     """`with sf.when(condition):` runs its stores and its updates of carried values only if true."""
     trace = tracing.active("sf.when")
-    node = node_of(condition)
+    node = node_of(as_mask(condition))
     if node.dtype is not BOOL or node.shape:
         raise TraceError(
             "sf.when takes one bool; reduce lanes with sf.any or sf.all, or use sf.where"

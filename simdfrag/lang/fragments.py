@@ -282,7 +282,7 @@ def unwrap(operand: Any) -> Any:
 
 def _convert(value: Any, dtype: DType) -> NDArray:
     if type(plain(value)) in WEAK:
-        return narrow(plain(value), dtype)
+        return narrow(plain(value), dtype, converting=True)
     array = as_array(value)
     if array.dtype == dtype.numpy:
         return array

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ir.dtypes import (
     BOOL,
+    E4M3,
     FLOAT32,
     FLOAT64,
     HALF,
@@ -95,11 +96,21 @@ def accumulator_type(name: str, factors: DType, accum: Typed) -> DType:
     return dtype
 
 
-def narrow(value: Number, dtype: DType) -> NDArray:
-    """A Python scalar in an element type, rounded once. Warns if it overflows or vanishes."""
+def narrow(value: Number, dtype: DType, converting: bool = False) -> NDArray:
+    """A Python scalar in an element type, rounded once. Warns if it overflows or vanishes.
+
+    An infinity that the type lacks is refused, or warned of if the caller is only `converting`.
+    """
     if isinstance(value, float) and abs(value) < 2.0**FLOAT32.min_exponent:
         with default_arithmetic():  # the caller may flush subnormals; no other step can round
             return _narrow(value, dtype)
+    if dtype is E4M3 and value in (math.inf, -math.inf):
+        if not converting:
+            raise OverflowError(
+                f"{dtype} has no infinity, so {value} would become NaN. Use "
+                f"{math.copysign(dtype.highest, value):g}, or widen the lanes with astype"
+            )
+        caller.warn(f"{dtype} has no infinity, so {value} becomes NaN")
     return _narrow(value, dtype)
 
 
@@ -109,7 +120,10 @@ def _narrow(value: Number, dtype: DType) -> NDArray:
             rounded = round_number(value, dtype)
             if abs(rounded) > dtype.highest:
                 rounded = math.copysign(math.inf, rounded)
-                caller.warn(f"{value!r} overflows {dtype}, whose largest is {dtype.highest:.7g}")
+                caller.warn(
+                    f"{value!r} overflows {dtype}, whose largest is {dtype.highest:.7g}"
+                    + ", and becomes NaN" * (dtype is E4M3)
+                )
             elif value and not rounded:
                 caller.warn(f"{value!r} is too small for {dtype} and becomes zero")
             value = rounded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..ir.builder import Builder
 from ..ir.dtypes import DType
@@ -13,6 +13,7 @@ from ..ir.ops import is_lanewise
 from ..runtime.scopes import Scope, scope
 from . import caller
 from .caller import TraceError
+from .python_scalars import PythonScalars
 
 Result = TypeVar("Result")
 
@@ -29,13 +30,6 @@ class NeedsLanes(BaseException):
         self.loc = caller.location()
 
 
-class Narrowing(NamedTuple):
-    """A Python scalar argument, or a value computed from such, meeting a narrower type."""
-
-    node: Node
-    dtype: DType
-
-
 class Trace(Builder):
     """Builds the nodes of a kernel or a program, each with the line that asked for it."""
 
@@ -49,9 +43,8 @@ class Trace(Builder):
         self.params: list[Node] = []
         self.shapes: dict[Node, Shape] = {}  # of the arguments of the call being traced
         self.guards: dict[tuple[int, int], int] = {}  # (argument, axis): a length built in
-        self.narrowings: list[Narrowing] = []
+        self.scalars = PythonScalars(self)
         self.literals: dict[Node, float] = {}
-        self.known_at_launch: set[Node] = set()
         self.scratch_bytes = 0
         self.failure: Exception | None = None
         self._count = 0
@@ -59,8 +52,6 @@ class Trace(Builder):
     def param(self, op: str, dtype: DType, shape: Shape, attr: Any = None) -> Node:
         node = Node(op, (), dtype, shape, attr, self.loc)
         self.params.append(node)
-        if op == "param" and not shape:
-            self.known_at_launch.add(node)
         return node
 
     def emit(
@@ -76,11 +67,7 @@ class Trace(Builder):
                 "the values it updates"
             )
         self.loc = caller.location()
-        node = super().emit(op, args, dtype, shape, attr)
-        scalar = not shape and (op == "const" or is_lanewise(op))
-        if op == "dim" or (scalar and self.known_at_launch.issuperset(args)):
-            self.known_at_launch.add(node)
-        return node
+        return super().emit(op, args, dtype, shape, attr)
 
     def recording(self) -> Scope:
         return scope(current, lambda: self)

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, FLOAT64, UINT64, DType, NDArray
+from ..ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, NDArray
 from ..ir.nodes import EACH, Node, Shape
 from ..ir.ops import OPS
 from . import trace as tracing
 from .caller import TraceError
 from .promotion import WEAK, Typed, narrow, operand_types
-from .trace import Narrowing, NeedsLanes, Trace
+from .python_scalars import Operand
+from .trace import NeedsLanes, Trace
 from .value import Value, check_shape, lanes_or_scalars, typed
 
 
@@ -42,15 +43,24 @@ class Traced(Value):
         return self._node
 
     @classmethod
+    def _operate(cls, op: str, operands: Sequence[Any]) -> Traced:
+        if not all(typed(operand).weak for operand in operands):
+            return cls._compute(op, operands, None)
+        trace = trace_of(operands)
+        return Traced(trace, trace.scalars.operate(op, _unwrapped(operands)), weak=True)
+
+    @classmethod
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Traced:
         trace = trace_of(operands)
         if op == "cast":
-            return Traced(trace, trace.cast(node_of(operands[0]), *attr))
+            return Traced(trace, trace.cast(_cast_source(trace, operands[0], *attr), *attr))
         if op == "bitcast":
             source = node_of(operands[0])
             if source.dtype.size != attr.size or BOOL in (source.dtype, attr):
                 raise TypeError(f"bitcast needs numbers of one size, not {source.dtype} and {attr}")
             return Traced(trace, trace.lanewise(op, [source], attr))
+        if op == "where":
+            operands = [as_mask(operands[0]), *operands[1:]]
         kinds = tuple(map(typed, operands))
         if OPS[op].predicate and _mixes_signs(kinds):
             return cls._compare_mixed(op, *operands)
@@ -59,7 +69,9 @@ class Traced(Value):
         node = trace.lanewise(op, nodes, BOOL if OPS[op].predicate else types[-1])
         if len(node.shape) == 2:
             check_shape(node.shape)
-        return Traced(trace, node, weak=all(kind.weak for kind in kinds) and node.dtype in _WEAK)
+        if weak := all(kind.weak for kind in kinds) and node.dtype in _WEAK:
+            trace.scalars.note_function(node, _unwrapped(operands))
+        return Traced(trace, node, weak)
 
     @classmethod
     def _compare_mixed(cls, op: str, a: Any, b: Any) -> Traced:
@@ -116,6 +128,25 @@ class Traced(Value):
 _WEAK = frozenset(WEAK.values())
 
 
+def _unwrapped(operands: Sequence[Any]) -> list[Operand]:
+    return [x._node if isinstance(x, Traced) else x for x in operands]
+
+
+def _cast_source(trace: Trace, value: Any, dtype: DType, saturate: bool) -> Node:
+    """What `astype` converts: of a Python scalar, the form that serves this type."""
+    if not (isinstance(value, Traced) and value._weak and value._type is INT64):
+        return node_of(value)
+    if dtype.is_float and trace.scalars.is_power(value._node):
+        return node_of(value, FLOAT64)
+    return trace.scalars.convert(value._node, INT64, wraps=dtype.is_integer and not saturate)
+
+
+def as_mask(value: Any) -> Any:
+    """A sum of Python bools is an int, but where a mask is wanted it is true if any of them is."""
+    is_count = isinstance(value, Traced) and value._trace.scalars.is_count(value._node)
+    return value != 0 if is_count and value._weak else value
+
+
 def _mixes_signs(kinds: Sequence[Typed]) -> bool:
     return Typed(UINT64) in kinds and any(not k.weak and k.dtype.kind == "i" for k in kinds)
 
@@ -140,13 +171,9 @@ def node_of(operand: Any, dtype: DType | None = None) -> Node:
         if source.weak and dtype.is_float:
             trace.literals[node] = operand
         return trace.cast(node, dtype)
-    node = operand._node
-    if source.weak and dtype is not FLOAT64 and not dtype.holds(source.dtype):
-        if source.dtype.is_float and not dtype.is_float:
-            raise TraceError(f"a float argument is used where {dtype} is needed")
-        if node in trace.known_at_launch:
-            trace.narrowings.append(Narrowing(node, dtype))
-    return trace.cast(node, dtype)
+    if source.weak:
+        return trace.scalars.convert(operand._node, dtype)
+    return trace.cast(operand._node, dtype)
 
 
 def node_as(operand: Any, dtype: DType, what: str) -> Node:

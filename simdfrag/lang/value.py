@@ -105,17 +105,24 @@ def compute(op: str, operands: Sequence[Any], attr: Any = None) -> Any:
     return kind._compute(op, lanes_or_scalars(operands), attr)
 
 
+def _operator(op: str, operands: Sequence[Any]) -> Any:
+    """The same for one of Python's operators, which on Python scalars alone means what it does."""
+    kind = family(operands)
+    assert kind is not None
+    return kind._operate(op, lanes_or_scalars(operands))
+
+
 def _binary(op: str, *, swap: bool = False) -> Callable[[Lanes, Any], Lanes]:
     def method(self: Value, other: Any) -> Any:
         if not (isinstance(other, _OPERANDS) or library_of(other)):
             return NotImplemented
-        return compute(op, (other, self) if swap else (self, other))
+        return _operator(op, (other, self) if swap else (self, other))
 
     return method
 
 
 def _unary(op: str) -> Callable[[Lanes], Lanes]:
-    return lambda self: compute(op, (self,))
+    return lambda self: _operator(op, (self,))
 
 
 def _reduction(op: str, doc: str, logical: bool = False) -> Callable[..., Any]:
@@ -150,6 +157,10 @@ class Value:
     def _compute(cls, op: str, operands: Sequence[Any], attr: Any) -> Any:
         """A table op, or "cast" with attr (type, saturate), or "bitcast" with attr type."""
         raise NotImplementedError
+
+    @classmethod
+    def _operate(cls, op: str, operands: Sequence[Any]) -> Any:
+        return cls._compute(op, operands, None)
 
     @classmethod
     def _rearrange(cls, sources: Sequence[Any], places: NDArray) -> Any:

@@ -17,7 +17,8 @@ from ...lang import trace as tracing
 from ...lang.caller import TraceError
 from ...lang.fragments import Fragment
 from ...lang.promotion import WEAK, narrow, plain
-from ...lang.trace import Narrowing, Trace
+from ...lang.python_scalars import Narrowing
+from ...lang.trace import Trace
 from ...lang.traced import Traced, node_of
 from ...lang.value import is_scalar
 
@@ -110,8 +111,8 @@ def _call_and_edit(
     bound = inspect.signature(kernel._python_function).bind(*args, **kwargs)
     bound.apply_defaults()
     lifted = [_lift(trace, arg) for arg in bound.args]
-    block = trace.blocks[-1]
-    first, first_narrowing = len(block), len(trace.narrowings)
+    block, narrowings = trace.blocks[-1], trace.scalars.narrowings
+    first, first_narrowing = len(block), len(narrowings)
     with caller.muted():  # the warnings are given below, for the numbers that stay narrow
         returned = kernel._python_function(*lifted, **bound.kwargs)
     nodes = block[first:]
@@ -129,14 +130,14 @@ def _call_and_edit(
     values = [editor.result(value) for value in (returned if several else [returned])]
     block[first:] = _needed(editor.blocks[0], [v._node for v in values if isinstance(v, Traced)])
 
-    narrowed = set(trace.narrowings[first_narrowing:])
+    narrowed = set(narrowings[first_narrowing:])
     narrowed |= {Narrowing(source, FLOAT32) for source, _ in narrowed}
-    del trace.narrowings[first_narrowing:]
+    del narrowings[first_narrowing:]
     for node in block[first:]:
         if node in trace.literals:
             narrow(trace.literals[node], node.dtype)
         elif node.op == "cast" and Narrowing(node.args[0], node.dtype) in narrowed:
-            trace.narrowings.append(Narrowing(node.args[0], node.dtype))
+            narrowings.append(Narrowing(node.args[0], node.dtype))
     if not several:
         return values[0]
     return values if isinstance(returned, list) else tuple(values)

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..accuracy import ulp_error
 from ..api.forms import dot
-from ..io.files import read_safetensors
+from ..io.files import opened
 from ..ir.dtypes import NDArray, as_dtype
 from ..jit.kernel import kernel
 from ..lang.math import astype
+from .inputs import reading
 
 SEEDED_LENGTH = 1 << 20
 SECONDS_PER_TIMING = 0.2
@@ -41,7 +42,9 @@ def seeded_data() -> NDArray:
 
 def weights_data(path: Path) -> NDArray:
     """A file's float tensors in name order, as half, cut into three vectors of one length."""
-    floats = [x for x in read_safetensors(path).values() if as_dtype(x.dtype).is_float]
+    with reading(path), opened(path) as contents:
+        entries = contents.read(sorted(contents.names)).values()
+    floats = [x for x in entries if isinstance(x, np.ndarray) and as_dtype(x.dtype).is_float]
     length = sum(x.size for x in floats) // 3
     if not length:
         raise ValueError(f"{path} holds fewer than three floating-point values")

@@ -2,80 +2,71 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
+import difflib
+import functools
 import os
-import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import Any, BinaryIO
 
-import ml_dtypes
-import numpy as np
-
-from ..interop.arrays import adopt, as_array, to_host
+from ..interop.arrays import adopt, to_host
+from ..ir.dtypes import NDArray
+from . import numpy_files, safetensors_files, shards
 from .atomic_write import atomic_write
-
-Arrays = dict[str, np.ndarray[Any, Any]]
+from .contents import LONE_NAME, Contents, Entry, Unreadable, listed
 
 _SUFFIXES = (".npy", ".npz", ".safetensors")
-_SAFETENSORS_TYPES: dict[str, Any] = {
-    "BOOL": np.bool_,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
-    **{f"{k.upper()}{bits}": f"<{k}{bits // 8}" for k in "iu" for bits in (8, 16, 32, 64)},
+_FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
+    b"<!doctype html": "a web page; download the file itself, and not the page about it",
+    b"<html": "a web page; download the file itself, and not the page about it",
+    b"gguf": "a GGUF file; use the model's .safetensors file",
+    b"\x89hdf": "an HDF5 file; use the model's .safetensors file",
 }
-
-# Where a format needs names, a lone array gets NumPy's, and a mark that tells it from a dict.
-_LONE_NAME = "arr_0"
-_LONE_METADATA = {"simdfrag": "one array"}
-_LONE_COMMENT = b"simdfrag: one array"
+_PICKLE = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
-def _suffix(path: Path) -> str:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"{path} must end in one of {', '.join(_SUFFIXES)}, to name its format")
-    return path.suffix.lower()
-
-
-def _safetensors() -> Any:
-    try:
-        import safetensors.numpy
-    except ImportError:
-        raise ImportError(
-            "a .safetensors file needs the safetensors package, which is in simdfrag's `io` extra"
-        ) from None
-    return safetensors
-
-
-def save(path: str | os.PathLike[str], x: Any) -> None:
+def save(path: str | os.PathLike[str], x: Any, metadata: Mapping[str, str] | None = None) -> None:
     """Writes an array, or a dict of them, as .npy, .npz or .safetensors, whole or not at all.
 
-    The suffix names the format. Only .safetensors holds bfloat16 and float8.
+    The suffix names the format. Only .safetensors holds bfloat16, float8 and `metadata`, a dict of
+    strings such as `{"format": "pt"}`.
     """
     if isinstance(x, str | os.PathLike):
         raise TypeError("save takes the path first, as in save(path, x)")
     path = Path(path)
-    suffix, lone = _suffix(path), not isinstance(x, Mapping)
+    suffix, lone = path.suffix.lower(), not isinstance(x, Mapping)
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"{path} must end in one of {', '.join(_SUFFIXES)}, to name its format")
     if suffix == ".npy" and not lone:
         raise TypeError(".npy holds one array; save a dict as .npz or .safetensors")
-    given = {_LONE_NAME: x} if lone else x
+    if metadata is not None:
+        _check_metadata(metadata, suffix)
+    given = {LONE_NAME: x} if lone else x
     arrays = {name: _storable(name, value, suffix) for name, value in given.items()}
     with atomic_write(path) as file:
         if suffix == ".npy":
-            _write_npy(file, arrays[_LONE_NAME])
+            numpy_files.write_npy(file, arrays[LONE_NAME])
         elif suffix == ".npz":
-            _write_npz(file, arrays, lone)
+            numpy_files.write_npz(file, arrays, lone)
         else:
-            # The library reads an array's memory as it lies, whatever the strides.
-            dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-            file.write(_safetensors().numpy.save(dense, _LONE_METADATA if lone else None))
+            safetensors_files.write(file, arrays, lone, metadata or {})
 
 
-def _storable(name: Any, value: Any, suffix: str) -> Any:
+def _check_metadata(metadata: object, suffix: str) -> None:
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a dict of strings, not {type(metadata).__name__}")
+    if metadata and suffix != ".safetensors":
+        raise ValueError(f"{suffix} cannot hold metadata; save as .safetensors")
+    for key, value in metadata.items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise TypeError(f"metadata must map str to str, not {key!r} to {value!r}")
+        if key == safetensors_files.OWN_KEY:
+            raise ValueError(f"the metadata key {key!r} is the library's own; choose another")
+
+
+def _storable(name: object, value: object, suffix: str) -> NDArray:
     """`value` as a host array, if the format would give it back under this name."""
     if not isinstance(name, str):
         raise TypeError(f"the name of an array must be a str, not {name!r}")
@@ -87,82 +78,86 @@ def _storable(name: Any, value: Any, suffix: str) -> Any:
     return array
 
 
-def _write_npy(file: IO[bytes], array: Any) -> None:
-    # Given a real file, NumPy writes through a C stream and misses an error in its last flush.
-    stream: Any = SimpleNamespace(write=file.write)
-    np.lib.format.write_array(stream, array, allow_pickle=False)
+def load(path: str | os.PathLike[str], names: Iterable[str] | None = None) -> Any:
+    """The array, or the dict of arrays, in a .npy, .npz or .safetensors file, or a sharded index.
 
-
-def _write_npz(file: IO[bytes], arrays: Arrays, lone: bool) -> None:
-    """As `np.savez`, which would take an array named "file" for its own argument."""
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = _LONE_COMMENT if lone else b""
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                _write_npy(member, array)
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """The array, or the dict of arrays, in a .npy, .npz or .safetensors file. It never unpickles.
-
-    The arrays are on the host, writable, and in native byte order.
+    With `names`, it reads only those arrays, and gives a dict. It never unpickles. The arrays are
+    on the host, writable, and in native byte order.
     """
-    path = Path(path)
-    arrays, lone = (_read_safetensors if _suffix(path) == ".safetensors" else _read_numpy)(path)
-    return arrays[_LONE_NAME] if lone and list(arrays) == [_LONE_NAME] else arrays
+    path, wanted = Path(path), None if names is None else _distinct(names)
+    with opened(path) as contents:
+        if wanted is not None:
+            _check_present(wanted, contents.names, path)
+            return {name: _usable(entry) for name, entry in contents.read(wanted).items()}
+        entries = contents.read(contents.names)
+    if entries and all(isinstance(entry, Unreadable) for entry in entries.values()):
+        _usable(entries[contents.names[0]])
+    return entries[LONE_NAME] if contents.lone else entries
 
 
-def _read_numpy(path: Path) -> tuple[Arrays, bool]:
-    """Like `np.load`, this goes by the first bytes, and it raises the same classes of error."""
-    with path.open("rb") as file:
-        start = file.read(len(np.lib.format.MAGIC_PREFIX))
-        file.seek(0)
+def _distinct(names: Iterable[str]) -> list[str]:
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        raise TypeError(f"names must be a list of strings, such as ['w'], not {names!r}")
+    names = [*names]
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"the name of an array must be a str, not {name!r}")
+    return [*dict.fromkeys(names)]
+
+
+def _check_present(wanted: Sequence[str], names: Sequence[str], path: Path) -> None:
+    present = {*names}
+    if absent := [name for name in wanted if name not in present]:
+        close = difflib.get_close_matches(absent[0], names, 1)
+        hint = f" (did you mean {close[0]!r}?)" if close else ""
+        raise KeyError(
+            f"{path} has no array {listed([*map(repr, absent)])}{hint}; it has {listed(names)}"
+        )
+
+
+def _usable(entry: Entry) -> NDArray:
+    return entry.refuse() if isinstance(entry, Unreadable) else entry
+
+
+@contextlib.contextmanager
+def opened(path: Path, is_shard: bool = False) -> Iterator[Contents]:
+    """What a file of any format holds."""
+    while True:
+        with path.open("rb") as file:
+            start = file.read(64)
+            file.seek(0)
+            try:
+                contents = _reader(path, start, is_shard)(file, path)
+            except safetensors_files.Replaced:  # as by a `save` in another process
+                continue
+            yield contents
+            return
+
+
+def _reader(path: Path, start: bytes, is_shard: bool) -> Callable[[BinaryIO, Path], Contents]:
+    """The first bytes decide, as a cache may drop the suffix. That only tells what is damaged."""
+    suffix = path.suffix.lower()
+    if start.startswith(numpy_files.NPY_MAGIC):
+        return numpy_files.open_npy
+    if start.startswith(numpy_files.ZIP_MAGICS):
+        return numpy_files.open_npz
+    if start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{"):
+        return safetensors_files.open_file
+    for magic, kind in _FOREIGN.items():
+        if start.lstrip().lower().startswith(magic):
+            raise ValueError(f"{path} is {kind}")
+    if start.startswith(_PICKLE) and start[4:8] != bytes(4):
+        raise ValueError(f"{path} is not a file of arrays but a pickle, which could run code")
+    if suffix == ".safetensors" or is_shard:
+        return safetensors_files.open_file
+    if suffix in _SUFFIXES:
         if not start:
             raise EOFError(f"{path} is empty")
-        if start == np.lib.format.MAGIC_PREFIX:
-            return {_LONE_NAME: _read_npy(file, str(path))}, True
-        if not start.startswith((b"PK\3\4", b"PK\5\6")):
-            raise ValueError(f"{path} is not a .npy or .npz file: it starts with {start!r}")
-        try:
-            with zipfile.ZipFile(file) as archive:
-                arrays = {}
-                for name in archive.namelist():
-                    with archive.open(name) as member:
-                        arrays[name.removesuffix(".npy")] = _read_npy(member, f"{name} in {path}")
-                return arrays, archive.comment == _LONE_COMMENT
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise type(error)(f"{path} is truncated or damaged: {error}") from None
-
-
-def _read_npy(file: IO[bytes], what: str) -> Any:
-    try:
-        array = np.lib.format.read_array(file, allow_pickle=False)
-    except ValueError as error:
-        raise ValueError(f"cannot load {what}: {error}") from None
-    try:
-        return as_array(array)
-    except TypeError as error:
-        raise TypeError(f"cannot load {what}: {error}") from None
-
-
-def read_safetensors(path: str | os.PathLike[str]) -> Arrays:
-    """Every tensor of a file in name order, whatever its suffix."""
-    return _read_safetensors(Path(path))[0]
-
-
-def _read_safetensors(path: Path) -> tuple[Arrays, bool]:
-    """Raw bytes are read, as the library's NumPy interface lacks float8."""
-    safetensors, content = _safetensors(), path.read_bytes()
-    try:
-        entries = safetensors.deserialize(content)
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
-    tensors = {}
-    for name, entry in sorted(entries):
-        if entry["dtype"] not in _SAFETENSORS_TYPES:
-            raise ValueError(f"{path}: tensor {name!r} has the unsupported type {entry['dtype']}")
-        flat = np.frombuffer(entry["data"], _SAFETENSORS_TYPES[entry["dtype"]])
-        tensors[name] = np.require(flat, requirements="W").reshape(entry["shape"])
-    # `deserialize` has checked the header, but does not give its metadata.
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, header.get("__metadata__") == _LONE_METADATA
+        raise ValueError(f"{path} is not a .npy or .npz file: it starts with {start[:6]!r}")
+    if suffix == ".json" or start.lstrip().startswith(b"{"):
+        open_shard = functools.partial(opened, is_shard=True)
+        return functools.partial(shards.open_index, open_shard=open_shard)
+    raise ValueError(
+        f"{path} is of no known format: it starts with {start[:8]!r}. A file must end in one of "
+        f"{', '.join(_SUFFIXES)} or .json, or start as such a file does"
+    )

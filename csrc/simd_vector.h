@@ -72,8 +72,22 @@ SF_EACH_SIGNED(SFV_TRUTH)
         } \
     }
 
+/* GCC 12 crashes if it loads a vector, widens it to 64-bit lanes, and then reads one lane's bits as
+ * another kind of number, as a store of one lane does. So an empty asm hides the load from it. */
+#if defined(__clang__)
+#define SFV_HIDE_LOAD(a)
+#elif defined(__aarch64__)
+#define SFV_HIDE_LOAD(a) __asm__("" : "+w"(a))
+#else
+#define SFV_HIDE_LOAD(a) __asm__("" : "+v"(a))
+#endif
+#define SFV_CONVERTED(T, a) ({ \
+    if (sizeof(sf_##T) == 8 && sizeof a[0] == 4) { SFV_HIDE_LOAD(a); } \
+    __builtin_convertvector(a, sfv_##T); \
+})
+
 #define SFV_CONVERT(T, S) \
-    SF_INLINE sfv_##T sfv_##T##_from_##S(sfv_##S a) { return __builtin_convertvector(a, sfv_##T); }
+    SF_INLINE sfv_##T sfv_##T##_from_##S(sfv_##S a) { return SFV_CONVERTED(T, a); }
 #define SFV_NUMBER(T, U) \
     typedef sfv_##T sfv_unaligned_##T __attribute__((aligned(1), may_alias)); \
     SF_INLINE sfv_##T sfv_load_##T(const void *p) { return *(const sfv_unaligned_##T *)p; } \
@@ -91,7 +105,7 @@ SF_EACH_SIGNED(SFV_TRUTH)
     SF_INLINE sfv_##U sfv_bits_##T(sfv_##T a) { return (sfv_##U)a; } \
     SF_INLINE sfv_##T sfv_view_##T(sfv_##U a) { return (sfv_##T)a; } \
     SF_INLINE sfv_##T sfv_where_##T(sfv_b mask, sfv_##T a, sfv_##T b) { \
-        const sfv_##U bits = __builtin_convertvector(mask, sfv_##U); \
+        const sfv_##U bits = SFV_CONVERTED(U, mask); \
         return (sfv_##T)(((sfv_##U)a & bits) | ((sfv_##U)b & ~bits)); \
     } \
     SFV_COMPARE(equal, T, U, a == b) \

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..backends.base import Tensor
 from ..interop.arrays import adopt, has_cuda_interface, to_host
-from ..lang import arrange, products
+from ..lang import arrange, math, products
 from ..lang.fragments import Fragment
 from ..lang.memory import Memory
 from ..lang.value import Value, family
@@ -20,8 +20,9 @@ from ..tensor import dot as vectors
 from ..tensor import indexing, rows, shapes
 from ..tensor.accumulators import DType, is_float, promoted
 from ..tensor.matmul.ops import matrix_dot
+from ..tensor.order import Combine
 from ..tensor.reduce import ops as reductions
-from ..tensor.reduce.launch import Axes
+from ..tensor.reduce.launch import Axes, lenient_axis
 
 
 @replayed
@@ -135,19 +136,27 @@ def launch_rows(*args: Any, **keywords: Any) -> None:
     rows.launch_rows(*args, **keywords)
 
 
-def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:
+def _reduction(tensor_form: Callable[..., Any], op: Combine | None = None) -> Callable[..., Any]:
     name = tensor_form.__name__
 
     @functools.wraps(tensor_form)
-    def reduce(x: Tensor | Value, axis: Axes = None, *args: object, **options: object) -> Any:
+    def reduce(x: Tensor | Value, axis: Axes = None, *args: object, **options: Any) -> Any:
         if not isinstance(x, Value):
             return tensor_form(x, axis, *args, **options)
-        if args or options.keys() - {"keepdims"}:
+        if args or options.keys() - {"keepdims", *["initial"] * bool(op)}:
             raise TypeError(
-                f"the {name} of a fragment or a tile takes only axis and keepdims. It stays in the "
-                "lanes' type, so use astype first for another"
+                f"the {name} of a fragment or a tile takes only axis, keepdims and, if it is not "
+                "logical, initial. It stays in the lanes' type, so use astype first for another"
             )
-        return getattr(x, name)(axis, **options)
+        initial = options.pop("initial", None)
+        result = getattr(x, name)(lenient_axis(x.ndim, axis), **options)
+        if op is None or initial is None:
+            return result
+        if not isinstance(initial, Value):
+            return op(result, reductions.initial_value(name, op, initial, x.dtype))
+        if initial.ndim:
+            raise TypeError(f"the initial of {name} must be one real number, not {initial!r}")
+        return op(result, initial.astype(x.dtype))
 
     reduce.__doc__ = (
         f"{tensor_form.__doc__}\n\nA fragment or a tile folds by halves, in its own type."
@@ -155,6 +164,6 @@ def _reduction(tensor_form: Callable[..., Any]) -> Callable[..., Any]:
     return replayed(reduce)
 
 
-sum, prod = _reduction(reductions.sum), _reduction(reductions.prod)
-min, max = _reduction(reductions.min), _reduction(reductions.max)
+sum, prod = _reduction(reductions.sum, math.add), _reduction(reductions.prod, math.multiply)
+min, max = _reduction(reductions.min, math.minimum), _reduction(reductions.max, math.maximum)
 any, all = _reduction(reductions.any), _reduction(reductions.all)

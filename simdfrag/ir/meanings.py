@@ -53,6 +53,18 @@ def _split(values: NDArray) -> tuple[NDArray, NDArray]:
     return high, values - high
 
 
+def floor_divide(a: NDArray, b: NDArray) -> NDArray:
+    """NumPy rounds twice on the way, which shows in a quotient too long for float32 to count.
+
+    So operands that float32 holds are divided in it. The accuracy check also brings others.
+    """
+    result = np.floor_divide(a, b)
+    if a.dtype.kind != "f":
+        return np.asarray(result)
+    short_a, short_b = a.astype(np.float32), b.astype(np.float32)
+    return np.where((short_a == a) & (short_b == b), np.floor_divide(short_a, short_b), result)
+
+
 def minimum(a: NDArray, b: NDArray) -> NDArray:
     return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import elementary, expansions, meanings
+from . import division, elementary, expansions, meanings
 from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType, NDArray
 from .expr import Expr, where
 from .kinds import KINDS, Kind, kind_of
@@ -92,9 +92,12 @@ _ARITHMETIC = [
        expand=expansions.negative, narrow=expansions.negative),
     Op("abs", "x", "fiub", np.abs, "`abs(x)`.",
        expand=expansions.absolute, narrow=expansions.absolute),
-    Op("floor_divide", "a b", "iu", np.floor_divide, "`a // b`; 0 where `b` is 0.", INTEGERS),
-    Op("remainder", "a b", "iu", np.remainder,
-       "`a % b`, with the sign of `b`; 0 where `b` is 0.", INTEGERS),
+    Op("floor_divide", "a b", "fiu", meanings.floor_divide,
+       "`a // b`, as in NumPy. Where `b` is 0, floats give `a / b` and integers 0.",
+       INTEGERS, division.floor_divide, division.floor_divide, float64=np.floor_divide),
+    Op("remainder", "a b", "fiu", np.remainder,
+       "`a % b`, with the sign of `b`, rounded once. Where `b` is 0, floats give NaN and "
+       "integers 0.", INTEGERS, division.remainder, division.remainder),
 ]
 
 _FUNCTIONS = [

@@ -1,4 +1,4 @@
-"""Running sums. Each is one chain, in index order, and every partial sum is narrowed on its own."""
+"""Running sums. Every partial sum is narrowed on its own. The chain is here, and the tree apart."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ import numpy as np
 from .. import core as sf
 from .accumulators import DType, sum_types
 from .order import identity
+from .packing import packed_batches
 from .schedules import LANES, SLAB_SIZE, by_columns
-from .views import axis_last, batches, boxes, joined, slabs
+from .shapes import copy
+from .tree_scan import scan_tree
+from .views import axis_last, boxes, joined, slabs
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -43,16 +46,18 @@ def _start(x: sf.Tensor, shape: tuple[int, ...], wide: DType) -> sf.Tensor:
     return carried
 
 
-def _scan(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
-    """Along the last axis."""
-    for batch in batches([x, out], x.ndim - 1):
-        outer, inner, _ = batch[0].shape
-        if by_columns(batch[0]):
-            views = (array.transpose(0, 2, 1) for array in batch)
-            scan_columns[sf.cdiv(inner, LANES), outer](*views, wide=wide)
-            continue
-        for rows, sums in slabs(batch, SLAB_SIZE):
-            scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), sums)
+def _scan_chain(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
+    """Along the last axis of (outer, inner, length)."""
+    outer, inner, _ = x.shape
+    if by_columns(x):
+        views = (array.transpose(0, 2, 1) for array in (x, out))
+        scan_columns[sf.cdiv(inner, LANES), outer](*views, wide=wide)
+        return
+    for rows, sums in slabs([x, out], SLAB_SIZE):
+        scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), sums)
+
+
+_SCANS = {"chain": _scan_chain, "tree": scan_tree}
 
 
 def _scan_flat(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
@@ -76,16 +81,27 @@ def cumsum(
     out: sf.Tensor | None = None,
     *,
     accumulate: DTypeLike | None = None,
+    order: str = "chain",
 ) -> sf.Tensor:
-    """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is."""
+    """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is.
+
+    With `order="chain"` each sum is the one before plus an element. `order="tree"` adds in pairs:
+    its error grows with the logarithm of the length, and a long row is shared among threads.
+    """
+    if not isinstance(order, str) or order not in _SCANS:
+        raise ValueError(f'the order of cumsum must be "chain" or "tree", not {order!r}')
     wide, result = sum_types(x.dtype, dtype, accumulate)
-    if (axis is None or not x.ndim) and len(joined([x], 0, x.ndim)) <= 1:
+    if axis is None and len(joined([x], 0, x.ndim)) > 1:
+        if order == "chain":
+            y = sf.empty((x.size,), result, like=x, out=out)
+            _scan_flat(x, y, wide)
+            return y
+        x = copy(x)  # the tree reads it twice
+    if axis is None or not x.ndim:
         x, axis = x.reshape(x.size), axis or 0
-    if axis is None:
-        y = sf.empty((x.size,), result, like=x, out=out)
-        _scan_flat(x, y, wide)
-    else:
-        order = axis_last(x.ndim, np.lib.array_utils.normalize_axis_index(axis, x.ndim))
-        y = sf.empty(x.shape, result, like=x, out=out)
-        _scan(x.transpose(order), y.transpose(order), wide)
+    axes = axis_last(x.ndim, np.lib.array_utils.normalize_axis_index(axis, x.ndim))
+    y = sf.empty(x.shape, result, like=x, out=out)
+    arrays = [x.transpose(axes), y.transpose(axes)]
+    for rows, sums in packed_batches(arrays, x.ndim - 1, written=[1]):
+        _SCANS[order](rows, sums, wide)
     return y

@@ -11,9 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import core as sf
 from .devices import check_together, to_host
+from .packing import packed_batches
 from .schedules import GRAIN_SIZE, LANES, SHORT_AXIS
 from .shapes import as_lengths, bits, move, stretch
-from .views import axis_last, batches, joined
+from .views import axis_last, joined
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -119,7 +120,8 @@ def _take(x: sf.Tensor, indices: sf.Tensor, axis: int, out: sf.Tensor | None = N
     if y.size:
         order, schedule = axis_last(x.ndim, axis), schedule_for(sf.target_of(x))
         flat, indices = taken.reshape(*before, indices.size, *after), indices.reshape(-1)
-        for results, source in batches([bits(a).transpose(order) for a in (flat, x)], x.ndim - 1):
+        arrays = [bits(a).transpose(order) for a in (flat, x)]
+        for results, source in packed_batches(arrays, x.ndim - 1, written=[0]):
             _take_batch(source, indices, results, schedule)
     if taken is not y:
         move(y, taken)

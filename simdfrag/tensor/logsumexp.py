@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import core as sf
 from .accumulators import mean_types
-from .reduce.launch import Axes, Reduction, reduce
+from .reduce.launch import Axes, Reduction, lenient_axis, reduce
 from .reduce.programs import GREATEST, Elements, Reducer
 from .rows import Row, launch_rows
 from .views import joined
@@ -84,7 +84,8 @@ def logsumexp(
     x: sf.Tensor, axis: Axes = None, *, keepdims: bool = False, out: sf.Tensor | None = None
 ) -> sf.Tensor:
     """`log(sum(exp(x)))` over `axis`, in float32 or wider, with no overflow on the way."""
-    (wide, result), over = mean_types("logsumexp", x.dtype), Reduction(x, axis, keepdims)
+    wide, result = mean_types("logsumexp", x.dtype)
+    over = Reduction(x, lenient_axis(x.ndim, axis), keepdims)
 
     def work(slab: sf.Tensor) -> sf.Tensor:
         outer, inner = slab.shape[:2]

@@ -14,10 +14,15 @@ from .. import core as sf
 from . import rows
 from .accumulators import mean_types, rounded_option
 from .order import CHAINS
+from .packing import packed_batches
+from .ranges import can_leave_range, magnitude
 from .rows import ByRows, Row, Term
-from .views import batches
 
 MIN_ROWS_TO_WIDEN = 64  # rows for which it pays a CPU to widen the weight and the bias once
+
+_RESCALED_EXPONENT = 30
+"""Where a rescaled row has its greatest element. The squares of any number of those fit, and
+an element is far larger than its result, so it does not underflow first."""
 
 
 class Schedule(NamedTuple):
@@ -43,26 +48,32 @@ def normalize_rows(
     weight: sf.Memory | None,
     bias: sf.Memory | None,
     eps: sf.Scalar,
+    exact_eps: sf.Scalar | None,
     group: sf.Scalar,
     *,
     centre: bool,
     schedule: Schedule,
 ) -> None:
-    """Each pass waits for the sum of the one before, so `group` rows take turns at each."""
+    """Each pass waits for the sum of the one before, so `group` rows take turns at each.
+
+    `exact_eps` is a float64, given if a row may have to be rescaled. Its `gain` is then not 1.
+    """
     first = sf.program_id(0) * group
-    means, residues, scales = (
-        sf.scratch(eps.dtype, schedule.group, zeroed=False) for _ in range(3)
+    means, residues, scales, gains = (
+        sf.scratch(eps.dtype, schedule.group, zeroed=False) for _ in range(4)
     )
 
     def each_row() -> Iterator[tuple[sf.Scalar, Row]]:
         for i in sf.range(sf.minimum(group, x.shape[1] - first)):
             yield i, ByRows(x, first + i, schedule.walk)
 
-    def centred(i: sf.Scalar, row: Row) -> Term:
+    def centred(i: sf.Scalar, row: Row, gain: sf.Scalar | None = None) -> Term:
         if not centre:
-            return lambda j: row.load(x, j)
+            return lambda j: row.load(x, j) if gain is None else row.load(x, j) * gain
         mean, residue = means[i], residues[i]
-        return lambda j: (row.load(x, j) - mean) - residue
+        if gain is None:
+            return lambda j: (row.load(x, j) - mean) - residue
+        return lambda j: sf.mac(row.load(x, j), gain, -mean) - residue
 
     def mean_less(row: Row, offset: sf.Scalar | int) -> sf.Scalar:
         return row.mean(lambda j: row.load(x, j) - offset)
@@ -83,12 +94,57 @@ def normalize_rows(
         for i, row in each_row():
             residues[i] = mean_less(row, means[i])
     for i, row in each_row():
-        scales[i] = 1 / sf.sqrt(mean_square(row, centred(i, row)) + eps)
+        square = mean_square(row, centred(i, row))
+        scales[i] = 1 / sf.sqrt(square + eps)
+        if exact_eps is not None:
+            gains[i] = 1
+            with sf.when(_out_of_range(square, eps, means[i] if centre else None)):
+                gains[i], means[i], residues[i], scales[i] = _rescaled(row, x, exact_eps, centre)
     for i, row in each_row():
-        values, scale = centred(i, row), scales[i]
+        values, scale = centred(i, row, None if exact_eps is None else gains[i]), scales[i]
         for j in row.steps():
             row.prefetch(x, j, rows_ahead=group)
             row.store(out, j, _affine(values(j) * scale, weight, bias, j))
+
+
+def _out_of_range(square: sf.Scalar, eps: sf.Scalar, mean: sf.Scalar | None) -> sf.Scalar:
+    """Whether a row's mean square has overflowed, or has underflowed where that can show."""
+    least = np.finfo(eps.dtype).smallest_normal
+    wrong = ~sf.isfinite(square + eps) | (square + eps < least)
+    # Whatever eps is, the mean of a tiny row may be subnormal, and so too coarse to take off.
+    return wrong if mean is None else wrong | (sf.mac(mean, mean, square) < least)
+
+
+def _rescaled(
+    row: Row, x: sf.Memory, exact_eps: sf.Scalar, centre: bool
+) -> tuple[sf.Scalar, sf.Scalar, sf.Scalar, sf.Scalar]:
+    """A power of two, and the mean, the residue and the scale of the row times that."""
+    info = np.finfo(row.dtype)
+    peak = row.peak(lambda j: abs(row.load(x, j)))
+    size = sf.maximum(peak, sf.sqrt(exact_eps).astype(row.dtype))
+    exponent = (magnitude(size) >> info.nmant) - (info.maxexp - 1)
+    field = sf.minimum(_RESCALED_EXPONENT - exponent, info.maxexp - 1) + (info.maxexp - 1)
+    gain = sf.bitcast(field << info.nmant, row.dtype)
+
+    mean, residue, square = (sf.Carry(row.dtype.type(0)) for _ in range(3))
+
+    def take(passed: sf.Scalar) -> None:
+        def term(j: sf.Scalar) -> sf.Value:
+            value = sf.mac(row.load(x, j), gain, -mean.value) - residue.value
+            return value * sf.where(passed == 2, value, 1)
+
+        result = row.mean(term)
+        for number, carry in enumerate((mean, residue, square)):
+            with sf.when(passed == number):
+                carry.value = result
+
+    # One copy of the code makes the three passes. A row of zeros, which is common, needs none.
+    for passed in sf.range(sf.where(peak == 0, 3, 0 if centre else 2), 3):
+        take(passed)
+
+    eps = (exact_eps * gain * gain).astype(row.dtype)
+    eps = sf.where(exact_eps > 0, sf.maximum(eps, info.smallest_normal), 0)  # or 0 / 0 may follow
+    return gain, mean.value, residue.value, 1 / sf.sqrt(square.value + eps)
 
 
 def _affine(
@@ -133,7 +189,11 @@ def _normalize(
         raise TypeError(f"eps must be a number, not {eps!r}")
     if not 0 <= float(eps) <= float(np.finfo(wide).max):
         raise ValueError(f"eps must be finite in {wide} and not negative, not {eps}")
-    wide_eps = rounded_option(float(eps), wide)
+    if can_leave_range(x.dtype, wide):
+        wide_eps, exact_eps = rounded_option(float(eps), wide), np.float64(eps)
+    else:  # only a row with nothing to divide can tell the least eps from a smaller one
+        least = float(np.finfo(wide).smallest_subnormal) if eps else 0
+        wide_eps, exact_eps = rounded_option(max(float(eps), least), wide), None
     y = sf.empty(x.shape, result, like=x, out=out)
 
     target = sf.target_of(x)
@@ -142,10 +202,11 @@ def _normalize(
         weight, bias = (p if p is None else sf.asarray(p, wide) for p in (weight, bias))
     fitting = schedule.group_bytes // max(1, shape[-1] * x.dtype.itemsize)
     group = max(1, min(schedule.group, fitting))
-    for source, results in batches([x.reshape(shape), y.reshape(shape)], len(shape) - 1):
+    arrays, scalars = [x.reshape(shape), y.reshape(shape)], (wide_eps, exact_eps, group)
+    for source, results in packed_batches(arrays, len(shape) - 1, written=[1]):
         outer, inner, _ = source.shape
         launch = normalize_rows[sf.cdiv(inner, group), outer]
-        launch(source, results, weight, bias, wide_eps, group, centre=centre, schedule=schedule)
+        launch(source, results, weight, bias, *scalars, centre=centre, schedule=schedule)
     return y
 
 

@@ -69,6 +69,13 @@ def fold(op: Combine, chains: sf.Value) -> sf.Scalar:
     return chains.max() if op is sf.maximum else chains.min()
 
 
+def in_pairs(op: Combine, values: sf.Value) -> sf.Scalar:
+    """Neighbouring lanes joined in pairs, round after round."""
+    while len(values) > 1:
+        values = op(values[0::2], values[1::2])
+    return values[0]
+
+
 class ColumnChains:
     """The chains of many reductions side by side, one in each lane. A chain is a row of scratch."""
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .. import core as sf
 from .accumulators import DType, mean_types
 from .order import BLOCK, CHAINS, ColumnChains, greater_of, peak_of
+from .packing import needs_packing, packed_batches
 from .schedules import by_columns, floats_in
 from .views import axis_last, batches
 
@@ -261,13 +262,23 @@ def launch_rows(
                 f"shapes {x.shape} and {a.shape}; use sf.broadcast_to to repeat one"
             )
     rows = [a.transpose(order) if a.ndim else a.reshape(1) for a in arrays.values()]
-    target = sf.target_of(x)
-    for views in batches(rows, len(order) - 1):
-        outer, inner, _ = views[0].shape
+    target, rank = sf.target_of(x), len(order) - 1
+
+    def arguments(views: Sequence[sf.Tensor]) -> tuple[list[object], Schedule]:
         walk = schedule_for(target, by_columns(views[0]))
-        for i, view in zip(arrays, views, strict=True):
-            given[i] = view.transpose(0, 2, 1) if walk.columns else view
-        program[sf.cdiv(inner, walk.columns or 1), outer](*given, walk=walk, **constants)
+        laid = (view.transpose(0, 2, 1) if walk.columns else view for view in views)
+        return [next(laid) if i in arrays else a for i, a in enumerate(given)], walk
+
+    written: list[int] = []
+    if needs_packing(rows, rank):  # only the program's trace tells which copies must go back
+        args, walk = arguments(next(batches(rows, rank)))
+        variant = program._specialize(args, {"walk": walk, **constants})[0]  # noqa: SLF001
+        passed = [i for i, a in enumerate(given) if a is not None]
+        written = [[*arrays].index(passed[parameter]) for parameter in variant.function.written]
+    for views in packed_batches(rows, rank, written, read=written):
+        outer, inner, _ = views[0].shape
+        args, walk = arguments(views)
+        program[sf.cdiv(inner, walk.columns or 1), outer](*args, walk=walk, **constants)
 
 
 NOT_ARRAYS = int, float, np.generic, type(None)

@@ -43,11 +43,11 @@ def joined(arrays: Sequence[sf.Tensor], start: int, stop: int) -> list[int]:
     return lengths
 
 
-def batches(arrays: Sequence[sf.Tensor], rank: int) -> Iterator[list[sf.Tensor]]:
-    """Views of arrays whose first `rank` axes match, with exactly two axes in place of those.
+def joined_views(arrays: Sequence[sf.Tensor], rank: int) -> list[sf.Tensor]:
+    """Views of arrays whose first `rank` axes match, with as few in their place as can be, but two.
 
-    The second of the two is the one that the first array crosses in the shortest steps. Axes that
-    cannot be joined into two are looped over here.
+    The last of them is the one that the first array crosses in the shortest steps. If they have no
+    position at all, there are no views.
     """
     if rank > 1:
         strides = arrays[0].strides
@@ -55,18 +55,26 @@ def batches(arrays: Sequence[sf.Tensor], rank: int) -> Iterator[list[sf.Tensor]]
         arrays = [a.transpose(*order, *range(rank, a.ndim)) for a in arrays]
     lengths = joined(arrays, 0, rank)
     if lengths == [0]:
-        return
+        return []
     lengths = [1] * (2 - len(lengths)) + lengths
-    arrays = [a.reshape(*lengths, *a.shape[rank:]) for a in arrays]
+    return [a.reshape(*lengths, *a.shape[rank:]) for a in arrays]
+
+
+def batches(arrays: Sequence[sf.Tensor], rank: int) -> Iterator[list[sf.Tensor]]:
+    """`joined_views` with exactly two such axes. Any others are looped over here."""
+    views = joined_views(arrays, rank)
+    if not views:
+        return
+    lengths = views[0].shape[: views[0].ndim - arrays[0].ndim + rank]
     if len(lengths) == 2:
-        yield arrays
+        yield views
         return
     longest = max(range(len(lengths) - 1), key=lengths.__getitem__)
     choices: list[Sequence[int | slice]] = [
         [slice(None)] if i == longest else range(n) for i, n in enumerate(lengths[:-1])
     ]
     for index in itertools.product(*choices):
-        yield [a[index] for a in arrays]
+        yield [view[index] for view in views]
 
 
 def slabs(arrays: Sequence[sf.Tensor], limit: int) -> Iterator[Sequence[sf.Tensor]]:

@@ -15,12 +15,13 @@ from ...tensor.schedules import SHORT_AXIS
 
 def exercise(dtype: np.dtype[Any]) -> None:
     wide, long = np.ones((2, SHORT_AXIS), dtype), np.ones(BLOCK + 1, dtype)
-    for function in (r.sum, r.prod, r.std, r.norm, r.argmax, r.argmin, r.any, r.all):
+    for function in (r.sum, r.prod, r.var, r.std, r.norm, r.argmax, r.argmin, r.any, r.all):
         for x in (wide, long):
             function(x, axis=0)
     for x in (wide, long[:1]):
         r.max(x, axis=0)
         cumsum(x, axis=0)
+        cumsum(x, axis=0, order="tree")
         for function in (r.sum, r.any, r.all):
             function(x > 0, axis=0)
     r.sum(long[:0])

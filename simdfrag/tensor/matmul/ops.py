@@ -12,7 +12,8 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, Types, promoted, sum_types
-from ..views import batches, common_shape, joined, spread
+from ..packing import packed_batches
+from ..views import common_shape, joined, spread
 from .programs import matmul_blocks, matmul_vector, matmul_warps
 from .schedules import BLOCKS_PER_THREAD, block_schedule, vector_schedule, warp_schedule
 
@@ -121,7 +122,8 @@ def _product(
         sf.copyto(wide_bias, bias)
     a = spread(a, (*batch, m, k))
     b = spread(b if columns else b.reshape(k, 1), (*batch, k, n))
-    for results, left, right in batches([y.reshape(*batch, m, n), a, b], len(batch)):
+    arrays = [y.reshape(*batch, m, n), a, b]
+    for results, left, right in packed_batches(arrays, len(batch), written=[0]):
         _launch(left, right, wide_bias, results, types.accumulator)
     return y
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from ... import core as sf
 from ..accumulators import is_float
 from ..order import BLOCK, Combine, identity
+from ..packing import packed_batches
 from ..schedules import SLAB_SIZE, by_columns
-from ..views import batches, boxes, joined, slabs
+from ..views import boxes, joined, slabs
 from .programs import Reducer, along_columns, along_rows, combine_pairs
 from .schedules import FAN_IN, schedule_for
 
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 Axes: TypeAlias = int | Sequence[int] | None
+
+
+def lenient_axis(ndim: int, axis: Axes) -> Axes:
+    """NumPy's sums and extremes, unlike its means, take the axis 0 or -1 of an array with none."""
+    return None if not ndim and isinstance(axis, int | np.integer) and axis in (0, -1) else axis
 
 
 class Reduction:
@@ -49,7 +55,7 @@ class Reduction:
         results = y.reshape(self._moved.shape[: self._rank])
         direct = len(joined([self._moved], self._rank, self._moved.ndim)) <= 1
         limit = SLAB_SIZE if direct else max(1, SLAB_SIZE // min(self.count, BLOCK))
-        for batch in batches([self._moved, results], self._rank):
+        for batch in packed_batches([self._moved, results], self._rank, written=[1]):
             for slab, destination in slabs(batch, limit):
                 sf.copyto(destination, work(slab))
         return y
@@ -60,12 +66,20 @@ def reduce(
 ) -> sf.Tensor:
     """Reduces a slab over all but its first two axes, accumulating in `dtype`."""
     outer, inner, *reduced = x.shape
-    count = math.prod(reduced)
-    blocks = max(1, sf.cdiv(count, BLOCK))
+    blocks = max(1, sf.cdiv(math.prod(reduced), BLOCK))
     partials = sf.empty((outer, blocks, inner), dtype, like=x).transpose(0, 2, 1)
+    for run, start, these in runs(x):
+        _launch(run, given, start, partials[:, :, these], reducer)
+    return combine(partials, reducer.op)
+
+
+def runs(x: sf.Tensor) -> Iterator[tuple[sf.Tensor, int, slice]]:
+    """A slab in parts of (outer, inner, length), each with its first position and its blocks."""
+    outer, inner, *reduced = x.shape
+    count = math.prod(reduced)
     if len(joined([x], 2, x.ndim)) <= 1:
-        _launch(x.reshape(outer, inner, count), given, 0, partials, reducer)
-        return combine(partials, reducer.op)
+        yield x.reshape(outer, inner, count), 0, slice(None)
+        return
     # The reduced axes are not one run of memory. They are copied into one, some blocks at a time.
     length = min(count, max(1, SLAB_SIZE // (outer * inner * BLOCK)) * BLOCK)
     buffer = sf.empty((outer, inner, length), x.dtype, like=x)
@@ -76,9 +90,7 @@ def reduce(
             size = math.prod(source.shape[2:])
             sf.copyto(buffer[:, :, filled : filled + size].reshape(source.shape), source)
             filled += size
-        these = partials[:, :, start // BLOCK : sf.cdiv(start + filled, BLOCK)]
-        _launch(buffer[:, :, :filled], given, start, these, reducer)
-    return combine(partials, reducer.op)
+        yield buffer[:, :, :filled], start, slice(start // BLOCK, sf.cdiv(start + filled, BLOCK))
 
 
 def _launch(

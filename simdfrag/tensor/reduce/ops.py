@@ -3,18 +3,66 @@
 from __future__ import annotations
 
 import builtins
-import operator
-from typing import TYPE_CHECKING
+import math
+import numbers
+from fractions import Fraction
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import is_float, mean_types, sum_types, widest
-from .launch import Axes, Reduction, reduce
-from .programs import DEVIATIONS, FIRST_MATCH, GREATEST, LEAST, PRODUCT, SQUARES, SUM, Reducer
+from ..accumulators import DType, Types, is_float, mean_types, sum_types, widest
+from ..order import Combine, identity
+from . import moments
+from .launch import Axes, Reduction, lenient_axis, reduce
+from .programs import FIRST_MATCH, GREATEST, LEAST, PRODUCT, SUM, Reducer
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+Initial: TypeAlias = sf.Tensor | np.generic | float | None
+
+
+def initial_value(name: str, op: Combine, initial: Initial, dtype: DType) -> sf.Tensor | np.generic:
+    """`initial` as one value of `dtype`, rounded once."""
+    if isinstance(initial, str | complex) or np.ndim(initial):
+        raise TypeError(f"the initial of {name} must be one real number, not {initial!r}")
+    if isinstance(initial, np.generic) and initial.dtype != dtype:
+        initial = float(initial) if is_float(initial.dtype) else int(initial)
+    if isinstance(initial, np.generic):
+        return initial
+    if not isinstance(initial, int | float):
+        return sf.asarray(initial, dtype)
+    if is_float(dtype):
+        if initial == {sf.maximum: -math.inf, sf.minimum: math.inf}.get(op):
+            return identity(op, dtype)  # which float8_e4m3fn has too, though no infinity
+    elif isinstance(initial, float) and initial.is_integer():
+        initial = int(initial)
+    value: np.generic = sf.asarray(initial, dtype)[()]
+    return value
+
+
+def _over(x: sf.Tensor, axis: Axes, keepdims: bool) -> Reduction:
+    return Reduction(x, lenient_axis(x.ndim, axis), keepdims)
+
+
+def _accumulate(
+    name: str,
+    reducer: Reducer,
+    types: Types,
+    over: Reduction,
+    out: sf.Tensor | None,
+    initial: Initial,
+) -> sf.Tensor:
+    if initial is None and reducer is SUM and not over.count:
+        initial = False  # the sum of nothing is +0, not -0
+    last = None if initial is None else initial_value(name, reducer.op, initial, types.accumulator)
+
+    def work(slab: sf.Tensor) -> sf.Tensor:
+        total = reduce(slab, reducer, types.accumulator)
+        return total if last is None else reducer.op(total, last, out=total)
+
+    return over.run(types.result, out, work)
 
 
 @sf.op(arrays=("x",))
@@ -24,17 +72,16 @@ def sum(
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
     keepdims: bool = False,
+    initial: Initial = None,
     *,
     accumulate: DTypeLike | None = None,
 ) -> sf.Tensor:
-    """The sum over `axis`, accumulated in float32 or wider unless `accumulate` names a type."""
-    types, over = sum_types(x.dtype, dtype, accumulate), Reduction(x, axis, keepdims)
+    """The sum over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
 
-    def work(slab: sf.Tensor) -> sf.Tensor:
-        total = reduce(slab, SUM, types.accumulator)
-        return total if over.count else sf.add(total, False)  # the sum of nothing is +0, not -0
-
-    return over.run(types.result, out, work)
+    `initial` is added last, in that type.
+    """
+    types = sum_types(x.dtype, dtype, accumulate)
+    return _accumulate("sum", SUM, types, _over(x, axis, keepdims), out, initial)
 
 
 @sf.op(arrays=("x",))
@@ -44,48 +91,87 @@ def prod(
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
     keepdims: bool = False,
+    initial: Initial = None,
     *,
     accumulate: DTypeLike | None = None,
 ) -> sf.Tensor:
-    """The product over `axis`, accumulated in float32 or wider unless `accumulate` names a type."""
-    (wide, result), over = sum_types(x.dtype, dtype, accumulate), Reduction(x, axis, keepdims)
-    return over.run(result, out, lambda slab: reduce(slab, PRODUCT, wide))
+    """The product over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
+
+    `initial` is the last factor, in that type.
+    """
+    types = sum_types(x.dtype, dtype, accumulate)
+    return _accumulate("prod", PRODUCT, types, _over(x, axis, keepdims), out, initial)
 
 
-def _extreme(slab: sf.Tensor, reducer: Reducer) -> sf.Tensor:
+def _peak(slab: sf.Tensor, reducer: Reducer) -> sf.Tensor:
     return reduce(slab, reducer, widest(slab.dtype) if is_float(slab.dtype) else slab.dtype)
 
 
-def _not_empty(name: str, x: sf.Tensor, axis: Axes, keepdims: bool) -> Reduction:
-    over = Reduction(x, axis, keepdims)
+def _not_empty(name: str, x: sf.Tensor, axis: Axes, keepdims: bool, advice: str = "") -> Reduction:
+    over = _over(x, axis, keepdims)
     if not over.count:
-        raise ValueError(f"{name} of nothing: shape {x.shape} is empty along axis={axis}")
+        raise ValueError(f"{name} of nothing: shape {x.shape} is empty along axis={axis}{advice}")
     return over
+
+
+def _extreme(
+    name: str,
+    reducer: Reducer,
+    x: sf.Tensor,
+    axis: Axes,
+    out: sf.Tensor | None,
+    keepdims: bool,
+    initial: Initial,
+) -> sf.Tensor:
+    if initial is None:
+        over = _not_empty(name, x, axis, keepdims, "; give initial= for a value to start from")
+        return over.run(x.dtype, out, lambda slab: _peak(slab, reducer))
+    last = initial_value(name, reducer.op, initial, x.dtype)
+
+    def work(slab: sf.Tensor) -> sf.Tensor:
+        peak = _peak(slab, reducer)
+        if is_float(x.dtype) and isinstance(last, np.generic):
+            return reducer.op(peak, float(last), out=peak)
+        return reducer.op(peak, sf.asarray(last, peak.dtype), out=peak)
+
+    return _over(x, axis, keepdims).run(x.dtype, out, work)
 
 
 @sf.op(arrays=("x",))
 def max(
-    x: sf.Tensor, axis: Axes = None, out: sf.Tensor | None = None, keepdims: bool = False
+    x: sf.Tensor,
+    axis: Axes = None,
+    out: sf.Tensor | None = None,
+    keepdims: bool = False,
+    initial: Initial = None,
 ) -> sf.Tensor:
-    """The greatest element over `axis`. NaN is passed on, and -0 is below +0."""
-    over = _not_empty("max", x, axis, keepdims)
-    return over.run(x.dtype, out, lambda slab: _extreme(slab, GREATEST))
+    """The greatest element over `axis`, or `initial` if that is greater or there is none.
+
+    NaN is passed on, and -0 is below +0.
+    """
+    return _extreme("max", GREATEST, x, axis, out, keepdims, initial)
 
 
 @sf.op(arrays=("x",))
 def min(
-    x: sf.Tensor, axis: Axes = None, out: sf.Tensor | None = None, keepdims: bool = False
+    x: sf.Tensor,
+    axis: Axes = None,
+    out: sf.Tensor | None = None,
+    keepdims: bool = False,
+    initial: Initial = None,
 ) -> sf.Tensor:
-    """The least element over `axis`. NaN is passed on, and -0 is below +0."""
-    over = _not_empty("min", x, axis, keepdims)
-    return over.run(x.dtype, out, lambda slab: _extreme(slab, LEAST))
+    """The least element over `axis`, or `initial` if that is less or there is none.
+
+    NaN is passed on, and -0 is below +0.
+    """
+    return _extreme("min", LEAST, x, axis, out, keepdims, initial)
 
 
 def _position(
     name: str, reducer: Reducer, x: sf.Tensor, axis: Axes, out: sf.Tensor | None, keepdims: bool
 ) -> sf.Tensor:
     def work(slab: sf.Tensor) -> sf.Tensor:
-        return reduce(slab, FIRST_MATCH, np.int64, _extreme(slab, reducer))
+        return reduce(slab, FIRST_MATCH, np.int64, _peak(slab, reducer))
 
     return _not_empty(name, x, axis, keepdims).run(np.int64, out, work)
 
@@ -111,7 +197,7 @@ def any(
     x: sf.Tensor, axis: Axes = None, out: sf.Tensor | None = None, keepdims: bool = False
 ) -> sf.Tensor:
     """Whether some element over `axis` is not zero."""
-    over = Reduction(x, axis, keepdims)
+    over = _over(x, axis, keepdims)
     return over.run(np.bool_, out, lambda slab: reduce(slab, SUM, np.bool_))
 
 
@@ -120,12 +206,8 @@ def all(
     x: sf.Tensor, axis: Axes = None, out: sf.Tensor | None = None, keepdims: bool = False
 ) -> sf.Tensor:
     """Whether no element over `axis` is zero."""
-    over = Reduction(x, axis, keepdims)
+    over = _over(x, axis, keepdims)
     return over.run(np.bool_, out, lambda slab: reduce(slab, PRODUCT, np.bool_))
-
-
-def _average(total: sf.Tensor, count: int) -> sf.Tensor:
-    return sf.divide(total, total.dtype.type(count), out=total)
 
 
 @sf.op(arrays=("x",))
@@ -138,7 +220,22 @@ def mean(
 ) -> sf.Tensor:
     """The mean over `axis`, computed in float32 or wider. The mean of nothing is NaN."""
     (wide, result), over = mean_types("mean", x.dtype, dtype), Reduction(x, axis, keepdims)
-    return over.run(result, out, lambda slab: _average(reduce(slab, SUM, wide), over.count))
+    return over.run(result, out, lambda slab: moments.mean(slab, wide))
+
+
+def _freedom(name: str, count: int, ddof: float, correction: float | None) -> float:
+    """`count - ddof`, rounded once, and 0 if that is negative."""
+    if correction is not None:
+        if ddof != 0:
+            raise ValueError(f"correction is another name for the ddof of {name}; give only one")
+        ddof = correction
+    if type(ddof) is int:
+        return builtins.max(count - ddof, 0)
+    if not (isinstance(ddof, numbers.Real) or getattr(ddof, "shape", None) == ()):
+        raise TypeError(f"the ddof of {name} must be one real number, not {ddof!r}")
+    if not math.isfinite(ddof):
+        raise ValueError(f"the ddof of {name} must be finite, not {ddof}")
+    return float(builtins.max(count - Fraction(float(ddof)), 0))
 
 
 def _spread(
@@ -147,18 +244,13 @@ def _spread(
     axis: Axes,
     dtype: DTypeLike | None,
     out: sf.Tensor | None,
-    ddof: int,
+    ddof: float,
     keepdims: bool,
+    correction: float | None,
 ) -> sf.Tensor:
     (wide, result), over = mean_types(name, x.dtype, dtype), Reduction(x, axis, keepdims)
-    freedom = builtins.max(over.count - operator.index(ddof), 0)
-
-    def work(slab: sf.Tensor) -> sf.Tensor:
-        centre = _average(reduce(slab, SUM, wide), over.count)
-        variance = _average(reduce(slab, DEVIATIONS, wide, centre), freedom)
-        return sf.sqrt(variance, out=variance) if name == "std" else variance
-
-    return over.run(result, out, work)
+    freedom, root = _freedom(name, over.count, ddof, correction), name == "std"
+    return over.run(result, out, lambda slab: moments.spread(slab, wide, freedom, root=root))
 
 
 @sf.op(arrays=("x",))
@@ -167,11 +259,16 @@ def var(
     axis: Axes = None,
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
-    ddof: int = 0,
+    ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> sf.Tensor:
-    """The variance over `axis`, in two passes in float32 or wider. It divides by `n - ddof`."""
-    return _spread("var", x, axis, dtype, out, ddof, keepdims)
+    """The variance over `axis`, in two passes in float32 or wider. It divides by `n - ddof`.
+
+    `ddof` may be a fraction, and `correction` is another name for it.
+    """
+    return _spread("var", x, axis, dtype, out, ddof, keepdims, correction)
 
 
 @sf.op(arrays=("x",))
@@ -180,11 +277,13 @@ def std(
     axis: Axes = None,
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
-    ddof: int = 0,
+    ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> sf.Tensor:
     """The square root of `var`, taken before the result is narrowed."""
-    return _spread("std", x, axis, dtype, out, ddof, keepdims)
+    return _spread("std", x, axis, dtype, out, ddof, keepdims, correction)
 
 
 @sf.op(arrays=("x",))
@@ -197,9 +296,5 @@ def norm(
     keepdims: bool = False,
 ) -> sf.Tensor:
     """The Euclidean norm over `axis`, computed in float32 or wider."""
-    wide, result = mean_types("norm", x.dtype, dtype)
-
-    def work(slab: sf.Tensor) -> sf.Tensor:
-        return sf.sqrt(sf.add(reduce(slab, SQUARES, wide), 0))  # of nothing, +0
-
-    return Reduction(x, axis, keepdims).run(result, out, work)
+    (wide, result), over = mean_types("norm", x.dtype, dtype), Reduction(x, axis, keepdims)
+    return over.run(result, out, lambda slab: moments.norm(slab, wide))

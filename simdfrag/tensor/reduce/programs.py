@@ -6,14 +6,15 @@ each block of order.py. `combine_pairs` joins those.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType
-from ..order import BLOCK, CHAINS, ColumnChains, Combine, fold, identity
+from ..order import BLOCK, CHAINS, ColumnChains, Combine, fold, identity, in_pairs
 from .schedules import FAN_IN, Schedule
 
 
@@ -80,6 +81,51 @@ DEVIATIONS = Reducer(sf.add, _squared_deviation)
 FIRST_MATCH = Reducer(sf.minimum, _first_match, locates=True)
 
 
+Block: TypeAlias = tuple[Callable[[Reducer], sf.Value], sf.Scalar]
+"""A function that reduces this instance's block, and the number of elements in that."""
+
+
+def row_block(x: sf.Memory, given: sf.Memory | None, result: DType) -> Block:
+    """On a grid of (block, inner, outer). The lanes run along the reduced axis."""
+    block, inner, outer = map(sf.program_id, range(3))
+    first = block * BLOCK
+    count = sf.minimum(BLOCK, x.shape[2] - first)
+    earlier = None if given is None else given[outer, inner]
+
+    def total(reducer: Reducer) -> sf.Value:
+        chains = sf.Carry(reducer.start(result, CHAINS))
+        for i in sf.range(0, count, CHAINS):
+            values = x.load((outer, inner, first + i), CHAINS, fill=identity(reducer.op, x.dtype))
+            place = sf.Array[np.int32, CHAINS].iota() + i
+            elements = Elements(values, place, sf.tail_mask(count - i, CHAINS), earlier)
+            chains.value = reducer.take(chains.value, elements)
+        return fold(reducer.op, chains.value)
+
+    return total, count
+
+
+def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, lanes: int) -> Block:
+    """On a grid of (inner, block, outer). The lanes run along the inner axis, which comes last."""
+    left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
+    first = block * BLOCK
+    count = sf.minimum(BLOCK, x.shape[1] - first)
+    earlier = None if given is None else given.load((outer, left), lanes)
+    chains_of = functools.cache(ColumnChains)  # a second pass takes the scratch of the first
+
+    def total(reducer: Reducer) -> sf.Value:
+        initial = reducer.start(result, lanes)
+        chains = chains_of(initial.dtype, lanes)
+        for chain in sf.range(sf.maximum(1, sf.minimum(count, CHAINS))):
+            chains[chain] = initial
+        for i in sf.range(count):
+            values = x.load((outer, first + i, left), lanes)
+            elements = Elements(values, i.astype(np.int32), True, earlier)
+            chains[i % CHAINS] = reducer.take(chains[i % CHAINS], elements)
+        return chains.fold(reducer.op, count)
+
+    return total, count
+
+
 @sf.program
 def along_rows(
     x: sf.Memory,
@@ -89,18 +135,10 @@ def along_rows(
     *,
     reducer: Reducer,
 ) -> None:
-    """The lanes run along the reduced axis, whose first element has the position `offset`."""
+    """The first element of the reduced axis has the position `offset`."""
     block, inner, outer = map(sf.program_id, range(3))
-    first = block * BLOCK
-    count = sf.minimum(BLOCK, x.shape[2] - first)
-    earlier = None if given is None else given[outer, inner]
-    chains = sf.Carry(reducer.start(partials.dtype, CHAINS))
-    for i in sf.range(0, count, CHAINS):
-        values = x.load((outer, inner, first + i), CHAINS, fill=identity(reducer.op, x.dtype))
-        place = sf.Array[np.int32, CHAINS].iota() + i
-        elements = Elements(values, place, sf.tail_mask(count - i, CHAINS), earlier)
-        chains.value = reducer.take(chains.value, elements)
-    partials[outer, inner, block] = reducer.end(fold(reducer.op, chains.value), offset + first)
+    total, _ = row_block(x, given, partials.dtype)
+    partials[outer, inner, block] = reducer.end(total(reducer), offset + block * BLOCK)
 
 
 @sf.program
@@ -113,29 +151,14 @@ def along_columns(
     reducer: Reducer,
     schedule: Schedule,
 ) -> None:
-    """The lanes run along the inner axis, which comes last here."""
-    lanes = schedule.columns
-    left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
-    first = block * BLOCK
-    count = sf.minimum(BLOCK, x.shape[1] - first)
-    earlier = None if given is None else given.load((outer, left), lanes)
-    initial = reducer.start(partials.dtype, lanes)
-    chains = ColumnChains(initial.dtype, lanes)
-    for chain in sf.range(sf.maximum(1, sf.minimum(count, CHAINS))):
-        chains[chain] = initial
-    for i in sf.range(count):
-        values = x.load((outer, first + i, left), lanes)
-        elements = Elements(values, i.astype(np.int32), True, earlier)
-        chains[i % CHAINS] = reducer.take(chains[i % CHAINS], elements)
-    total = chains.fold(reducer.op, count)
-    partials.store((outer, block, left), reducer.end(total, offset + first))
+    left, block, outer = sf.program_id(0) * schedule.columns, sf.program_id(1), sf.program_id(2)
+    total, _ = column_block(x, given, partials.dtype, schedule.columns)
+    partials.store((outer, block, left), reducer.end(total(reducer), offset + block * BLOCK))
 
 
 @sf.program
 def combine_pairs(partials: sf.Memory, last: sf.Scalar, out: sf.Memory, *, op: Combine) -> None:
-    """Joins FAN_IN neighbours on the last axis in pairs, round after round, and then `last`."""
+    """Joins FAN_IN neighbours on the last axis, and then `last`."""
     group, inner, outer = map(sf.program_id, range(3))
     values = partials.load((outer, inner, group * FAN_IN), FAN_IN, fill=identity(op, out.dtype))
-    while len(values) > 1:
-        values = op(values[0::2], values[1::2])
-    out[outer, inner, group] = op(values[0], last)
+    out[outer, inner, group] = op(in_pairs(op, values), last)

@@ -1,0 +1,184 @@
+"""Sums of elements, squares or squared deviations that neither overflow nor underflow.
+
+Each block of order.py is first summed plainly. If that sum is out of range, the instance sums its
+block again, while it is in cache, in a `unit` that is a power of two. Blocks are then brought to
+the greatest of their units and joined as ever. A unit of 1 leaves every bit as it was.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import core as sf
+from ..accumulators import DType
+from ..order import BLOCK, in_pairs
+from ..ranges import magnitude
+from ..schedules import LANES, by_columns
+from .launch import runs
+from .programs import DEVIATIONS, SUM, Elements, Reducer, column_block, row_block
+from .schedules import Schedule, schedule_for
+
+# The planes of the partial results. The drift is the sum of the deviations, which is what the
+# rounding of their centre adds up to. It is NaN unless every block was rescaled.
+UNIT, TOTAL, DRIFT = range(3)
+
+
+class Limits(NamedTuple):
+    """Powers of two, which follow from the length of the whole reduction."""
+
+    low: np.generic  # a block's sum below this may have lost bits to underflow
+    high: np.generic  # and one above this for each element may overflow, alone or with the others
+    unit: np.generic  # for the second kind of block; the first takes its reciprocal
+
+
+@functools.cache
+def _limits(wide: DType, count_bits: int, squares: bool, headroom: int) -> Limits:
+    info = np.finfo(wide)
+    # A plain sum never underflows, and is scaled no further than it must be, to keep small terms.
+    low = math.ldexp(1, info.minexp + count_bits) if squares else 0
+    high = math.ldexp(1, info.maxexp - 1 - count_bits - headroom)
+    unit = math.ldexp(1, info.maxexp * 3 // 4 if squares else count_bits + 1)
+    return Limits(*map(wide.type, (low, high, unit)))
+
+
+def _sum_block(
+    block_sum: Callable[[Reducer], sf.Value],
+    store: Callable[[sf.Scalar | int, sf.Value], None],
+    count: sf.Scalar,
+    inside: sf.Value | bool,
+    limits: tuple[sf.Scalar, sf.Scalar, sf.Scalar],
+    reducer: Reducer,
+) -> None:
+    """Stores the planes of a block of `count` elements: of one row, or of a row in each lane."""
+    low, high, large = limits
+    plain = block_sum(reducer)
+    over = magnitude(plain) > magnitude(high * count.astype(high.dtype))
+    under = (magnitude(plain) < magnitude(low)) & inside
+    unit = sf.where(over, large, sf.where(under, 1 / large, 1))
+    store(UNIT, unit)
+    store(TOTAL, plain)
+    if reducer is DEVIATIONS:
+        store(DRIFT, sf.where(over | under, plain.dtype.type(0), np.nan))
+
+    with sf.when((over | under).any()):
+        scale = 1 / unit
+        down, up = sf.minimum(scale, 1), sf.maximum(scale, 1)
+
+        def step(plane: sf.Scalar | int, total: sf.Value, elements: Elements) -> sf.Value:
+            values = elements.values.astype(total.dtype)
+            if reducer is not DEVIATIONS:
+                values = values * scale
+                return total + values if reducer is SUM else sf.mac(values, values, total)
+            # A difference may overflow, and so may large neighbours whose difference is tiny.
+            values = sf.where(elements.inside, (values * down - elements.given * down) * up, 0)
+            return sf.mac(values, sf.where(plane == DRIFT, 1, values), total)
+
+        def again(plane: sf.Scalar | int) -> sf.Value:
+            total = block_sum(Reducer(sf.add, functools.partial(step, plane)))
+            store(plane, total if plane is TOTAL else _known(total, plane, over | under))
+            return total
+
+        if reducer is not DEVIATIONS:
+            again(TOTAL)
+            return
+        wanted = sf.Carry(np.True_)
+        for plane in sf.range(TOTAL, DRIFT + 1):  # one copy of the code serves both
+            with sf.when(wanted.value):
+                wanted.value = ((again(plane) != 0) & (over | under)).any()
+
+
+def _known(total: sf.Value, plane: sf.Scalar | int, rescaled: sf.Value) -> sf.Value:
+    """A row's drift must not depend on whether a row in another lane was rescaled."""
+    return sf.where(rescaled | (plane == TOTAL), total, np.nan)
+
+
+@sf.program
+def rescaled_rows(
+    x: sf.Memory,
+    given: sf.Memory | None,
+    low: sf.Scalar,
+    high: sf.Scalar,
+    unit: sf.Scalar,
+    partials: sf.Memory,
+    *,
+    reducer: Reducer,
+) -> None:
+    block, inner, outer = map(sf.program_id, range(3))
+
+    def store(plane: sf.Scalar | int, value: sf.Value) -> None:
+        partials[plane, outer, inner, block] = value
+
+    block_sum, count = row_block(x, given, partials.dtype)
+    _sum_block(block_sum, store, count, True, (low, high, unit), reducer)
+
+
+@sf.program
+def rescaled_columns(
+    x: sf.Memory,
+    given: sf.Memory | None,
+    low: sf.Scalar,
+    high: sf.Scalar,
+    unit: sf.Scalar,
+    partials: sf.Memory,
+    *,
+    reducer: Reducer,
+    schedule: Schedule,
+) -> None:
+    lanes = schedule.columns
+    left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
+
+    def store(plane: sf.Scalar | int, value: sf.Value) -> None:
+        partials.store((plane, outer, block, left), value)
+
+    block_sum, count = column_block(x, given, partials.dtype, lanes)
+    inside = sf.tail_mask(x.shape[2] - left, lanes)
+    _sum_block(block_sum, store, count, inside, (low, high, unit), reducer)
+
+
+@sf.program
+def combine_rescaled(partials: sf.Memory, squares: sf.Scalar, out: sf.Memory) -> None:
+    """Joins LANES neighbours on the last axis in pairs, in the greatest of their units."""
+    group, inner, outer = map(sf.program_id, range(3))
+    units = partials.load((UNIT, outer, inner, group * LANES), LANES)
+    out[UNIT, outer, inner, group] = unit = units.max()
+    ratios = units / unit
+    for plane in sf.range(TOTAL, partials.shape[0]):
+        values = partials.load((plane, outer, inner, group * LANES), LANES, fill=-0.0) * ratios
+        values = sf.where(squares & (plane == TOTAL), values * ratios, values)
+        out[plane, outer, inner, group] = in_pairs(sf.add, values)
+
+
+def reduce_rescaled(
+    x: sf.Tensor, reducer: Reducer, wide: DType, centre: sf.Tensor | None = None, headroom: int = 0
+) -> list[sf.Tensor]:
+    """As `reduce` for SUM, SQUARES or DEVIATIONS, but gives the planes.
+
+    The total can be doubled `headroom` times and stay finite.
+    """
+    outer, inner, *reduced = x.shape
+    count, planes = math.prod(reduced), 1 + (DRIFT if reducer is DEVIATIONS else TOTAL)
+    squares, blocks = reducer is not SUM, max(1, sf.cdiv(count, BLOCK))
+    limits = _limits(wide, (count - 1).bit_length(), squares, headroom)
+    partials = sf.empty((planes, outer, blocks, inner), wide, like=x)
+    for run, _, these in runs(x):
+        results = partials[:, :, these]
+        if by_columns(run):
+            schedule = schedule_for(sf.target_of(x))
+            launch = rescaled_columns[sf.cdiv(inner, schedule.columns), results.shape[2], outer]
+            run = run.transpose(0, 2, 1)
+            launch(run, centre, *limits, results, reducer=reducer, schedule=schedule)
+        else:
+            launch = rescaled_rows[results.shape[2], inner, outer]
+            launch(run, centre, *limits, results.transpose(0, 1, 3, 2), reducer=reducer)
+    partials = partials.transpose(0, 1, 3, 2)
+    while blocks > 1:
+        blocks = sf.cdiv(blocks, LANES)
+        results = sf.empty((planes, outer, inner, blocks), wide, like=x)
+        combine_rescaled[blocks, inner, outer](partials, np.bool_(squares), results)
+        partials = results
+    return [partials[plane, :, :, 0] for plane in range(planes)]

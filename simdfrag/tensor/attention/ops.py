@@ -1,85 +1,84 @@
-"""The arguments of `attention`, and its launches."""
+"""`attention`, and its launches."""
 
 from __future__ import annotations
 
-import math
-import numbers
 from typing import SupportsFloat
 
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import mean_types, promoted, rounded_option
-from ..views import batches, common_shape, spread
+from ..accumulators import DType, mean_types, promoted, rounded_option
+from ..views import batches, spread
+from . import heads, options
+from .options import Causal
 from .programs import attend
 from .schedules import schedule_for
 
-
-def _batch_shape(
-    q: sf.Tensor, k: sf.Tensor, v: sf.Tensor, mask: sf.Tensor | None
-) -> tuple[int, ...]:
-    """The leading axes of the result, if the arguments fit together."""
-    shapes = f"q {q.shape}, k {k.shape} and v {v.shape}"
-    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
-        raise ValueError(
-            f"attention takes the shapes (..., L, E), (..., S, E) and (..., S, Ev), not {shapes}"
-        )
-    try:
-        batch = common_shape(q.shape[:-2], k.shape[:-2], v.shape[:-2])
-    except ValueError:
-        raise ValueError(f"the batch axes of {shapes} do not broadcast") from None
-    if mask is not None:
-        if mask.dtype != np.bool_:
-            raise TypeError(f"mask must hold bools, where true keeps a key, not {mask.dtype}")
-        scores = (*batch, q.shape[-2], k.shape[-2])
-        ends = zip(reversed(mask.shape), reversed(scores), strict=False)
-        if mask.ndim > len(scores) or any(own not in (1, full) for own, full in ends):
-            raise ValueError(f"mask of shape {mask.shape} does not broadcast to {scores}")
-    return batch
+_BOOL, _FLOAT32, _FLOAT64 = map(np.dtype, (np.bool_, np.float32, np.float64))
 
 
-def _scale(scale: SupportsFloat | None, features: int) -> float:
-    if scale is None:
-        return 1 / math.sqrt(max(features, 1))
-    if isinstance(scale, str | bytes | np.complexfloating) or not (
-        isinstance(scale, numbers.Real) or getattr(scale, "shape", None) == ()
-    ):
-        raise TypeError(f"scale must be one real number, not {scale!r}")
-    return float(scale)
+def _mask_slots(mask: sf.Tensor | None, result: sf.Tensor) -> list[sf.Tensor | None]:
+    """An array for each usual type of mask, so that one program serves all. The unused are empty."""
+    usual = _BOOL, _FLOAT32, _FLOAT64
+    narrow = result.dtype if mask is None or mask.dtype in usual else mask.dtype
+
+    def slot(dtype: DType) -> sf.Tensor:
+        if mask is not None and mask.dtype == dtype:
+            return mask
+        return sf.empty((0, 0, 0, 0), dtype, like=result)
+
+    return [*map(slot, usual), None if narrow in usual else slot(narrow)]
 
 
-@sf.op(arrays=("q", "k", "v", "mask"))
+def _launch(views: heads.Views, scalars: tuple[np.generic, ...], wide: DType) -> None:
+    keys, values, y, *rows = views
+    schedule = schedule_for(sf.target_of(y), wide)
+    blocks = sf.cdiv(y.shape[-2], schedule.height) * sf.cdiv(y.shape[-1], schedule.width)
+    for results, k, v, q, *mask in batches([y, keys, values, *rows], y.ndim - 2):
+        outer, inner = results.shape[:2]
+        masks = _mask_slots(mask[0] if mask else None, results)
+        attend[blocks, inner, outer](q, k, v, *masks, *scalars, results, schedule=schedule)
+
+
+@sf.op(arrays=("q", "k", "v"))
 def attention(
     q: sf.Tensor,
     k: sf.Tensor,
     v: sf.Tensor,
     mask: sf.Tensor | None = None,
-    causal: bool = False,
+    causal: Causal = False,
     scale: SupportsFloat | None = None,
     *,
+    softcap: SupportsFloat | None = None,
+    grouped: bool = False,
     out: sf.Tensor | None = None,
 ) -> sf.Tensor:
-    """`softmax(q @ k.mT * scale) @ v` in float32, rounded once, without storing the scores.
+    """`softmax(q @ k.mT * scale + mask) @ v` in float32, rounded once, without storing the scores.
 
-    The shapes are (..., L, E), (..., S, E) and (..., S, Ev), and the batch axes broadcast. Query i
-    sees key j if `mask[..., i, j]` is true and, with `causal`, if j <= i. One that sees no key
-    gives zeros. `scale` defaults to 1 / sqrt(E).
+    The shapes are (..., L, E), (..., S, E) and (..., S, Ev), and the batch axes broadcast. With
+    `grouped`, k and v may have fewer heads (axis -3) than q, each for a run of q's heads.
+
+    `scale` defaults to 1 / sqrt(E). `softcap` makes a score `softcap * tanh(score / softcap)`. Then
+    a float `mask` is added, and a bool one keeps the keys where it is true. With `causal` True or
+    "upper_left", query i sees key j only if j <= i. With "lower_right", for decoding against a
+    cache, it is j <= i + S - L. A query that sees no key gives zeros.
     """
-    batch = _batch_shape(q, k, v, mask)
+    batch = heads.batch_shape(q, k, v, options.checked_grouped(grouped))
     wide, dtype = mean_types("attention", promoted(q.dtype, k.dtype, v.dtype))
-    wide_scale = rounded_option(_scale(scale, q.shape[-1]), wide)
-    length, keys, width = q.shape[-2], v.shape[-2], v.shape[-1]
-    reach = np.int64(0 if causal else keys)
-    y = sf.empty((*batch, length, width), dtype, like=q, out=out)
-
-    schedule = schedule_for(sf.target_of(q), wide)
-    blocks = sf.cdiv(length, schedule.height) * sf.cdiv(width, schedule.width)
-    inputs = [spread(x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
+    (length, features), (keys, width) = q.shape[-2:], v.shape[-2:]
+    reach = options.checked_reach(causal, length, keys)
+    factor, cap = options.checked_scale(scale, features), options.checked_softcap(softcap, wide)
+    rows = [spread(q, (*batch, length, features))]
     if mask is not None:
-        inputs.append(spread(mask, (*batch, length, keys)))
-    for results, *views in batches([y, *inputs], len(batch)):
-        if mask is None:  # an empty one in its place, so that one program serves both cases
-            views.append(sf.empty((0, 0, 0, 0), np.bool_, like=q))
-        outer, inner = results.shape[:2]
-        attend[blocks, inner, outer](*views, reach, wide_scale, results, schedule=schedule)
+        scores = (*batch, length, keys)
+        rows.append(spread(options.checked_mask(mask, scores), scores))
+    scalars = np.int64(reach), rounded_option(factor, wide), np.float64(factor), cap
+    y = sf.empty((*batch, length, width), dtype, like=q, out=out)
+    if not y.size:
+        return y
+
+    views = [k, v, y, *rows]
+    for group in map(heads.broadcast, heads.in_groups(views) if grouped else [views]):
+        sees_all = length == 1 and reach >= keys - 1  # and so would as any later query
+        _launch(heads.heads_as_queries(group) if sees_all else group, scalars, wide)
     return y

@@ -1,38 +1,71 @@
-"""The program: each instance takes some queries through all the blocks of keys that they see."""
+"""The program: each instance takes some queries through all the blocks of keys that they see.
+
+One pass is the rule. A query whose result is not finite may have met an overflow that the true
+answer does not have, so it gets up to three more, each with one more remedy. An element takes the
+first finite result, which leaves it independent of the passes that its neighbours need.
+"""
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType
 from ..order import peak_of
-from .schedules import KEYS, TRANSPOSE_DEPTH, Schedule
+from .schedules import KEYS, TRANSPOSE_DEPTH, WEIGHT_SHRINK, Schedule
+from .scores import Scoring, scaled
+
+# The first pass that has each remedy.
+RESCORED = 1  # a score that overflowed is computed again in float64
+SHIFTED = 2  # the query's greatest score, known by now, is taken off in float64
+SHRUNK = 3  # the weights are scaled down, so that no sum of values can overflow
+PASSES = 4
 
 
 class _Queries:
-    """The running state of one instance's queries, and the steps that take in a block of keys."""
+    """Where one instance's queries are, and what it knows of them from pass to pass."""
 
-    def __init__(self, schedule: Schedule, wide: DType, out: sf.Memory) -> None:
-        self.schedule, self.wide = schedule, wide
+    def __init__(self, schedule: Schedule, out: sf.Memory) -> None:
+        self.schedule = schedule
         self.batch = sf.program_id(2), sf.program_id(1)
         across = sf.cdiv(out.shape[3], schedule.width)
         self.top = sf.program_id(0) // across * schedule.height
         self.left = sf.program_id(0) % across * schedule.width
         self.height = sf.minimum(schedule.height, out.shape[2] - self.top)
         self.width = sf.minimum(schedule.width, out.shape[3] - self.left)
+        self.pending = sf.scratch(np.bool_, schedule.height, zeroed=False)
+        self.peaks64 = sf.scratch(np.float64, schedule.height, zeroed=False)
+        self.any_pending = sf.Carry(np.True_)
+        for i in sf.range(self.height):
+            self.pending[i], self.peaks64[i] = True, -np.inf
+
+
+class _Pass:
+    """The running state of one pass, and the steps that take in a block of keys."""
+
+    def __init__(self, queries: _Queries, scoring: Scoring, number: sf.Scalar) -> None:
+        self.queries, self.scoring, self.number = queries, scoring, number
+        self.batch, self.top, self.left = queries.batch, queries.top, queries.left
+        self.height, self.width = queries.height, queries.width
+        schedule = self.schedule = queries.schedule
+        wide: DType = scoring.scale.dtype
+        self.wide, self.lowest = wide, np.finfo(wide).min
         self.scores = sf.scratch(wide, (schedule.height, KEYS), zeroed=False)
         self.weights = sf.scratch(wide, (schedule.height, KEYS))
         self.sums = sf.scratch(wide, (schedule.height, schedule.width), zeroed=False)
         self.peaks, self.bases, self.totals = (sf.scratch(wide, schedule.height) for _ in range(3))
         self.decays = sf.scratch(wide, (schedule.height, 1))
-        self.peak = sf.Carry(sf.Array[wide, schedule.height].full(-np.inf))
+        self.clamped = sf.scratch(np.bool_, schedule.height)
+        start = sf.where(number >= SHIFTED, wide.type(0), -np.inf)
+        self.peak = sf.Carry(sf.Array[wide, schedule.height].full(start))
         for i in sf.range(0, self.height, schedule.rows):
             for j in sf.range(0, self.width, schedule.lanes):
                 self.sums.store((i, j), sf.Tile[wide, schedule.rows, schedule.lanes].zeros())
 
-    def score(self, q: sf.Memory, k: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
+    def score(self, first: sf.Scalar, count: sf.Scalar) -> None:
         """Each score is one chain over the features."""
+        q, k = self.scoring.q, self.scoring.k
         rows, lanes, most = self.schedule.rows, self.schedule.lanes, self.schedule.depth
         packed_q = sf.scratch(self.wide, (rows, most), zeroed=False)
         packed_k = sf.scratch(self.wide, (KEYS // lanes, most, lanes), zeroed=False)
@@ -59,29 +92,79 @@ class _Queries:
                         tile.value = sf.mac(column, keys, tile.value)
                     self.scores.store((i, p * lanes), tile.value, bounds_check=False)
 
-    def scale_and_mask(
-        self,
-        scale: sf.Scalar,
-        mask: sf.Memory,
-        reach: sf.Scalar,
-        first: sf.Scalar,
-        count: sf.Scalar,
-    ) -> None:
-        """A key that a query does not see gets the score -inf."""
+    def seen(self, i: sf.Scalar, first: sf.Scalar, count: sf.Scalar) -> sf.Scalar:
+        """How many keys of the block `causal` leaves to a query. It may be negative."""
+        return sf.minimum(count, self.top + i + self.scoring.reach + 1 - first)
+
+    def cap_and_mask(self, first: sf.Scalar, count: sf.Scalar) -> None:
+        """A key that a query does not see gets the score -inf, and no other does."""
+        scoring, lanes = self.scoring, self.schedule.lanes
+        scale = sf.Carry(scoring.scale)
+        with sf.when(scoring.softcap > 0):
+            for i in sf.range(self.height):
+                for j in sf.range(0, count, lanes):
+                    products = self.scores.load((i, j), lanes, bounds_check=False)
+                    capped = scoring.capped(scaled(products, scoring.scale))
+                    self.scores.store((i, j), capped, bounds_check=False)
+            scale.value = 1
         for i in sf.range(self.height):
-            row = sf.Carry(self.scores.load((i, 0), KEYS) * scale)
-            seen = sf.minimum(count, self.top + i + reach + 1 - first)
+            row = sf.Carry(scaled(self.scores.load((i, 0), KEYS, bounds_check=False), scale.value))
+            seen = self.seen(i, first, count)
             with sf.when(seen < KEYS):
                 row.value = sf.where(sf.tail_mask(seen, KEYS), row.value, -np.inf)
-            with sf.when(mask.shape[3] > 0):
-                visible = mask.load((*self.batch, self.top + i, first), KEYS, fill=False)
+            with sf.when(scoring.keep.shape[3] > 0):
+                visible = scoring.keep.load((*self.batch, self.top + i, first), KEYS, fill=False)
                 row.value = sf.where(visible, row.value, -np.inf)
-            self.scores.store((i, 0), row.value)
-            self.peaks[i] = peak_of(row.value)
+            self.scores.store((i, 0), row.value, bounds_check=False)
+
+    def add(self, bias: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
+        """Adds a float mask. Its -inf hides a key whatever the score, as false does."""
+        lanes, common = self.schedule.lanes, sf.result_type(self.wide, bias.dtype)
+        for i in sf.range(self.height):
+            clamped = sf.Carry(sf.Array[np.bool_, lanes].full(self.clamped[i]))
+            for j in sf.range(0, count, lanes):
+                scores = self.scores.load((i, j), lanes, bounds_check=False)
+                terms = bias.load((*self.batch, self.top + i, first + j), lanes).astype(common)
+                hidden = (scores == -np.inf) | (terms == -np.inf)
+                scores, low = self.narrowed(scores.astype(common) + terms)
+                self.scores.store((i, j), sf.where(hidden, -np.inf, scores), bounds_check=False)
+                clamped.value |= low & ~hidden
+            self.clamped[i] = clamped.value.any()
+
+    def narrowed(self, scores: sf.Value) -> tuple[sf.Value, sf.Value]:
+        """Scores in the working type, and where they were too low for it and had to be clamped.
+
+        A clamped score rightly has the weight 0, unless its query has no greater one.
+        """
+        scores = scores.astype(self.wide)
+        low = scores == -np.inf
+        return sf.where(low, self.lowest, scores), low
+
+    def rescore(self, first: sf.Scalar, count: sf.Scalar) -> None:
+        """The remedies for scores, a key at a time. The sound ones keep their bits."""
+        peaks = self.queries.peaks64
+        for i in sf.range(self.height):
+            shift = sf.where(self.number >= SHIFTED, peaks[i], 0)
+            for j in sf.range(sf.where(self.queries.pending[i], self.seen(i, first, count), 0)):
+                place = (*self.batch, self.top + i, first + j)
+                bias = self.scoring.bias64(place)
+                score = sf.Carry(self.scores[i, j].astype(np.float64))
+                hidden = sf.Carry(bias == -np.inf)
+                unsound = ~(abs(self.scores[i, j]) < -self.lowest)
+                with sf.when(unsound & ~hidden.value & ~sf.isnan(peaks[i])):  # NaN is for good
+                    exact, minus_infinity = self.scoring.score64(place)
+                    score.value = exact + bias
+                    hidden.value = minus_infinity & sf.isfinite(bias)
+                narrow, low = self.narrowed(score.value - shift)
+                self.scores[i, j] = sf.where(hidden.value, -np.inf, narrow)
+                self.clamped[i] |= low & ~hidden.value
+                peaks[i] = sf.maximum(peaks[i], score.value)
 
     def weigh(self) -> None:
         """Takes each query's greatest score so far off the block, so that exp cannot overflow."""
-        height = self.schedule.height
+        height, lanes = self.schedule.height, self.schedule.lanes
+        for i in sf.range(self.height):
+            self.peaks[i] = peak_of(self.scores.load((i, 0), KEYS, bounds_check=False))
         peak = sf.maximum(self.peak.value, self.peaks.load(0, height))
         base = sf.where(peak == -np.inf, 0, peak)
         self.decays.store((0, 0), sf.exp(self.peak.value - base).reshape(height, 1))
@@ -89,6 +172,11 @@ class _Queries:
         self.peak.value = peak
         for i in sf.range(self.height):
             self.weights.store((i, 0), sf.exp(self.scores.load((i, 0), KEYS) - self.bases[i]))
+        with sf.when(self.number >= SHRUNK):
+            for i in sf.range(self.height):
+                for j in sf.range(0, KEYS, lanes):
+                    weights = self.weights.load((i, j), lanes, bounds_check=False)
+                    self.weights.store((i, j), weights * WEIGHT_SHRINK, bounds_check=False)
         for i in sf.range(self.height):  # apart, so that the folds overlap
             total = self.weights.load((i, 0), KEYS).sum()
             self.totals[i] = sf.mac(self.totals[i], self.decays[i, 0], total)
@@ -123,13 +211,37 @@ class _Queries:
                     self.sums.store((i, p), row.value)
 
     def store(self, out: sf.Memory) -> None:
-        lanes = self.schedule.lanes
+        """Stores the results of the pending queries, and finds which need another pass."""
+        queries, lanes = self.queries, self.schedule.lanes
+        largest = float(ml_dtypes.finfo(out.dtype).max)
+        self.peaks.store(0, self.peak.value)
+        queries.any_pending.value = False
         for i in sf.range(self.height):
-            total = sf.where(self.totals[i] == 0, 1, self.totals[i])
-            for p in sf.range(0, self.width, lanes):
-                # Adding 0 drops the sign of a zero, which a masked value could have set.
-                mean = (self.sums.load((i, p), lanes) + 0) / total
-                out.store((*self.batch, self.top + i, self.left + p), mean.astype(out.dtype))
+            with sf.when(queries.pending[i]):
+                total = sf.where(self.totals[i] == 0, 1, self.totals[i])
+                total = sf.where(self.clamped[i] & (self.peaks[i] == self.lowest), np.nan, total)
+                fits = sf.Carry(sf.Array[np.bool_, lanes].full(True))
+                for p in sf.range(0, self.width, lanes):
+                    place = (*self.batch, self.top + i, self.left + p)
+                    sums = self.sums.load((i, p), lanes, bounds_check=False)
+                    # Adding 0 drops the sign of a zero, which a masked value could have set.
+                    mean = sf.Carry((sums + 0) / total)
+                    with sf.when(self.number > 0):
+                        # Only rounding takes a mean of finite values out of their range.
+                        new = sf.clip(mean.value, -largest, largest)
+                        new = sf.where(sf.isfinite(sums), new, mean.value)
+                        mean.value = _better(out.load(place, lanes).astype(self.wide), new)
+                    out.store(place, mean.value.astype(out.dtype))
+                    fits.value &= abs(mean.value) <= largest
+                hopeless = (self.number >= RESCORED) & ~sf.isfinite(queries.peaks64[i])
+                queries.pending[i] = ~(fits.value.all() | hopeless)
+                queries.any_pending.value |= queries.pending[i]
+
+
+def _better(old: sf.Value, new: sf.Value) -> sf.Value:
+    """The earlier result if it is finite. An infinity beats NaN, and every NaN is the same one."""
+    better = sf.where(sf.isfinite(old) | sf.isnan(new), old, new)
+    return sf.where(sf.isnan(better), np.nan, better)
 
 
 @sf.program
@@ -137,20 +249,34 @@ def attend(
     q: sf.Memory,
     k: sf.Memory,
     v: sf.Memory,
-    mask: sf.Memory,
+    keep: sf.Memory,
+    bias32: sf.Memory,
+    bias64: sf.Memory,
+    narrow_bias: sf.Memory | None,
     reach: sf.Scalar,
     scale: sf.Scalar,
+    scale64: sf.Scalar,
+    softcap: sf.Scalar,
     out: sf.Memory,
     *,
     schedule: Schedule,
 ) -> None:
-    """Query i sees the keys up to i + `reach` that `mask` keeps. An empty mask keeps all."""
-    queries = _Queries(schedule, scale.dtype, out)
+    biases = [bias for bias in (bias32, bias64, narrow_bias) if bias is not None]
+    scoring = Scoring(q, k, keep, biases, reach, scale, scale64, softcap)
+    queries = _Queries(schedule, out)
     stop = sf.minimum(v.shape[2], queries.top + queries.height + reach)
-    for first in sf.range(0, stop, KEYS):
-        count = sf.minimum(KEYS, stop - first)
-        queries.score(q, k, first, count)
-        queries.scale_and_mask(scale, mask, reach, first, count)
-        queries.weigh()
-        queries.accumulate(v, first, count)
-    queries.store(out)
+    for number in sf.range(PASSES):
+        with sf.when(queries.any_pending.value):
+            state = _Pass(queries, scoring, number)
+            for first in sf.range(0, stop, KEYS):
+                count = sf.minimum(KEYS, stop - first)
+                state.score(first, count)
+                state.cap_and_mask(first, count)
+                for bias in biases:
+                    with sf.when(bias.shape[3] > 0):
+                        state.add(bias, first, count)
+                with sf.when(number >= RESCORED):
+                    state.rescore(first, count)
+                state.weigh()
+                state.accumulate(v, first, count)
+            state.store(out)

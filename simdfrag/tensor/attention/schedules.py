@@ -9,8 +9,9 @@ from ... import core as sf
 from ..accumulators import DType
 from ..schedules import floats_in, register_tile
 
-# PART OF THE RESULT, on every target. It is not for tuning; all else in this file is.
+# PART OF THE RESULT, on every target. These two are not for tuning; all else in this file is.
 KEYS = 64  # in a block: the running sums are rescaled once for each
+WEIGHT_SHRINK = 2.0**-32  # where a sum of values overflows: room for 2**31 of the largest
 
 TRANSPOSE_DEPTH = 8  # features of k that are transposed at a time
 BLOCK_QUERIES = 128  # about this many share the work of packing a block of k and v on a CPU

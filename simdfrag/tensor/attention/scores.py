@@ -1,0 +1,59 @@
+"""What a score is: the formula on lanes, and one score in float64 for when that overflows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import core as sf
+
+_SHRINK = 2.0**-540  # float64 features times this have products that sum without overflow
+
+
+class Scoring(NamedTuple):
+    """The arguments that the scores depend on. A mask that was not given is empty."""
+
+    q: sf.Memory
+    k: sf.Memory
+    keep: sf.Memory
+    biases: list[sf.Memory]
+    reach: sf.Scalar  # query i may see the keys up to i + this
+    scale: sf.Scalar
+    scale64: sf.Scalar
+    softcap: sf.Scalar  # 0 for none
+
+    def capped(self, scores: sf.Value) -> sf.Value:
+        # tanh is in the working type: that of float32 has the same bits on every target.
+        ratio = (scores / self.softcap.astype(scores.dtype)).astype(self.softcap.dtype)
+        return (sf.tanh(ratio) * self.softcap).astype(scores.dtype)
+
+    def bias64(self, place: tuple[sf.Scalar, ...]) -> sf.Scalar:
+        """What the mask adds to one score, of whichever type it is."""
+        total = sf.where(self.keep.load(place, fill=True), np.float64(0), -np.inf)
+        for bias in self.biases:
+            total += bias[place].astype(np.float64)
+        return total
+
+    def score64(self, place: tuple[sf.Scalar, ...]) -> tuple[sf.Scalar, sf.Scalar]:
+        """One score before the mask, and whether it is -inf by right rather than by overflow."""
+        *batch, query, key = place
+        plain, shrunk = sf.Carry(np.float64(0)), sf.Carry(np.float64(0))
+        for e in sf.range(self.q.shape[3]):
+            a = self.q[(*batch, query, e)].astype(np.float64)
+            b = self.k[(*batch, key, e)].astype(np.float64)
+            plain.value = sf.mac(a, b, plain.value)
+            shrunk.value = sf.mac(a * _SHRINK, b * _SHRINK, shrunk.value)
+        finite_features = sf.isfinite(shrunk.value)
+        score = sf.Carry(plain.value * self.scale64)
+        with sf.when(finite_features & ~sf.isfinite(plain.value)):
+            score.value = shrunk.value * (self.scale64 / _SHRINK) / _SHRINK
+        with sf.when(self.softcap > 0):
+            score.value = self.capped(score.value)
+        return score.value, ~finite_features & (score.value == -np.inf)
+
+
+def scaled(products: sf.Value, scale: sf.Scalar) -> sf.Value:
+    """An infinite score becomes NaN, so that one that overflowed cannot pass for a masked one."""
+    scores = products * scale
+    return sf.mac(scores, 0, scores)

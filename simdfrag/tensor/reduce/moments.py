@@ -19,11 +19,17 @@ from .rescaled import reduce_rescaled
 _NOISE_ULPS = 8  # of a sum of equal squares, which rounds only where a count grows too long
 
 
+def _at_most(x: sf.Value, ceiling: sf.Scalar | np.generic) -> sf.Value:
+    """One instruction, where `sf.minimum` takes several. NaN in `x` is passed on."""
+    return sf.where(x > ceiling, ceiling, x)
+
+
 @sf.kernel
 def _mean(unit: sf.Value, total: sf.Value, count: sf.Scalar) -> sf.Value:
     # Rounding can carry a mean past its greatest element, and so past the greatest float.
     mean, greatest = total / count, np.finfo(total.dtype).max
-    return sf.where(sf.isfinite(mean), sf.clip(mean * unit, -greatest, greatest), mean)
+    result = _at_most(mean * unit, greatest)
+    return sf.where(sf.isinf(mean), mean, sf.where(result < -greatest, -greatest, result))
 
 
 @sf.kernel
@@ -40,9 +46,9 @@ def _spread(
     # A centre that is one ulp off would give a constant row a variance, and here a vast one.
     excess = drift * (drift / count)
     rest, noise = total - excess, total * (_NOISE_ULPS * np.finfo(total.dtype).eps)
-    rest = sf.where(magnitude(sf.maximum(rest, 0)) > magnitude(noise), rest, 0)
+    rest = sf.where(magnitude(sf.where(rest < 0, 0, rest)) > magnitude(noise), rest, 0)
     variance = sf.where(sf.isnan(excess), total, rest) / freedom
-    return sf.minimum(sf.sqrt(variance) * unit, ceiling) if root else variance * unit * unit
+    return _at_most(sf.sqrt(variance) * unit, ceiling) if root else variance * unit * unit
 
 
 @sf.kernel

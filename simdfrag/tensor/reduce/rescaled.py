@@ -20,7 +20,7 @@ from ..order import BLOCK, in_pairs
 from ..ranges import magnitude
 from ..schedules import LANES, by_columns
 from .launch import runs
-from .programs import DEVIATIONS, SUM, Elements, Reducer, column_block, row_block
+from .programs import DEVIATIONS, SUM, Block, Elements, Reducer, column_block, row_block
 from .schedules import Schedule, schedule_for
 
 # The planes of the partial results. The drift is the sum of the deviations, which is what the
@@ -47,54 +47,58 @@ def _limits(wide: DType, count_bits: int, squares: bool, headroom: int) -> Limit
 
 
 def _sum_block(
-    block_sum: Callable[[Reducer], sf.Value],
-    store: Callable[[sf.Scalar | int, sf.Value], None],
-    count: sf.Scalar,
+    block: Block,
+    store: Callable[[sf.Scalar | int, sf.Value | float], None],
     inside: sf.Value | bool,
     limits: tuple[sf.Scalar, sf.Scalar, sf.Scalar],
     reducer: Reducer,
 ) -> None:
-    """Stores the planes of a block of `count` elements: of one row, or of a row in each lane."""
-    low, high, large = limits
+    """Stores the planes of a block: of one row, or of a row in each lane."""
+    (block_sum, count), (low, high, large) = block, limits
     plain = block_sum(reducer)
     over = magnitude(plain) > magnitude(high * count.astype(high.dtype))
-    under = (magnitude(plain) < magnitude(low)) & inside
-    unit = sf.where(over, large, sf.where(under, 1 / large, 1))
-    store(UNIT, unit)
+    wrong = over if reducer is SUM else over | (magnitude(plain) < magnitude(low)) & inside
+    store(UNIT, 1)
     store(TOTAL, plain)
     if reducer is DEVIATIONS:
-        store(DRIFT, sf.where(over | under, plain.dtype.type(0), np.nan))
+        store(DRIFT, np.nan)
 
-    with sf.when((over | under).any()):
+    with sf.when(wrong.any()):
+        unit = sf.where(wrong, sf.where(over, large, 1 / large), 1)
+        store(UNIT, unit)
         scale = 1 / unit
-        down, up = sf.minimum(scale, 1), sf.maximum(scale, 1)
-
-        def step(plane: sf.Scalar | int, total: sf.Value, elements: Elements) -> sf.Value:
-            values = elements.values.astype(total.dtype)
-            if reducer is not DEVIATIONS:
-                values = values * scale
-                return total + values if reducer is SUM else sf.mac(values, values, total)
-            # A difference may overflow, and so may large neighbours whose difference is tiny.
-            values = sf.where(elements.inside, (values * down - elements.given * down) * up, 0)
-            return sf.mac(values, sf.where(plane == DRIFT, 1, values), total)
-
-        def again(plane: sf.Scalar | int) -> sf.Value:
-            total = block_sum(Reducer(sf.add, functools.partial(step, plane)))
-            store(plane, total if plane is TOTAL else _known(total, plane, over | under))
-            return total
-
         if reducer is not DEVIATIONS:
-            again(TOTAL)
+            store(TOTAL, block_sum(_scaled(reducer, scale)))
             return
+        # A row's drift must not depend on whether a row in another lane is rescaled.
+        unknown = sf.where(wrong, plain.dtype.type(0), np.nan)
+        store(DRIFT, unknown)
         wanted = sf.Carry(np.True_)
         for plane in sf.range(TOTAL, DRIFT + 1):  # one copy of the code serves both
             with sf.when(wanted.value):
-                wanted.value = ((again(plane) != 0) & (over | under)).any()
+                total = block_sum(_scaled_deviations(scale, squared=plane == TOTAL))
+                store(plane, sf.where(plane == TOTAL, total, total + unknown))
+                wanted.value = (wrong & (total != 0)).any()
 
 
-def _known(total: sf.Value, plane: sf.Scalar | int, rescaled: sf.Value) -> sf.Value:
-    """A row's drift must not depend on whether a row in another lane was rescaled."""
-    return sf.where(rescaled | (plane == TOTAL), total, np.nan)
+def _scaled(reducer: Reducer, scale: sf.Value) -> Reducer:
+    def step(total: sf.Value, elements: Elements) -> sf.Value:
+        values = elements.values.astype(total.dtype) * scale
+        return reducer.take(total, elements._replace(values=values))
+
+    return Reducer(sf.add, step)
+
+
+def _scaled_deviations(scale: sf.Value, squared: sf.Scalar) -> Reducer:
+    # Down comes first, as a difference may overflow. Up comes last, as large elements may be equal.
+    down, up = sf.minimum(scale, 1), sf.maximum(scale, 1)
+
+    def step(total: sf.Value, elements: Elements) -> sf.Value:
+        values = (elements.values.astype(total.dtype) * down - elements.given * down) * up
+        values = sf.where(elements.inside, values, 0)
+        return sf.mac(values, sf.where(squared, values, 1), total)
+
+    return Reducer(sf.add, step)
 
 
 @sf.program
@@ -110,11 +114,10 @@ def rescaled_rows(
 ) -> None:
     block, inner, outer = map(sf.program_id, range(3))
 
-    def store(plane: sf.Scalar | int, value: sf.Value) -> None:
-        partials[plane, outer, inner, block] = value
+    def store(plane: sf.Scalar | int, value: sf.Value | float) -> None:
+        partials.store((plane, outer, inner, block), value, bounds_check=False)
 
-    block_sum, count = row_block(x, given, partials.dtype)
-    _sum_block(block_sum, store, count, True, (low, high, unit), reducer)
+    _sum_block(row_block(x, given, partials.dtype), store, True, (low, high, unit), reducer)
 
 
 @sf.program
@@ -132,12 +135,15 @@ def rescaled_columns(
     lanes = schedule.columns
     left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
 
-    def store(plane: sf.Scalar | int, value: sf.Value) -> None:
+    def store(plane: sf.Scalar | int, value: sf.Value | float) -> None:
+        if not isinstance(value, sf.Value):
+            value = sf.Array[partials.dtype, lanes].full(value)
         partials.store((plane, outer, block, left), value)
 
-    block_sum, count = column_block(x, given, partials.dtype, lanes)
     inside = sf.tail_mask(x.shape[2] - left, lanes)
-    _sum_block(block_sum, store, count, inside, (low, high, unit), reducer)
+    _sum_block(
+        column_block(x, given, partials.dtype, lanes), store, inside, (low, high, unit), reducer
+    )
 
 
 @sf.program

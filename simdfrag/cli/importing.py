@@ -108,7 +108,9 @@ def _places(spec: importlib.machinery.ModuleSpec | None) -> list[Path]:
     """The folders of a package, or the file of another module."""
     if spec is None:
         return []
-    return [Path(place) for place in spec.submodule_search_locations or [spec.origin] if place]
+    if spec.submodule_search_locations:
+        return [*map(Path, spec.submodule_search_locations)]
+    return [Path(spec.origin)] if spec.origin else []
 
 
 def _execute(name: str, path: Path) -> ModuleType:

@@ -7,8 +7,9 @@ import difflib
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ..interop.arrays import adopt, to_host
 from ..ir.dtypes import NDArray
@@ -72,7 +73,7 @@ def _storable(name: object, value: object, suffix: str) -> NDArray:
         raise TypeError(f"the name of an array must be a str, not {name!r}")
     if "\0" in name if suffix == ".npz" else name == "__metadata__":
         raise ValueError(f"{suffix} cannot hold an array named {name!r}")
-    array = to_host(adopt(value))
+    array: NDArray = to_host(adopt(value))
     if suffix != ".safetensors" and array.dtype.type.__module__ != "numpy":
         raise TypeError(f"{suffix} cannot record the type {array.dtype}; save as .safetensors")
     return array
@@ -134,8 +135,8 @@ def opened(path: Path, is_shard: bool = False) -> Iterator[Contents]:
             return
 
 
-def _reader(path: Path, start: bytes, is_shard: bool) -> Callable[[BinaryIO, Path], Contents]:
-    """The first bytes decide, as a cache may drop the suffix. That only tells what is damaged."""
+def _reader(path: Path, start: bytes, is_shard: bool) -> Callable[[BufferedReader, Path], Contents]:
+    """The first bytes decide, as a cache may drop the suffix. If they are damaged, it does."""
     suffix = path.suffix.lower()
     if start.startswith(numpy_files.NPY_MAGIC):
         return numpy_files.open_npy

@@ -80,7 +80,7 @@ def _members(archive: zipfile.ZipFile, file: IO[bytes]) -> dict[str, zipfile.Zip
 
 @contextlib.contextmanager
 def _as_damage(path: Path) -> Iterator[None]:
-    """Names the file in zipfile's errors. Those that `np.load` documents keep their class."""
+    """Names the file in zipfile's errors. Those of plain damage keep their class."""
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -116,9 +116,9 @@ def _read_array(file: IO[bytes], size: int, what: str) -> Entry:
         array = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"cannot load {what}: {error}") from None
+    if isinstance(file, zipfile.ZipExtFile):  # which compares the checksum at its end
+        held = needed + sum(map(len, iter(lambda: file.read(_CHUNK), b"")))
     if needed < held:
-        while isinstance(file, zipfile.ZipExtFile) and file.read(_CHUNK):
-            pass  # the checksum is compared at the end
         warnings.warn(
             f"{what} has {held - needed:,} bytes after its array of shape {shape}, which are left "
             "out; it holds further arrays, or its header is damaged",

@@ -10,9 +10,10 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from io import BufferedReader
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -54,7 +55,7 @@ def _library() -> ModuleType:
 
 
 def write(
-    file: BinaryIO, arrays: Mapping[str, NDArray], lone: bool, metadata: Mapping[str, str]
+    file: IO[bytes], arrays: Mapping[str, NDArray], lone: bool, metadata: Mapping[str, str]
 ) -> None:
     # The library reads an array's memory as it lies, whatever the strides.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -62,7 +63,7 @@ def write(
     file.write(_library().numpy.save(dense, metadata or None))
 
 
-def open_file(file: BinaryIO, path: Path) -> Contents:
+def open_file(file: BufferedReader, path: Path) -> Contents:
     def read(names: Sequence[str]) -> dict[str, Entry]:
         in_file_order = sorted(names, key=lambda name: tensors[name].start)
         found = {name: _read_tensor(file, path, name, tensors[name]) for name in in_file_order}
@@ -72,7 +73,7 @@ def open_file(file: BinaryIO, path: Path) -> Contents:
     return Contents(sorted(tensors), read, metadata.get(OWN_KEY) == _LONE)
 
 
-def _locate(file: BinaryIO, path: Path) -> tuple[dict[str, _Tensor], dict[str, str]]:
+def _locate(file: BufferedReader, path: Path) -> tuple[dict[str, _Tensor], dict[str, str]]:
     """The library gives no offsets, but has checked that the tensors fill the end of the file."""
     library, status = _library(), os.fstat(file.fileno())
     try:
@@ -107,13 +108,15 @@ def _bits(dtype: str) -> int:
     return int(width[0]) if width else 8
 
 
-def _read_tensor(file: BinaryIO, path: Path, name: str, tensor: _Tensor) -> Entry:
+def _read_tensor(file: BufferedReader, path: Path, name: str, tensor: _Tensor) -> Entry:
     what = f"{path}: tensor {name!r}"
     if tensor.dtype not in _TYPES:
         return Unreadable(ValueError, f"{what} has the unsupported type {tensor.dtype}")
-    file.seek(tensor.start)
-    flat = np.fromfile(file, _TYPES[tensor.dtype], math.prod(tensor.shape))
     try:
-        return flat.reshape(tensor.shape)
-    except ValueError as error:  # the file has shrunk, or the rank is too high for NumPy
-        raise ValueError(f"{what} cannot be read: {error}") from None
+        array = np.empty(tensor.shape, _TYPES[tensor.dtype])
+    except ValueError as error:
+        raise ValueError(f"{what} has a shape that NumPy lacks: {error}") from None
+    file.seek(tensor.start)
+    if file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+        raise ValueError(f"{what} was cut short while it was being read")
+    return array

@@ -22,11 +22,12 @@ def open_index(file: BinaryIO, path: Path, open_shard: OpenShard) -> Contents:
         wanted = collections.defaultdict(list)
         for name in names:
             wanted[shard_of[name]].append(name)
-        folder, found = _folder(path, wanted), {}
+        folder = _folder(path, wanted)
         for shard in wanted:  # before gigabytes are read
             if not (folder / shard).exists():
                 reason = f"{path} names a shard that is missing"
                 raise FileNotFoundError(errno.ENOENT, reason, str(folder / shard))
+        found: dict[str, Entry] = {}
         for shard, own in sorted(wanted.items()):
             with open_shard(folder / shard) as contents:
                 if absent := sorted({*own} - {*contents.names}):

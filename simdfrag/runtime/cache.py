@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from . import folders
+from . import faults, folders
 from .notices import warn_once
 from .threads import unforked
 
@@ -30,17 +30,22 @@ DEFAULT_LIMIT = 256 << 20
 SLACK = 16  # a process measures the cache again after adding this fraction of the limit
 ABANDONED_SECONDS = 3600
 ATTEMPTS = 3
+REST_SECONDS = 60  # for which nothing is built in a folder that has wasted a build
 
 # The folder may be any of the user's, so only these names are ever counted or deleted.
 _ENTRY = re.compile(r"simdfrag-[0-9a-f]{40}\.(so|cubin)")
 _WORK = re.compile(folders.WORK_PREFIX + "[0-9a-f]{16}")
 
 _room: dict[tuple[Path, int], int] = {}  # bytes that may be added before the next measurement
-_given_up: set[Path] = set()
+_resting: dict[Path, tuple[float, str]] = {}  # until when, and why
 
 
 class Unavailable(OSError):
     """There is no folder in which a binary could be built and used."""
+
+
+class Shortage(Unavailable):
+    """That is for want of file descriptors, memory or processes."""
 
 
 class Entry(NamedTuple):
@@ -81,39 +86,70 @@ def entry_name(suffix: str, *parts: str) -> str:
 def load(name: str, build: Build, use: Callable[[Path], T]) -> T:
     """`use` of an entry. If the cache fails, the entry is built in a temporary folder instead.
 
-    Either function raises OSError to say that the place is at fault.
+    Either function raises OSError to say that the place or the moment is at fault, or for `use`
+    the entry itself.
     """
-    wanted, problem = directory(), ""
-    if wanted not in _given_up:
-        for _ in range(ATTEMPTS):
-            path = None
-            try:
-                return use(path := fetch(name, build))
-            except OSError as error:
-                problem = _reason(error)
-                evicted = path is not None and not os.path.lexists(path)
-                if not evicted and not isinstance(error, FileNotFoundError):
-                    break
+    wanted, tried = directory(), False
+
+    def build_in_cache(draft: Path) -> None:
+        nonlocal tried
+        until, cause = _resting.get(wanted, (0, ""))
+        if time.monotonic() < until:
+            raise OSError(cause)
+        tried = True
+        build(draft)
+
+    try:
+        return _use_entry(name, build_in_cache, use)
+    except OSError as error:
+        problem = _unless_shortage(error)
     for parent in folders.temporaries():
         try:
             with folders.working(folders.guarded(parent)) as work:
                 _seal(work / name, build)
                 result = use(work / name)
         except OSError as error:
-            problem = problem or _reason(error)
+            _unless_shortage(error)
             continue
-        if wanted not in _given_up:
-            warn_once(
-                wanted,
-                f"cannot cache kernels in {wanted} ({problem}), so they last only for this "
-                "process; set SIMDFRAG_CACHE_DIR to another folder of your own",
-            )
-            _given_up.add(wanted)
+        if tried:
+            _resting[wanted] = time.monotonic() + REST_SECONDS, problem
+        warn_once(
+            wanted,
+            f"cannot cache kernels in {wanted} ({problem}), so they last only for this "
+            "process; set SIMDFRAG_CACHE_DIR to another folder of your own",
+        )
         return result
     raise Unavailable(f"cannot build kernels in {wanted} or in any temporary folder ({problem})")
 
 
-def _reason(error: OSError) -> str:
+def _use_entry(name: str, build: Build, use: Callable[[Path], T]) -> T:
+    """An entry that is of no use is deleted and built again: a compiler may have written junk."""
+    failures: list[OSError] = []
+    while len(failures) < ATTEMPTS:
+        path = None
+        try:
+            return use(path := fetch(name, build))
+        except OSError as error:
+            # The latter are the loader's words for a folder that may not hold code.
+            if error.errno in faults.SHORTAGES or "failed to map segment" in str(error):
+                raise
+            if path:
+                discard(name)
+            elif not isinstance(error, FileNotFoundError):  # or the folder was just deleted
+                raise
+            failures.append(error)
+    raise failures.pop()
+
+
+def discard(name: str) -> None:
+    with contextlib.suppress(OSError):
+        (directory() / name).unlink()
+
+
+def _unless_shortage(error: OSError) -> str:
+    """The reason for an error that another folder might not have."""
+    if error.errno in faults.SHORTAGES:
+        raise Shortage(f"cannot build kernels just now ({error.strerror})")
     return error.strerror or str(error)
 
 
@@ -130,7 +166,8 @@ def fetch(name: str, build: Build) -> Path:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path, ignore_errors=True)
         (work / name).replace(path)
-    _make_room(path, size, most)
+    with contextlib.suppress(OSError):  # the next entry will make room
+        _make_room(path, size, most)
     return path
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import re
 import shlex
@@ -14,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..targets import TargetSpec
-from . import folders
+from . import children, faults, folders
 from .sources import CSRC
 
 # These follow the words of CC, so they win over a flag there that would change results.
@@ -38,8 +37,8 @@ _VARIABLES = (
     *("CCACHE_COMPILER", "CCACHE_CC", "CCACHE_PATH", "NIX_CFLAGS_COMPILE", "NIX_LDFLAGS"),
 )
 _SCRIPT_BYTES = 1 << 14  # of a wrapper, searched for the compiler that it runs
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HEADROOM = 1 << 20  # more than the files of most compiles
+_REMEDY = "Set CC to a working GCC or Clang, or SIMDFRAG_TARGET to reference."
 
 
 class CompileError(RuntimeError):
@@ -80,8 +79,8 @@ def _compilers_named_in(program: str) -> list[str]:
 
 
 def version(command: Sequence[str]) -> str:
-    done = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
-    return done.stdout.partition("\n")[0] or "unknown version"
+    done = subprocess.run([*command, "--version"], capture_output=True, check=False)
+    return done.stdout.decode(errors="replace").partition("\n")[0] or "unknown version"
 
 
 def flags(target: TargetSpec) -> list[str]:
@@ -91,7 +90,8 @@ def flags(target: TargetSpec) -> list[str]:
 def run(command: Sequence[str], source: str, output: Path, options: Sequence[str]) -> str:
     """Compiles source text with csrc/ on the include path. Returns the compiler's warnings.
 
-    All its files go beside `output`. If that folder is why it failed, this raises OSError.
+    All its files go beside `output`. If that folder or a shortage is why it failed, this raises
+    OSError.
     """
     words = [*command, f"-I{CSRC}", "-x", "c", "-", "-o", str(output.absolute()), *options]
     with folders.working(output.parent) as work:
@@ -101,43 +101,26 @@ def run(command: Sequence[str], source: str, output: Path, options: Sequence[str
         log = (work / "log").read_text(errors="replace")
         if not status and output.exists():
             return log
-        for number in _FULL:
-            if os.strerror(number) in log:
-                raise OSError(number, os.strerror(number))
+        faults.raise_if_named(log, (*faults.FULL, *faults.SHORTAGES))
         (work / "source").write_bytes(bytes(_HEADROOM))  # a full disk may have left the log empty
     raise CompileError(
-        f"the C compiler {f'failed with status {status}' if status else 'wrote nothing'}. Set CC "
-        "to a working GCC or Clang, or SIMDFRAG_TARGET to reference.\n"
-        f"{shlex.join(words)}\n{log[-4000:]}"
+        f"the C compiler {_failure(status)}. {_REMEDY}\n{shlex.join(words)}\n{log[-4000:]}"
     )
 
 
-def _execute(words: list[str], work: Path) -> int:
-    """Runs the compiler, and kills it with all its passes if this thread is interrupted.
+def _failure(status: int) -> str:
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"failed with status {status}" if status else "wrote nothing"
 
-    It has files, not pipes: the child of a fork on another thread would hold a pipe open.
-    """
+
+def _execute(words: list[str], work: Path) -> int:
     variables = {**os.environ, "TMPDIR": str(work), "LC_ALL": "C"}
-    streams = [
-        (os.POSIX_SPAWN_OPEN, 0, work / "source", os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_OPEN, 1, work / "log", os.O_WRONLY, 0),
-        (os.POSIX_SPAWN_DUP2, 1, 2),
-    ]
     try:
-        child = os.posix_spawn(words[0], words, variables, file_actions=streams, setpgroup=0)
+        return children.run(words, variables, work / "source", work / "log")
     except OSError as error:
-        if not work.exists():
+        if error.errno in faults.SHORTAGES or not work.exists():
             raise
         raise CompileError(
-            f"cannot run the C compiler {words[0]}: {error.strerror}. Set CC to a working GCC or "
-            "Clang, or SIMDFRAG_TARGET to reference."
+            f"cannot run the C compiler {words[0]}: {error.strerror}. {_REMEDY}"
         ) from None
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    except ChildProcessError:  # SIGCHLD is ignored, so only the output can tell
-        return 0
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.killpg(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-        raise

@@ -77,4 +77,7 @@ def working(parent: Path) -> Iterator[Path]:
         path.mkdir(mode=0o700)
         yield path
     finally:
-        shutil.rmtree(path, ignore_errors=True)
+        try:
+            path.rmdir()  # which, unlike rmtree, needs no file descriptor
+        except OSError:
+            shutil.rmtree(path, ignore_errors=True)

@@ -6,10 +6,11 @@ import functools
 import importlib
 import importlib.util
 import os
+import struct
 import weakref
 from typing import Any, TypeAlias
 
-from . import sources
+from . import faults, sources
 from .notices import warn_once
 from .threads import unforked
 
@@ -17,6 +18,7 @@ Pointer: TypeAlias = Any
 """One of cffi's, whose fields no type checker can know."""
 
 _REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
+_ELF_HEADER = struct.Struct("=5s35xQ10xHH")  # magic and class, e_shoff, e_shentsize, e_shnum
 
 
 @functools.cache
@@ -26,6 +28,8 @@ def extension() -> Any:
         with unforked:
             module = importlib.import_module("simdfrag._native")
     except ImportError as error:
+        # Callers take an ImportError to mean that there is no extension, and remember that.
+        faults.raise_if_named(str(error), faults.SHORTAGES)
         raise ImportError(f"simdfrag's extension did not load ({error}); {_REMEDY}") from error
     if module.ffi.string(module.lib.sf_runtime_stamp()).decode() != sources.runtime_stamp():
         raise ImportError(f"simdfrag's extension is older than csrc/runtime; {_REMEDY}")
@@ -76,14 +80,32 @@ def cpu_features() -> str:
 def load(path: str | os.PathLike[str], symbol: str) -> Pointer:
     """The address of a function in a shared library, which stays loaded while that object lives."""
     ffi, lib = extension().ffi, extension().lib
+    _check_whole(path)
     library = ffi.new("void **")
     with unforked:
-        address = lib.sf_load(os.fsencode(path), symbol.encode(), library)
-        if not address:
-            raise OSError(ffi.string(lib.sf_load_error()).decode(errors="replace"))
+        try:
+            address = lib.sf_load(os.fsencode(path), symbol.encode(), library)
+            if not address:
+                message = ffi.string(lib.sf_load_error()).decode(errors="replace")
+                faults.raise_if_named(message, faults.SHORTAGES)
+                raise OSError(message)
+        except BaseException:
+            if library[0]:  # or the loader would give it again for any later file at this path
+                lib.sf_unload(library[0])
+            raise
     # At exit, a daemon thread may still be running the code.
     weakref.finalize(address, _unload, library[0]).atexit = False
     return address
+
+
+def _check_whole(path: str | os.PathLike[str]) -> None:
+    """The loader refuses other junk, but maps an ELF file that is cut short, and then crashes."""
+    with open(path, "rb") as file:
+        header, size = file.read(_ELF_HEADER.size), os.fstat(file.fileno()).st_size
+    if len(header) == _ELF_HEADER.size:
+        magic, sections, each, count = _ELF_HEADER.unpack(header)
+        if magic == b"\x7fELF\2" and sections + each * count > size:  # their table comes last
+            raise OSError(f"{path}: the library is truncated")
 
 
 def _unload(library: Pointer) -> None:

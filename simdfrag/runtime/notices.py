@@ -10,9 +10,10 @@ _given: dict[Hashable, object] = {}
 
 def warn_once(cause: Hashable, message: str) -> None:
     mine = object()
-    if _given.setdefault(cause, mine) is mine:
-        try:
+    try:
+        if _given.setdefault(cause, mine) is mine:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        except RuntimeWarning:  # made an error by a filter, so the next call must fail too
+    except BaseException:  # interrupted; or made an error by a filter, as the next must be too
+        if _given.get(cause) is mine:
             del _given[cause]
-            raise
+        raise

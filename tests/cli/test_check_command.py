@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 from pathlib import Path
@@ -93,6 +94,30 @@ def test_exit_codes_and_files(capsys):
 def test_inputs_reach_their_parameters(inputs, factor):
     worst = exported(f"f.py:minus --input {inputs}")["worst_elements"][0]
     assert worst["actual"] == factor * X[worst["index"][0]]
+
+
+@pytest.mark.parametrize("inputs", ["run.npz", "run.npz:x", "x=m.index.json:x", "m.index.json"])
+def test_only_the_inputs_are_read(inputs, capsys):
+    np.savez("run.npz", x=X, note="a remark", big=np.arange(9999))
+    Path("run.npz").write_bytes(Path("run.npz").read_bytes().replace(b"(9999,)", b"damaged"))
+    places = {"x": "d.safetensors", "w": "gone.safetensors"}
+    Path("m.index.json").write_text(json.dumps({"weight_map": places}))
+    assert exported(f"f.py:length --input {inputs}")["count"] == len(X)
+    assert run("f.py:length --input run.npz:note") == 2
+    assert "note.npy in run.npz: unsupported element type" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shown"), [("ascii", r"carr\xe9_\u03bc"), ("latin-1", r"carré_\u03bc")]
+)
+def test_a_report_in_any_encoding(monkeypatch, encoding, shown):
+    name = "carre\u0301_\u00b5"  # as a keyboard may give it; Python's own form is another
+    Path("g.py").write_text(f"def {name}(x):\n    return x * x  # ≥ 0", "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    assert run(f"g.py:{name} --input big.npy --json r.json --html r.html") == 1
+    sys.stdout.seek(0)
+    assert shown in sys.stdout.read()
+    assert "≥" in Path("r.html").read_text("utf-8")
 
 
 def test_dtype():

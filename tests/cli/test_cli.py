@@ -1,3 +1,6 @@
+import io
+import sys
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -40,7 +43,7 @@ def test_the_demo_measures_its_errors():
 def test_demo_on_weights(tmp_path, capsys):
     path = tmp_path / "model.safetensors"
     weights = normal(0, (10, 31), np.float32)
-    safetensors.numpy.save_file({"w": weights, "ids": np.arange(99)}, path)
+    safetensors.numpy.save_file({"w": weights, "ids": np.arange(99), "z": np.ones(1, "c8")}, path)
     assert demo.weights_data(path).ravel().tolist() == weights.astype("f2").ravel()[:309].tolist()
     assert cli.main(["demo", "--weights", str(path)]) == 0
     assert "3 x 103 halves of model.safetensors" in capsys.readouterr().out
@@ -61,3 +64,15 @@ def test_bad_weights(tmp_path, capsys, content, message):
         path.write_bytes(content)
     assert cli.main(["demo", "--weights", str(path)]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["info", "cache", "cache clear", "demo --weights é.safetensors"])
+def test_output_in_ascii(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SIMDFRAG_CACHE_DIR", "é")
+    sf.save("é.safetensors", np.ones(9))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    with sf.target("reference"):
+        assert cli.main(line.split()) == 0
+    sys.stdout.seek(0)
+    assert r"\xe9" in sys.stdout.read()

@@ -18,13 +18,13 @@ Native = TypeVar("Native")
 
 
 class _Code(Generic[Native]):
-    """The machine code of each function that is alive. None is one that cannot be compiled here."""
+    """The machine code of each function that is alive. None is one that cannot be compiled now."""
 
     def __init__(
         self, target: TargetSpec, wrap: Callable[[Function, loader.Loaded], Native]
     ) -> None:
         self._target, self._wrap = target, wrap
-        self._known: weakref.WeakKeyDictionary[Function, Native | None]
+        self._known: weakref.WeakKeyDictionary[Function, Native]
         self._known = weakref.WeakKeyDictionary()
 
     def __getitem__(self, function: Function) -> Native | None:
@@ -33,7 +33,7 @@ class _Code(Generic[Native]):
         except KeyError:
             pass
         loaded = loader.load(function, self._target)
-        return self._known.setdefault(function, loaded and self._wrap(function, loaded))
+        return loaded and self._known.setdefault(function, self._wrap(function, loaded))
 
 
 class CpuBackend(HostBackend):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Hashable
+import time
+import weakref
 from typing import NamedTuple
 
 from ...codegen.abi import Source
@@ -15,8 +16,8 @@ from ...ir.eval import reference
 from ...ir.nodes import Function
 from ...runtime import cache, compiler, native, sources
 from ...runtime.fp_mode import default_arithmetic
-from ...runtime.notices import warn_once
 from ...targets import TargetSpec
+from .setbacks import SEARCH_SECONDS, NotCompiled, Setback
 
 ENTRY = "sf_main"
 MAX_KEPT = 256
@@ -32,6 +33,7 @@ class Loaded(NamedTuple):
 
 
 _loaded: dict[str, Loaded] = {}
+_setbacks: weakref.WeakKeyDictionary[Function, dict[str, Setback]] = weakref.WeakKeyDictionary()
 
 
 def builtin_symbol(function: Function, target: TargetSpec) -> str:
@@ -54,7 +56,28 @@ def _from_summary(text: str) -> Source:
 
 
 def load(function: Function, target: TargetSpec) -> Loaded | None:
-    """The function on a CPU target; None, after a warning, if it cannot be compiled here."""
+    """The function on a CPU target; None, after a warning, if it cannot be compiled just now."""
+    setback = _setbacks.get(function, {}).get(target.name)
+    if not (setback and setback.stands()):
+        begun = time.monotonic()
+        try:
+            loaded = _load(function, target)
+        except NotCompiled as failure:
+            setback = (setback or Setback()).after(failure, time.monotonic() - begun)
+            _setbacks.setdefault(function, {})[target.name] = setback
+        except Exception:
+            _setbacks.setdefault(function, {}).setdefault(target.name, Setback())
+            raise
+        else:
+            if setback:  # a call that was recorded meanwhile is known as one with no plan
+                native.calls().forget()
+                _setbacks[function].pop(target.name, None)
+            return loaded
+    setback.warn()
+    return None
+
+
+def _load(function: Function, target: TargetSpec) -> Loaded:
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
     loaded = _loaded.pop(symbol, None)
@@ -64,8 +87,6 @@ def load(function: Function, target: TargetSpec) -> Loaded | None:
             source = _from_summary(known) if known else c.generate(function, target, ENTRY)
             contents = [reference.table(*table) for table in source.tables]
         address = address or _compile(c.prelude(target) + source.text, target)
-        if address is None:
-            return None
         tables = [*map(native.extension().ffi.from_buffer, contents)]
         loaded = Loaded(address, source, tables)
     _loaded[symbol] = loaded  # as the newest
@@ -74,13 +95,16 @@ def load(function: Function, target: TargetSpec) -> Loaded | None:
     return loaded
 
 
-def _compile(text: str, target: TargetSpec) -> native.Pointer | None:
-    command = compiler.find()
-    if command is None:
-        setting = os.environ.get("CC")
-        cause = f"CC is {setting!r}, which was not found" if setting else "no C compiler was found"
-        _warn_of_reference(cause, cause, "install GCC or Clang, or point CC at one")
-        return None
+def _find_compiler() -> list[str]:
+    if command := compiler.find():
+        return command
+    setting = os.environ.get("CC")
+    cause = f"CC is {setting!r}, which was not found" if setting else "no C compiler was found"
+    raise NotCompiled(cause, cause, "install GCC or Clang, or point CC at one", SEARCH_SECONDS)
+
+
+def _compile(text: str, target: TargetSpec) -> native.Pointer:
+    command = _find_compiler()
     options = [*compiler.flags(target), "-shared", "-lm"]
     # The CPU counts because CC, or a wrapper that it names, may say -march=native.
     makers = compiler.identity(command), native.cpu_features(), *options
@@ -90,12 +114,8 @@ def _compile(text: str, target: TargetSpec) -> native.Pointer | None:
             lambda draft: compiler.run(command, text, draft, options),
             lambda path: native.load(path, ENTRY),
         )
+    except cache.Shortage as error:
+        raise NotCompiled(str(error), str(error), "the next call will try again") from None
     except cache.Unavailable as error:
         remedy = "set SIMDFRAG_CACHE_DIR to a folder of your own that has room and may hold code"
-        _warn_of_reference(("unavailable", cache.directory()), str(error), remedy)
-        return None
-
-
-def _warn_of_reference(key: Hashable, cause: str, remedy: str) -> None:
-    effect = "kernels that are not built in run on the slow reference target"
-    warn_once(key, f"{cause}, so {effect}; {remedy}")
+        raise NotCompiled(("unavailable", cache.directory()), str(error), remedy) from None

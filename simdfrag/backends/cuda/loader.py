@@ -16,6 +16,7 @@ from ...runtime.notices import warn_once
 from ...targets import TargetSpec, gpu
 from . import nvrtc
 from .device import DEFAULT_STREAM, Block, Device
+from .driver import CudaError
 
 
 def generate(function: Function, target: TargetSpec, annotate: bool = False) -> cu.CudaSource:
@@ -23,13 +24,17 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
         return cu.generate(function, target, annotate)
 
 
+def _entry_name(text: str, arch: int) -> str:
+    stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
+    return cache.entry_name("cubin", text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS)
+
+
 def cubin(text: str, arch: int) -> bytes:
     """The compiled source, from the kernel cache if it is there."""
-    stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
     image = functools.cache(lambda: nvrtc.compile_cubin(text, arch))
     try:
         return cache.load(
-            cache.entry_name("cubin", text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS),
+            _entry_name(text, arch),
             lambda draft: draft.write_bytes(image()),
             lambda path: path.read_bytes()[: -cache.DIGEST_SIZE],
         )
@@ -64,6 +69,11 @@ def load(function: Function, device: Device) -> Loaded:
         source = generate(function, gpu(device.arch))
         image = cubin(source.text, device.arch)
         names = ("sf_dense", "sf_strided") if function.results else ("sf_grid",)
-        entries = {name: device.function(image, name) for name in names}
+        try:
+            entries = {name: device.function(image, name) for name in names}
+        except CudaError as error:
+            if not isinstance(error, MemoryError):  # the cubin may be junk
+                cache.discard(_entry_name(source.text, device.arch))
+            raise
         known[device] = Loaded(source, entries, [_table(device, *t).address for t in source.tables])
     return known[device]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ...runtime import faults
 from ...runtime.compiler import CompileError
 from ...runtime.sources import CSRC
 from ...targets import OLDEST_ARCH
@@ -100,6 +101,8 @@ def load() -> Library:
         try:
             return Library(path)
         except OSError as error:
+            # A later path may hold another version, which would then stay for the process.
+            faults.raise_if_named(str(error), faults.SHORTAGES)
             cause = error
     raise CudaError(
         "NVRTC, the CUDA compiler, was not found; install simdfrag's `cuda12` extra (sm_60 and "

@@ -156,7 +156,13 @@ def _reduction(tensor_form: Callable[..., Any], op: Combine | None = None) -> Ca
             return op(result, reductions.initial_value(name, op, initial, x.dtype))
         if initial.ndim:
             raise TypeError(f"the initial of {name} must be one real number, not {initial!r}")
-        return op(result, initial.astype(x.dtype))
+        combined = op(result, initial)
+        if combined.dtype != x.dtype:
+            raise TypeError(
+                f"the initial of {name} is {initial.dtype}, which lanes of {x.dtype} may not hold; "
+                "convert it with astype"
+            )
+        return combined
 
     reduce.__doc__ = (
         f"{tensor_form.__doc__}\n\nA fragment or a tile folds by halves, in its own type."

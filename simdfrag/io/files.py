@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from io import BufferedReader
@@ -18,6 +19,7 @@ from .atomic_write import atomic_write
 from .contents import LONE_NAME, Contents, Entry, Unreadable, listed
 
 _SUFFIXES = (".npy", ".npz", ".safetensors")
+_OPEN_ATTEMPTS = 1000
 _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
     b"<!doctype html": "a web page; download the file itself, and not the page about it",
@@ -123,13 +125,15 @@ def _usable(entry: Entry) -> NDArray:
 @contextlib.contextmanager
 def opened(path: Path, is_shard: bool = False) -> Iterator[Contents]:
     """What a file of any format holds."""
-    while True:
+    for attempt in itertools.count(1):
         with path.open("rb") as file:
             start = file.read(64)
             file.seek(0)
             try:
                 contents = _reader(path, start, is_shard)(file, path)
             except safetensors_files.Replaced:  # as by a `save` in another process
+                if attempt == _OPEN_ATTEMPTS:  # a file system may have no stable file numbers
+                    raise
                 continue
             yield contents
             return

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
 
+import ml_dtypes
 import numpy as np
 
 from ..interop.arrays import as_array
@@ -25,6 +26,7 @@ ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")
 
 _LONE_COMMENT = b"simdfrag: one array"
 _CHUNK = 1 << 20
+_E5M2_DESCRIPTOR = "'<f1'"  # NumPy writes this for float8_e5m2, and then cannot read it
 
 
 def write_npy(file: IO[bytes], array: NDArray) -> None:
@@ -140,6 +142,8 @@ def _read_header(file: IO[bytes], what: str) -> tuple[tuple[int, ...], np.dtype[
     except (OSError, zipfile.BadZipFile, zlib.error, EOFError):
         raise
     except Exception as error:  # it is Python text, on which the tokenizer may raise anything
+        if str(error).endswith(_E5M2_DESCRIPTOR):
+            return (), np.dtype(ml_dtypes.float8_e5m2)
         raise ValueError(f"the header of {what} is truncated or damaged: {error}") from None
     return shape, dtype
 
@@ -148,6 +152,12 @@ def _check_type(dtype: np.dtype[Any], what: str) -> Unreadable | None:
     """What stands for an array of this type, if simdfrag lacks it."""
     if dtype.hasobject:
         return Unreadable(ValueError, f"cannot load {what}: Object arrays would need unpickling")
+    if dtype == ml_dtypes.float8_e5m2:
+        return Unreadable(
+            TypeError,
+            f"cannot load {what}: its type is {_E5M2_DESCRIPTOR}, which NumPy writes for "
+            "float8_e5m2 but cannot read. Save the array again, with sf.save, as .safetensors",
+        )
     if dtype.kind == "V" and dtype.names is None and dtype.itemsize <= 2:
         meant = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn"
         return Unreadable(

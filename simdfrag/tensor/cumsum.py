@@ -98,7 +98,7 @@ def cumsum(
             return y
         x = copy(x)  # the tree reads it twice
     if axis is None or not x.ndim:
-        x, axis = x.reshape(x.size), axis or 0
+        x, axis = x.reshape(x.size), 0 if axis is None else axis
     axes = axis_last(x.ndim, np.lib.array_utils.normalize_axis_index(axis, x.ndim))
     y = sf.empty(x.shape, result, like=x, out=out)
     arrays = [x.transpose(axes), y.transpose(axes)]

@@ -98,8 +98,9 @@ def normalize_rows(
         scales[i] = 1 / sf.sqrt(square + eps)
         if exact_eps is not None:
             gains[i] = 1
-            with sf.when(_out_of_range(square, eps, means[i] if centre else None)):
-                gains[i], means[i], residues[i], scales[i] = _rescaled(row, x, exact_eps, centre)
+            mean = means[i] if centre else None
+            with sf.when(_out_of_range(square, eps, mean)):
+                gains[i], means[i], residues[i], scales[i] = _rescaled(row, x, exact_eps, mean)
     for i, row in each_row():
         values, scale = centred(i, row, None if exact_eps is None else gains[i]), scales[i]
         for j in row.steps():
@@ -116,7 +117,7 @@ def _out_of_range(square: sf.Scalar, eps: sf.Scalar, mean: sf.Scalar | None) -> 
 
 
 def _rescaled(
-    row: Row, x: sf.Memory, exact_eps: sf.Scalar, centre: bool
+    row: Row, x: sf.Memory, exact_eps: sf.Scalar, plain_mean: sf.Scalar | None
 ) -> tuple[sf.Scalar, sf.Scalar, sf.Scalar, sf.Scalar]:
     """A power of two, and the mean, the residue and the scale of the row times that."""
     info = np.finfo(row.dtype)
@@ -127,6 +128,8 @@ def _rescaled(
     gain = sf.bitcast(field << info.nmant, row.dtype)
 
     mean, residue, square = (sf.Carry(row.dtype.type(0)) for _ in range(3))
+    if plain_mean is not None:  # that of a row of zeros stays, as its sign shows in the result
+        mean.value = sf.where(peak == 0, plain_mean, 0)
 
     def take(passed: sf.Scalar) -> None:
         def term(j: sf.Scalar) -> sf.Value:
@@ -139,7 +142,7 @@ def _rescaled(
                 carry.value = result
 
     # One copy of the code makes the three passes. A row of zeros, which is common, needs none.
-    for passed in sf.range(sf.where(peak == 0, 3, 0 if centre else 2), 3):
+    for passed in sf.range(sf.where(peak == 0, 3, 2 if plain_mean is None else 0), 3):
         take(passed)
 
     eps = (exact_eps * gain * gain).astype(row.dtype)

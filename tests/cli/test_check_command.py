@@ -112,7 +112,7 @@ def test_only_the_inputs_are_read(inputs, capsys):
 )
 def test_a_report_in_any_encoding(monkeypatch, encoding, shown):
     name = "carre\u0301_\u00b5"  # as a keyboard may give it; Python's own form is another
-    Path("g.py").write_text(f"def {name}(x):\n    return x * x  # ≥ 0", "utf-8")
+    Path("g.py").write_text(f"def {name}(x):\n    return x * x / x  # ≥ 0", "utf-8")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
     assert run(f"g.py:{name} --input big.npy --json r.json --html r.html") == 1
     sys.stdout.seek(0)

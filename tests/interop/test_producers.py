@@ -34,7 +34,7 @@ def test_the_tables_have_every_public_function():
         for name in module.__all__
         if inspect.isroutine(getattr(module, name))
     }
-    listed = CALLS.keys() - {"op with out"} | OTHER_RESULTS | NO_ARRAYS | FOR_OP_BODIES
+    listed = {name.split()[0] for name in CALLS} | OTHER_RESULTS | NO_ARRAYS | FOR_OP_BODIES
     assert public | {"Array", "Tile", "Carry"} == listed
     assert CONSUMERS.keys() == OTHER_RESULTS
 

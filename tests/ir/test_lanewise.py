@@ -1,6 +1,7 @@
 """Each row of the op table but the transcendental functions, in each type that it takes."""
 
 import operator
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -111,6 +112,16 @@ def test_a_power_of_one_half_is_not_a_square_root(target):
     assert_same_bits(sf.pow(x, 0.5), np.array([0, np.inf, 2], sf.half))
 
 
+@pytest.mark.parametrize("dtype", [sf.half, sf.bfloat16, sf.float32, later(sf.float64)])
+def test_a_remainder_is_the_exact_one_rounded_once(dtype):
+    a, b = oracle.operands(np.dtype(dtype))[:2]
+    usable = np.isfinite(oracle.wide(a)) & np.isfinite(oracle.wide(b)) & (b != 0)
+    a, b = a[usable][::7], b[usable][::7]
+    exact = [Fraction(float(x)) % Fraction(float(y)) for x, y in zip(a, b, strict=True)]
+    expected = np.copysign([*map(float, exact)], oracle.wide(b))
+    assert_same_bits(sf.remainder(a, b), oracle.encoded(expected, a.dtype))
+
+
 def test_bfloat16_mac_sees_an_addend_far_below_a_tie(target):
     a, b, c = (np.array([x], sf.bfloat16) for x in (7, 37, -(2.0**-80)))
     assert sf.mac(a, b, c).tolist() == [258]
@@ -122,8 +133,7 @@ def test_bfloat16_mac_sees_an_addend_far_below_a_tie(target):
         ("bitwise_and", sf.half),
         ("invert", sf.float32),
         ("left_shift", sf.bfloat16),
-        ("floor_divide", sf.half),
-        ("remainder", sf.float64),
+        ("right_shift", sf.float64),
         ("subtract", sf.bool_),
         ("negative", sf.bool_),
     ],

@@ -42,11 +42,11 @@ class Group(NamedTuple):
     dtype: type
     quick: bool  # whether `make test` runs it
 
-    def digests(self):
+    def digests(self, amend=lambda case, result: result):
         found = {}
         for case, result in self.cases(self.dtype):
             assert case not in found, case
-            found[case] = digest(result)
+            found[case] = digest(amend(case, result))
         return found
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from release import cases
+from release import cases, corrections
 from support import ROOT, all_targets
 
 STORED = ROOT / "tests" / "stored" / "0.1"
@@ -21,7 +21,7 @@ def runs():
 
 @pytest.mark.parametrize(("name", "target"), list(runs()), indirect=["target"])
 def test_the_bits_are_those_of_the_release(name, target):
-    actual, stored = cases.GROUPS[name].digests(), DIGESTS[name]
+    actual, stored = cases.GROUPS[name].digests(corrections.as_released), DIGESTS[name]
     assert actual.keys() == stored.keys(), "record new cases with tools/record_release.py"
     changed = [f"{c}: {actual[c]}, was {stored[c]}" for c in stored if actual[c] != stored[c]]
     assert not changed, "\n".join([f"{len(changed)} of {len(stored)} changed", *changed[:20]])

@@ -1,5 +1,6 @@
 """What a release keeps: its names, and what users stored with it."""
 
+import ast
 import inspect
 import json
 import pickle
@@ -22,10 +23,39 @@ def test_the_public_names_are_the_recorded_ones():
     )
 
 
+def without_new_options(line, released):
+    """A signature, less the optional parameters that it has gained where they move no other."""
+    if line == released or not ("(" in line and "(" in released):
+        return line
+    (name, _, text), (_, _, old_text) = line.partition("("), released.partition("(")
+    now, old = (ast.parse(f"def f({t}: ...").body[0].args for t in (text, old_text))
+    while len(now.args) > len(old.args) and now.defaults:
+        del now.args[-1], now.defaults[-1]
+    for i, default in reversed([*enumerate(now.kw_defaults)]):
+        if default and now.kwonlyargs[i].arg not in [p.arg for p in old.kwonlyargs]:
+            del now.kwonlyargs[i], now.kw_defaults[i]
+    return f"{name}({ast.unparse(now)})"
+
+
+@pytest.mark.parametrize(
+    ("line", "compatible"),
+    [
+        ("f(x, y=1, z=2, *, new=None, out=None)", True),
+        ("f(x, z=2, y=1, *, out=None)", False),
+        ("f(x, y=2, *, out=None)", False),
+        ("f(x, y=1, *, new, out=None)", False),
+        ("f(x, y=1)", False),
+    ],
+)
+def test_a_signature_may_gain_only_options(line, compatible):
+    released = "f(x, y=1, *, out=None)"
+    assert (without_new_options(line, released) == released) == compatible
+
+
 def test_every_name_and_signature_of_the_release_is_still_there():
-    released = (STORED / "public_api.txt").read_text().splitlines()
-    current = set(list_public_api.render().splitlines())
-    assert [line for line in released if line not in current] == []
+    current = {line.partition("(")[0]: line for line in list_public_api.render().splitlines()}
+    for line in (STORED / "public_api.txt").read_text().splitlines():
+        assert without_new_options(current[line.partition("(")[0]], line) == line
 
 
 def test_every_public_name_has_a_docstring():

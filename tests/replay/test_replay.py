@@ -97,7 +97,10 @@ TENSOR_CALLS = {
     ),
     "matmul": (lambda f, x: f(x, x[0].T), lambda f, x: f(x[0, 0], x[1, 0])),
     "linear": (lambda f, x: f(x, x[0], x[1, :, 0]),),
-    "attention": (lambda f, x: f(x, x[::-1], x, causal=True, scale=0.3),),
+    "attention": (
+        lambda f, x: f(x, x[::-1], x, causal=True, scale=0.3),
+        lambda f, x: f(x[:, :1], x[:1], x[1:], x[0, 0, :3], "lower_right", softcap=2, grouped=True),
+    ),
     "uniform": (lambda f, x: f((3, 4), seed=2**64 - 1),),
     "normal": (lambda f, x: f(9, 1.0, seed=1),),
     "dropout": (lambda f, x: f(x, 0.5, seed=1),),
@@ -153,6 +156,11 @@ def test_lanewise_ops(op):
         lambda x, m: sf.gelu(x, approximate="tanh"),
         lambda x, m: sf.clip(x, max=half(0.5)),
         lambda x, m: sf.softmax(x, mask=m),
+        lambda x, m: sf.cumsum(x, order="tree"),
+        lambda x, m: sf.max(x, initial=0.5),
+        lambda x, m: sf.sum(x, initial=half(0.5)),
+        lambda x, m: sf.min(x[1:], initial=x[0, ...]),
+        lambda x, m: sf.std(x, ddof=0.5),
     ],
 )
 def test_composites_and_options(call):

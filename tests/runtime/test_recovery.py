@@ -264,7 +264,7 @@ def test_a_cubin_that_the_driver_refuses_is_built_again(emulated_gpu, monkeypatc
         with pytest.raises(sf.cuda.CudaError, match="cuModuleLoadData"):
             kernel(x)
     monkeypatch.setattr(nvrtc, "OPTIONS", options)
-    assert sf.cuda.to_host(kernel(x))[0] == 11.0625
+    assert kernel(x).numpy()[0] == 11.0625
 
 
 @pytest.mark.wide

@@ -117,6 +117,17 @@ _add("arange", 5, like=X)
 _add("uniform normal", (2, 3), seed=1, like=X)
 _add("accuracy.ulp_error", X, Y)
 
+CALLS |= {
+    "attention with options": Call(
+        sf.attention,
+        (np.stack([X, Y]), Y[None], Z[None]),
+        {"mask": X[:, :3].copy(), "causal": "lower_right", "softcap": 2, "grouped": True},
+    ),
+    "cumsum with order": Call(sf.cumsum, (X, 1), {"order": "tree"}),
+    "max with initial": Call(sf.max, (X, 1), {"initial": 2}),
+    "remainder with floats": Call(sf.remainder, (X, Y), {}),
+}
+
 VIEWS = ["reshape", "transpose", "broadcast_to"]
 
 OTHER_RESULTS = {

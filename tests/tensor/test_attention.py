@@ -6,17 +6,27 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same_bits, normal, on_every_target
+from support import Library, assert_same_bits, normal, on_every_target
 from support.layouts import relaid
+from support.replays import WARM
 
 import simdfrag as sf
 
+torch = Library("torch")
 
-def exact(q, k, v, mask=True, causal=False, scale=None):
+
+def exact(q, k, v, mask=np.True_, causal=False, scale=None, softcap=None, grouped=False):
     q, k, v = (x.astype(float) for x in (q, k, v))
+    if grouped:
+        k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
-    keep = mask & (np.tri(*scores.shape[-2:], dtype=bool) | (not causal))
-    scores = np.where(keep, scores, -np.inf)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
+    scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(float)
+    if causal:
+        length, keys = scores.shape[-2:]
+        diagonal = keys - length if causal == "lower_right" else 0
+        scores = np.where(np.tri(length, keys, diagonal, bool), scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)
 
@@ -39,16 +49,22 @@ def operands(length, keys, depth, width, dtype=np.float32, batches=((), (), ()))
         [((), (), ()), ((2, 3), (2, 1), (2, 1)), ((2, 1, 2), (2, 1), ()), ((), (), (2,))]
     ),
     masked=st.sampled_from([None, "all", "keys", "queries"]),
-    causal=st.booleans(),
+    mask_type=st.sampled_from([bool, None, sf.float32, sf.float64]),
+    causal=st.sampled_from([False, "lower_right", True, "upper_left"]),
+    softcap=st.sampled_from([None, 0.75]),
     scale=st.sampled_from([None, 0.25, -0.125, 0]),
     seed=st.integers(0, 99),
 )
-def test_matches_float64_in_any_layout(dtype, sizes, batches, masked, causal, scale, seed):
+def test_matches_float64_in_any_layout(
+    dtype, sizes, batches, masked, mask_type, causal, softcap, scale, seed
+):
     rng, arrays = np.random.default_rng(seed), operands(*sizes, dtype, batches)
-    options = {"causal": causal, "scale": scale}
+    options = {"causal": causal, "scale": scale, "softcap": softcap}
     if masked:
         shape = {"all": (*batches[0], *sizes[:2]), "keys": sizes[1], "queries": (sizes[0], 1)}
-        arrays.append(rng.random(shape[masked]) < 0.6)
+        keep = rng.random(shape[masked]) < 0.6
+        bias = np.where(keep, rng.normal(0, 2, keep.shape), -np.inf)
+        arrays.append(keep if mask_type is bool else bias.astype(mask_type or dtype))
     result, expected = sf.attention(*arrays, **options), exact(*arrays, **options)
     assert (result.dtype, result.shape) == (dtype, expected.shape)
     rounding = {sf.half: 2**-11, sf.bfloat16: 2**-8}.get(dtype, 0)
@@ -78,6 +94,161 @@ def test_a_query_alone_in_a_batch_or_on_any_threads(threads):
         assert_same_bits(alone[0], whole[1, i])
 
 
+def test_contract_values():
+    q, k, v = np.zeros((2, 2), sf.half), np.zeros((4, 2), sf.half), np.float16([[1], [2], [4], [9]])
+    assert sf.attention(q, k, v, causal="lower_right").tolist() == [[sf.half(7 / 3)], [4]]
+    assert sf.attention(q, k, v, causal="upper_left").tolist() == [[1], [1.5]]
+    assert sf.attention(k, q, v[:2], causal="lower_right").tolist() == [[0], [0], [1], [1.5]]
+    assert sf.attention(q[:1], q, np.float16([[0], [8]]), mask=[0, -1]) == sf.half(8 / (1 + np.e))
+    # The cap comes first, or it would undo the mask.
+    assert sf.attention(q[:1], q, v[:2], mask=[0, -1e4], softcap=1) == 1
+    for dtype in (sf.half, sf.float32, sf.float64):  # however low, a finite mask is only added
+        assert sf.attention(q[:1], k, v, np.full(4, np.finfo(dtype).min)) == 4
+
+
+@pytest.mark.parametrize("length", [1, 5])
+@pytest.mark.parametrize("heads", [(3, 3), (1, 1), (12, 12), (1, 4), (4, 6), (2, 6)])
+def test_grouped_heads_are_repeated_ones(heads, length):
+    q, k, v = operands(length, 70, 5, 3, sf.half, [(2, 12), (2, heads[0]), (heads[1],)])
+    mask = normal(3, (12, length, 70))
+    for causal in (False, True, "lower_right"):
+        result = sf.attention(q, k, v, mask, causal, grouped=True)
+        repeated = (np.repeat(x, 12 // x.shape[-3], -3) for x in (k, v))
+        assert_same_bits(result, sf.attention(q, *repeated, mask, causal))
+
+
+def overflowing(dtype, length=140, keys=150, width=20):
+    """Ordinary queries, and among them some that need each remedy."""
+    q, k, v = operands(length, keys, 6, width, np.float64, [(4,), (2,), (2,)])
+    q[:, 1::3, 0] *= 2.0**70
+    k[:, 2::5, 0] *= 2.0**70
+    q[:, ::3, 0] = q[:, 2::3, 0] = 0
+    k[1, :, 0] = -(2.0**70) * (2 + abs(v[1, :, 0]))  # so that all the scores of a query overflow
+    v[..., -1] = np.copysign(3e38, v[..., -1] + 1)
+    return [x.astype(dtype) for x in (q, k, v)]
+
+
+@pytest.mark.parametrize("softcap", [None, 5])
+@pytest.mark.parametrize("dtype", [sf.bfloat16, sf.float32])
+def test_scores_and_sums_that_overflow(dtype, softcap):
+    q, k, v = overflowing(dtype, 20)
+    options = {"causal": "lower_right", "softcap": softcap, "grouped": True}
+    for mask in (normal(3, 150) > -1, normal(3, (20, 150), dtype)):
+        result, expected = sf.attention(q, k, v, mask, **options), exact(q, k, v, mask, **options)
+        sizes, rounding = abs(v.astype(float)).max((0, 1)), 2**-8 if dtype is sf.bfloat16 else 0
+        np.testing.assert_allclose(result.astype(float) / sizes, expected / sizes, rounding, 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "mask", "scale", "expected"),
+    [
+        ([2.0**65], [[-(2.0**64)], [-(2.0**65)]], None, 1, 3),
+        ([2.0**65], [[2.0**64], [2.0**65]], None, 1, 5),
+        ([2.0**65], [[2.0**65], [2.0**65]], None, 1, 4),
+        ([2.0**65], [[-(2.0**65)], [-(2.0**64)]], [True, False], 1, 3),
+        ([2.0**65] * 2, [[-(2.0**65), 2.0**65], [0, 0]], None, 1, 4),  # only on the way
+        ([2.0**65], [[-(2.0**65)], [0]], None, 2.0**-149, 4),  # only before the scale
+        ([2.0**40], [[-(2.0**40)], [-(2.0**41)]], None, 2.0**60, 3),  # only after it
+        ([2.0**64], [[-(2.0**63)], [-1.5 * 2.0**63]], [-3e38, -3e38], 1, 3),  # only with the mask
+        ([2.0**64], [[2.0**63], [1.5 * 2.0**63]], [3e38, 3e38], 1, 5),
+        ([0], [[0], [0]], [-1e300, -2e300], 1, 3),
+        ([1], [[-np.inf], [0]], None, 1, 5),
+        ([1], [[-np.inf], [-np.inf]], None, 1, 0),
+        ([1], [[np.inf], [0]], None, 1, np.nan),
+        ([0], [[0], [0]], [np.nan, 0], 1, np.nan),
+    ],
+)
+def test_an_overflow_does_not_pass_for_a_mask(q, k, mask, scale, expected):
+    arrays = (np.array(x, sf.bfloat16) for x in ([q], k, [[3], [5]]))
+    assert_same_bits(sf.attention(*arrays, mask, scale=scale)[0, 0], sf.bfloat16(expected))
+
+
+def test_a_float64_score_that_overflows_is_not_masked():
+    q, k, v = np.array([[1e200]]), np.array([[-1e200], [-2e200]]), np.array([[3.0], [5.0]])
+    assert sf.attention(q, k, v, scale=1e-300) == 3
+    assert np.isnan(sf.attention(q, k, v))
+
+
+@pytest.mark.parametrize("softcap", [None, 2])
+@pytest.mark.parametrize("mask_type", [bool, sf.float32])
+def test_a_query_alone_in_a_chunk_or_in_the_whole_sequence(mask_type, softcap):
+    q, k, v = overflowing(sf.float32, 150)
+    mask = (normal(3, (4, 150, 150)) > -1).astype(mask_type)
+    options = {"causal": "lower_right", "softcap": softcap, "grouped": True}
+    whole = sf.attention(q, k, v, mask, **options)
+    for start, stop in [(0, 1), (1, 2), (63, 64), (64, 65), (148, 149), (3, 70), (60, 150)]:
+        rows, keys = slice(start, stop), slice(stop)
+        chunk = sf.attention(q[:, rows], k[:, keys], v[:, keys], mask[:, rows, keys], **options)
+        assert_same_bits(chunk, whole[:, rows])
+    narrow = sf.attention(q, k, v[..., :3], mask, **options)  # whose sums do not overflow
+    assert_same_bits(narrow, whole[..., :3])
+
+
+def every_option(to_device=np.asarray):
+    arrays = [*overflowing(sf.float32, 5, 70, 3), normal(3, (5, 70), sf.float32)]
+    q, k, v, mask = map(to_device, arrays)
+    options = {"causal": "lower_right", "grouped": True}
+    return (
+        sf.attention(q, k, v, mask, **options),
+        sf.attention(q[:, :1], k, v, mask[0], softcap=2, **options),
+    )
+
+
+@pytest.mark.wide
+def test_every_option_and_remedy_on_every_target():
+    on_every_target(every_option)
+
+
+@pytest.mark.wide
+def test_every_option_and_remedy_on_a_gpu(emulated_gpu):
+    for actual, expected in zip(every_option(sf.cuda.to_device), every_option(), strict=True):
+        assert_same_bits(actual.numpy(), expected)
+
+
+@pytest.mark.wide
+def test_the_checker_follows_every_option_and_remedy():
+    def call(q, k, v, mask):
+        return sf.attention(q, k, v, mask, "lower_right", softcap=cap, grouped=True)
+
+    for cap in (None, 2):  # noqa: B007
+        q, k, v = overflowing(sf.bfloat16, 3, 7, 2)
+        report = sf.accuracy.check(call, q, k, abs(v), normal(3, 7, sf.bfloat16))
+        assert report.max_ulp <= 0.51
+        assert not report.findings
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_as_pytorch(dtype):
+    from torch.nn.attention.bias import causal_lower_right
+
+    arrays = [*operands(9, 70, 16, 8, batches=[(2, 6), (2, 2), (2, 2)]), normal(3, (6, 9, 70))]
+    q, k, v, bias = (torch.tensor(x).to(getattr(torch, dtype)) for x in arrays)
+    bias[:, :, 3] = bias[1, 4] = -np.inf
+    for ours, theirs in [
+        ({"mask": bias, "scale": 1}, {"attn_mask": bias.double(), "scale": 1}),
+        ({"mask": bias > 0}, {"attn_mask": bias > 0}),
+        ({"causal": "upper_left"}, {"is_causal": True}),
+        ({"causal": "lower_right"}, {"attn_mask": causal_lower_right(9, 70)}),
+    ]:
+        wide = (x.double() for x in (q, k, v))
+        expected = torch.nn.functional.scaled_dot_product_attention(
+            *wide, enable_gqa=True, **theirs
+        )
+        result = sf.attention(q, k, v, grouped=True, **ours)
+        torch.testing.assert_close(result, expected.to(q.dtype))
+
+
+@pytest.mark.parametrize("dropout_p", [0.0, 0.1, 0])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_pytorchs_order_of_arguments_is_refused(dropout_p, is_causal):
+    x = normal(0, (2, 2))
+    for _ in range(WARM):  # a plan for the equal False and 1.0 must not serve
+        sf.attention(x, x, x, None, False, float(is_causal))
+    with pytest.raises(TypeError, match="no dropout_p"):
+        sf.attention(x, x, x, None, dropout_p, is_causal)
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf, -3e38])
 def test_masked_keys_have_no_effect(poison):
     q, k, v = operands(9, 150, 8, 20)
@@ -88,6 +259,7 @@ def test_masked_keys_have_no_effect(poison):
     late_k, late_v = k.copy(), v.copy()
     k[~mask[0]] = v[~mask[0]] = late_k[5:] = late_v[5:] = poison
     assert_same_bits(sf.attention(q, k, v, mask), clean)
+    assert_same_bits(sf.attention(q, k, v, np.where(mask, 0, -np.inf)), clean)
     assert_same_bits(sf.attention(q, late_k, late_v, causal=True)[:5], causal[:5])
 
 
@@ -150,14 +322,28 @@ def test_device_arrays(emulated_gpu):
         ({"k": np.ones((3, 5))}, ValueError, r"k \(3, 5\)"),
         ({"v": np.ones((4, 5))}, ValueError, r"v \(4, 5\)"),
         ({"k": np.ones((2, 3, 4)), "v": np.ones((3, 3, 5))}, ValueError, "batch axes"),
-        ({"mask": np.zeros((2, 3))}, TypeError, "must hold bools"),
+        ({"mask": np.zeros((2, 3), int)}, TypeError, "must hold bools"),
         ({"mask": np.ones((3, 2), bool)}, ValueError, r"broadcast to \(2, 3\)"),
         ({"scale": np.ones(2)}, TypeError, "one real number"),
+        ({"mask": 0.125}, TypeError, "pass scale="),
+        ({"mask": [1, 1, 0]}, TypeError, "mask != 0"),
+        ({"mask": "lower_right"}, TypeError, "pass causal="),
+        ({"causal": "bottom_right"}, ValueError, '"lower_right", not'),
+        ({"causal": np.ones((2, 3), bool)}, TypeError, "causal must be"),
+        ({"softcap": 0}, ValueError, "pass None"),
+        ({"softcap": np.inf}, ValueError, "must be finite"),
+        ({"softcap": 1e39}, ValueError, "range of the float32"),
+        ({"softcap": True}, TypeError, "one real number"),
+        ({"grouped": 2}, TypeError, "True or False"),
+        ({"grouped": True}, ValueError, "axis of heads"),
+        ({"q": np.ones((4, 2, 4)), "k": np.ones((2, 3, 4)), "v": np.ones((2, 3, 5))}, ValueError, "pass grouped=True"),
+        ({"q": np.ones((3, 2, 4)), "k": np.ones((2, 3, 4)), "v": np.ones((2, 3, 5)), "grouped": True}, ValueError, "must divide"),
+        ({"scale": np.nan}, ValueError, "must be finite"),
         ({"scale": "1"}, TypeError, "one real number"),
         ({"out": np.ones((2, 4), np.float32)}, ValueError, "out has shape"),
         ({"out": np.ones((2, 5))}, TypeError, "out holds float64"),
     ],
-)
+)  # fmt: skip
 def test_bad_input(change, error, words):
     with pytest.raises(error, match=words):
         sf.attention(**dict(zip("qkv", operands(2, 3, 4, 5), strict=True)) | change)

@@ -211,6 +211,108 @@ def test_cumsum_is_one_chain(case, dtype, seed):
     assert_same_bits(sf.cumsum(x, axis), expected if dtype is np.int8 else expected.astype(dtype))
 
 
+@settings(max_examples=40)
+@given(cases(), st.sampled_from([half, sf.bfloat16, float32]), st.integers(0))
+def test_the_tree_of_cumsum_in_any_layout(manual, case, dtype, seed):
+    (shape, axis, _), rng = case, np.random.default_rng(seed)
+    axis = None if isinstance(axis, tuple) else axis
+    x = relaid(rng, np.asarray(rng.normal(0, 30, shape)).astype(dtype))
+    expected = np.cumsum(x.astype(float32), axis)
+    if x.size:
+        wide = x.astype(float32).reshape(expected.shape)
+        expected = np.apply_along_axis(manual["tree_cumsum"], axis or 0, wide)
+    assert_same_bits(sf.cumsum(x, axis, order="tree"), expected.astype(dtype))
+
+
+@pytest.mark.parametrize("length", [4095, 4096, 4097, 8192, 7 * 4096 + 65])
+def test_the_tree_of_cumsum_across_blocks(manual, threads, length):
+    x = normal(length, (length, 16), float32)
+    x[:, 1], x[:3, 2], x[-2:, 2] = -0.0, -0.0, [np.inf, np.nan]
+    expected = np.transpose([manual["tree_cumsum"](column) for column in x.T[:3]])
+    for count in (1, 3):
+        threads(count)
+        assert_same_bits(sf.cumsum(x, 0, order="tree")[:, :3], expected)
+        rows = x.T[:3].copy()
+        assert_same_bits(sf.cumsum(rows, 1, order="tree", out=rows), expected.T)
+
+
+@pytest.mark.wide
+def test_the_tree_of_cumsum_past_a_block_of_blocks(manual):
+    x = np.random.default_rng(0).random(4097 * 4096 + 3, float32)
+    assert np.array_equal(sf.cumsum(x, order="tree"), manual["tree_cumsum"](x))
+
+
+def test_the_tree_of_cumsum_stays_accurate():
+    for dtype, bound in [(half, 0.51), (float32, 3)]:
+        x = np.full(2**20, 0.01, dtype)
+        exact = np.arange(1, 2**20 + 1)[::61] * float(x[0])
+        sums = sf.cumsum(x, order="tree")
+        assert sf.accuracy.ulp_error(sums[::61], exact).max() <= bound
+        assert half(sums[-1]) == 10488
+
+
+@pytest.mark.wide
+def test_the_tree_of_cumsum_on_every_target_and_in_other_types(manual, emulated_gpu):
+    x = normal(0, (4200, 16))
+    for view, axis in [(x, 0), (x[:, 0], 0)]:
+        expected = on_every_target(lambda: sf.cumsum(view, axis, order="tree"))  # noqa: B023
+        assert_same_bits(sf.cumsum(sf.cuda.to_device(view), axis, order="tree").numpy(), expected)
+    row, integers = x[:, 0], x[:, 0].view(np.int16)
+    assert_same_bits(sf.cumsum(row, accumulate=half, order="tree"), manual["tree_cumsum"](row))
+    assert_same_bits(sf.cumsum(integers, order="tree"), np.cumsum(integers))
+    assert sf.accuracy.check(lambda x: sf.cumsum(x, order="tree"), abs(row)).max_ulp < 0.51
+
+
+@pytest.mark.parametrize("name", ["max", "min", "sum", "prod"])
+def test_initial_is_numpys(name):
+    x = np.array([[1, 2, 4], [-3, 0.5, 2]], half)
+    for initial in (2, -0.5, np.inf, -np.inf, np.nan, half(3), np.float64(1.5), np.array(3)):
+        for view, axis in [(x, None), (x, 1), (x[:0], None), (x[:0], 0), (x[:0], 1)]:
+            options = {"axis": axis, "keepdims": axis == 0, "initial": initial}
+            assert_same_bits(getattr(sf, name)(view, **options), getattr(np, name)(view, **options))
+
+
+def test_initial_of_other_types():
+    integers, lanes = np.array([1, 2], np.int8), sf.Array[half, 2]([1, 2])
+    with sf.target("reference"):
+        assert_same_bits(sf.max(integers[:0], initial=-128), np.int8(-128))
+        assert_same_bits(sf.sum(integers, initial=2**40), np.int64(2**40 + 3))
+        assert_same_bits(sf.max(integers > 2, initial=True), np.True_)
+        assert sf.max(integers.astype(sf.float8_e4m3fn), initial=-np.inf) == 2
+        assert sf.sum(np.ones(1, half), initial=2048.25) == 2050  # not narrowed first
+        assert (sf.min(lanes, initial=0.5), sf.prod(lanes, initial=half(3))) == (0.5, 6)
+        greatest = sf.kernel(lambda x, s: sf.max(x, initial=s))
+        assert_same_bits(greatest(lanes, 9.5), half(9.5))
+        with pytest.raises(OverflowError, match="300 is outside int8"):
+            greatest(lanes.astype(np.int8), 300)
+        with pytest.raises(TypeError, match="convert it with astype"):
+            greatest(lanes, float32(1e6))
+
+
+@pytest.mark.parametrize("dtype", [half, float32])
+@pytest.mark.parametrize("ddof", [1.5, -2, 2, 2.5, np.float32(1.75), np.array(1.5)])
+def test_any_ddof(ddof, dtype):
+    x = np.array([1, 3], dtype)
+    for name in ("var", "std"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of no freedom
+            expected = dtype(getattr(np, name)(x.astype(float), ddof=ddof))
+        assert_same_bits(getattr(sf, name)(x, ddof=ddof), expected)
+        assert_same_bits(getattr(sf, name)(x, correction=ddof), expected)
+
+
+@pytest.mark.parametrize("name", [*(name for name in NAMES if name != "norm"), "cumsum"])
+@pytest.mark.parametrize("axis", [0, -1, 1])
+def test_an_axis_of_a_0d_array_is_taken_where_numpy_takes_it(name, axis):
+    try:
+        expected = getattr(np, name)(half(3), axis=axis)
+    except np.exceptions.AxisError:
+        with pytest.raises(np.exceptions.AxisError):
+            getattr(sf, name)(half(3), axis=axis)
+    else:
+        assert_same_bits(getattr(sf, name)(half(3), axis=axis), expected)
+
+
 def test_dtype_and_out(target):
     x = normal(0, (30, 30))
     np.testing.assert_allclose(sf.sum(x, dtype=float), x.astype(float).sum(), rtol=1e-14)
@@ -239,6 +341,14 @@ X = np.ones((2, 3), half)
         (lambda: sf.sum(X, (0, -2)), ValueError, "repeated axis"),
         (lambda: sf.sum(X, 1.0), TypeError, "float"),
         (lambda: sf.max(X[:0]), ValueError, "max of nothing"),
+        (lambda: sf.max(X, initial=[1]), TypeError, "one real number"),
+        (lambda: sf.max(X, initial=np.complex64(1)), TypeError, "one real number"),
+        (lambda: sf.max(X.astype(np.int8), initial=2.5), TypeError, "2.5 is a float"),
+        (lambda: sf.max(X.astype(np.int8), initial=np.array(300)), OverflowError, "outside int8"),
+        (lambda: sf.var(X, ddof="1"), TypeError, "one real number"),
+        (lambda: sf.var(X, ddof=np.nan), ValueError, "must be finite"),
+        (lambda: sf.std(X, ddof=1, correction=1), ValueError, "give only one"),
+        (lambda: sf.cumsum(X, order="C"), ValueError, '"chain" or "tree"'),
         (lambda: sf.mean(X, dtype=np.int32), TypeError, "must be a float type"),
         (lambda: sf.sum(X, accumulate=complex), TypeError, "unsupported element type"),
         (lambda: sf.sum(X, 0, out=np.zeros(2, half)), ValueError, r"out has shape \(2,\)"),

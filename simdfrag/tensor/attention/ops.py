@@ -8,7 +8,8 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, mean_types, promoted, rounded_option
-from ..views import batches, spread
+from ..packing import packed_batches
+from ..views import spread
 from . import heads, options
 from .options import Causal
 from .programs import attend
@@ -34,7 +35,7 @@ def _launch(views: heads.Views, scalars: tuple[np.generic, ...], wide: DType) ->
     keys, values, y, *rows = views
     schedule = schedule_for(sf.target_of(y), wide)
     blocks = sf.cdiv(y.shape[-2], schedule.height) * sf.cdiv(y.shape[-1], schedule.width)
-    for results, k, v, q, *mask in batches([y, keys, values, *rows], y.ndim - 2):
+    for results, k, v, q, *mask in packed_batches([y, keys, values, *rows], y.ndim - 2, [0]):
         outer, inner = results.shape[:2]
         masks = _mask_slots(mask[0] if mask else None, results)
         attend[blocks, inner, outer](q, k, v, *masks, *scalars, results, schedule=schedule)

@@ -79,7 +79,10 @@ def checked_grouped(grouped: bool) -> bool:
 
 def checked_mask(given: object, scores: tuple[int, ...]) -> sf.Tensor:
     """Bools or floats that broadcast to the shape of the scores."""
-    if isinstance(given, float | np.floating):  # it would shift every score alike, to no effect
+    if isinstance(given, str):
+        raise TypeError(f"mask must be an array, not {given!r}; for that, pass causal=")
+    # A number would shift every score alike, to no effect.
+    if isinstance(given, float | np.generic) and _kind(given) == "f":
         raise TypeError(f"mask must be an array, not the number {given}; for a scale, pass scale=")
     mask = sf.asarray(given)
     if mask.dtype.kind in "iu":

@@ -6,12 +6,13 @@ import builtins
 import math
 import numbers
 from fractions import Fraction
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import DType, Types, is_float, mean_types, sum_types, widest
+from ..accumulators import DType, Types, is_float, mean_types, promoted, sum_types, widest
+from ..devices import to_host
 from ..order import Combine, identity
 from . import moments
 from .launch import Axes, Reduction, lenient_axis, reduce
@@ -23,16 +24,22 @@ if TYPE_CHECKING:
 Initial: TypeAlias = sf.Tensor | np.generic | float | None
 
 
+def _is_one_number(value: object) -> bool:
+    if isinstance(value, int | float):
+        return True
+    return getattr(value, "shape", None) == () and cast(sf.Tensor, value).dtype.kind in "biufV"
+
+
 def initial_value(name: str, op: Combine, initial: Initial, dtype: DType) -> sf.Tensor | np.generic:
     """`initial` as one value of `dtype`, rounded once."""
-    if isinstance(initial, str | complex) or np.ndim(initial):
+    if not _is_one_number(initial):
         raise TypeError(f"the initial of {name} must be one real number, not {initial!r}")
-    if isinstance(initial, np.generic) and initial.dtype != dtype:
-        initial = float(initial) if is_float(initial.dtype) else int(initial)
-    if isinstance(initial, np.generic):
-        return initial
     if not isinstance(initial, int | float):
-        return sf.asarray(initial, dtype)
+        array = sf.asarray(initial)
+        if not isinstance(initial, np.generic) and promoted(array.dtype, dtype) == dtype:
+            return sf.asarray(array, dtype)
+        # It may not fit, which a cast would not tell. A Python number is checked.
+        initial = (float if is_float(array.dtype) else int)(to_host(array)[()])
     if is_float(dtype):
         if initial == {sf.maximum: -math.inf, sf.minimum: math.inf}.get(op):
             return identity(op, dtype)  # which float8_e4m3fn has too, though no infinity
@@ -231,7 +238,7 @@ def _freedom(name: str, count: int, ddof: float, correction: float | None) -> fl
         ddof = correction
     if type(ddof) is int:
         return builtins.max(count - ddof, 0)
-    if not (isinstance(ddof, numbers.Real) or getattr(ddof, "shape", None) == ()):
+    if not (isinstance(ddof, numbers.Real) or _is_one_number(ddof)):
         raise TypeError(f"the ddof of {name} must be one real number, not {ddof!r}")
     if not math.isfinite(ddof):
         raise ValueError(f"the ddof of {name} must be finite, not {ddof}")

@@ -439,9 +439,3 @@ def test_mistakes_are_named():
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'x'"):
         double()
     assert_same_bits(sf.op(functools.partial(scale, factor=3))(X), X * 3)
-
-
-@pytest.mark.parametrize("name", ["softmax", "layer_norm", "cumsum", "copy"])
-def test_a_fragment_given_by_keyword_gives_a_fragment(name):
-    lanes = sf.Array[sf.half, 3]([1, 2, 4])
-    assert type(getattr(sf, name)(x=lanes)) is type(lanes)

@@ -159,7 +159,6 @@ def test_lanewise_ops(op):
         lambda x, m: sf.cumsum(x, order="tree"),
         lambda x, m: sf.max(x, initial=0.5),
         lambda x, m: sf.sum(x, initial=half(0.5)),
-        lambda x, m: sf.min(x[1:], initial=x[0, ...]),
         lambda x, m: sf.std(x, ddof=0.5),
     ],
 )

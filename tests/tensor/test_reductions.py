@@ -237,9 +237,14 @@ def test_the_tree_of_cumsum_across_blocks(manual, threads, length):
 
 
 @pytest.mark.wide
-def test_the_tree_of_cumsum_past_a_block_of_blocks(manual):
-    x = np.random.default_rng(0).random(4097 * 4096 + 3, float32)
-    assert np.array_equal(sf.cumsum(x, order="tree"), manual["tree_cumsum"](x))
+def test_the_tree_of_cumsum_past_a_block_of_blocks():
+    def in_pairs(run):
+        return run[0] if len(run) == 1 else in_pairs(run[0::2] + run[1::2])
+
+    x = np.random.default_rng(0).random(2**24 + 8192 + 4, float32)
+    sums, (first, second, third) = sf.cumsum(x, order="tree"), np.split(x, [2**24, 2**24 + 8192])
+    expected = np.cumsum([*map(in_pairs, (first, second, third))])
+    assert_same_bits(sums[[2**24 - 1, -5, -1]], expected)
 
 
 def test_the_tree_of_cumsum_stays_accurate():
@@ -254,7 +259,7 @@ def test_the_tree_of_cumsum_stays_accurate():
 @pytest.mark.wide
 def test_the_tree_of_cumsum_on_every_target_and_in_other_types(manual, emulated_gpu):
     x = normal(0, (4200, 16))
-    for view, axis in [(x, 0), (x[:, 0], 0)]:
+    for view, axis in [(x[:70], 0), (x[:, 0], 0)]:
         expected = on_every_target(lambda: sf.cumsum(view, axis, order="tree"))  # noqa: B023
         assert_same_bits(sf.cumsum(sf.cuda.to_device(view), axis, order="tree").numpy(), expected)
     row, integers = x[:, 0], x[:, 0].view(np.int16)

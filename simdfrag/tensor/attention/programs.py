@@ -116,6 +116,7 @@ class _Pass:
                 visible = scoring.keep.load((*self.batch, self.top + i, first), KEYS, fill=False)
                 row.value = sf.where(visible, row.value, -np.inf)
             self.scores.store((i, 0), row.value, bounds_check=False)
+            self.peaks[i] = peak_of(row.value)
 
     def add(self, bias: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
         """Adds a float mask. Its -inf hides a key whatever the score, as false does."""
@@ -163,8 +164,10 @@ class _Pass:
     def weigh(self) -> None:
         """Takes each query's greatest score so far off the block, so that exp cannot overflow."""
         height, lanes = self.schedule.height, self.schedule.lanes
-        for i in sf.range(self.height):
-            self.peaks[i] = peak_of(self.scores.load((i, 0), KEYS, bounds_check=False))
+        biased = sum(bias.shape[3] for bias in self.scoring.biases) > 0
+        with sf.when(biased | (self.number >= RESCORED)):  # the scores have changed since
+            for i in sf.range(self.height):
+                self.peaks[i] = peak_of(self.scores.load((i, 0), KEYS, bounds_check=False))
         peak = sf.maximum(self.peak.value, self.peaks.load(0, height))
         base = sf.where(peak == -np.inf, 0, peak)
         self.decays.store((0, 0), sf.exp(self.peak.value - base).reshape(height, 1))

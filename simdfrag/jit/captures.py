@@ -9,265 +9,225 @@ from __future__ import annotations
 
 import builtins
 import collections
-import dis
 import enum
-import itertools
-import os
+import functools
 import types
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from ..replay.cache import new_number
-from .immutables import PACKAGES, frozen, is_library
-
-MUTABLE_CALLS = 64
-"""After this many, the traces of a function that reaches something mutable are dropped. Each call
-may have made a new one."""
+from .bytecode import outline
+from .immutables import Purity, frozen, is_library, purity
 
 Namespace: TypeAlias = Mapping[str, object]
 
-_MISSING = object()
+MISSING = object()
 _FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("_", "a"))["a"]))
-# These reach values that the code does not name.
-_OPAQUE = (globals, vars, eval, exec, open, builtins.__import__, os.getenv)
-# Any other module may answer the same question differently next time, or have an effect.
-_PURE_MODULES = PACKAGES | {
-    *("builtins", "math", "cmath", "operator", "_operator", "functools", "_functools", "itertools"),
-    *("typing", "collections", "enum", "numbers", "fractions", "dataclasses", "contextlib"),
-    "abc",
-}
-_IMPURE_NAMES = {
-    *("random", "input", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "print"),
-    *("type", "id", "geterr"),  # which answer differently in the dry run of a recording
-}
-# What Python and its standard modules put in a class for their own use.
+_VALUES = (int, float, complex, str, bytes, tuple, enum.Enum)
+# What Python and its standard modules put in a class or a function for their own use.
 _BOOKKEEPING = {
     "__dict__", "__weakref__", "__slots__", "__slotnames__", "__annotations__", "__orig_bases__",
     "__parameters__", "__abstractmethods__", "_abc_impl", "_field_defaults", "__objclass__",
     "_member_names_", "_member_map_", "_value2member_map_", "_unhashable_values_", "_new_member_",
-    "_hashable_values_", "_unhashable_values_map_", "_generate_next_value_",
+    "_hashable_values_", "_unhashable_values_map_", "_generate_next_value_", "_value_repr_",
 }  # fmt: skip
+_WRAPPING = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "_python_function"}
 
 
 class Captures:
-    """What a function could read from outside itself when it was traced.
+    """What a function could read from outside itself when it was traced."""
 
-    It is `impure` if it may read a clock, a file or a random generator, or rebind an outer name.
-    """
-
-    def __init__(self, function: object, called: bool = True) -> None:
-        """Unless it is only `called`, its attributes count too."""
-        self.mutable = self.impure = False
+    def __init__(self, function: object, name: str, called: bool = True) -> None:
+        """Unless it is only `called`, any attribute that is added to it counts too."""
+        self.mutable = ""
+        """If it may give another result although nothing has `changed`, the reason."""
+        self.has_effects = False
+        """Whether it may print, say, or rebind an outer name."""
         self.number = new_number()  # of the plans that hold while nothing changes
+        self.parts: list[Captures] = []
+        """Those of its compile-time arguments."""
         self._names: list[tuple[Namespace, str, object]] = []
-        self._cells: list[tuple[types.CellType, Any]] = []
-        self._functions: list[tuple[types.FunctionType, types.CodeType, Any, Any]] = []
-        self._sizes: list[tuple[Namespace, int]] = []
-        self._constants: dict[int, tuple[object, Captures]] = {}
+        self._cells: list[tuple[types.CellType, str, object]] = []
+        self._functions: list[tuple[types.FunctionType, types.CodeType, object, object]] = []
+        self._sizes: list[tuple[Namespace, str, int]] = []
         self._seen: set[tuple[int, str]] = set()
-        self._calls = 0
-        self._has_classes = False
-        if not called:
-            self._value(function)
-        elif not (isinstance(function, types.FunctionType) and is_library(function)):
-            self._function(function)
-        codes = [code for _, code, _, _ in self._functions]
-        if called and not self._has_classes and not any(map(_probes_attributes, codes)):
-            self._sizes.clear()  # a new attribute of a function could make no difference
-        self.mutable |= self.impure and self._has_classes  # a method is asked again on each call
+        self._may_probe = not called  # for an attribute that is absent now
+        if not (called and isinstance(function, types.FunctionType)):
+            self._value(function, name)
+        elif not is_library(function):
+            self._function(function, name)
+        if not self._may_probe:
+            self._sizes.clear()
 
-    def key(self, constant: object) -> Hashable | None:
-        """`frozen`, for a compile-time argument, which may be a user's function or class too.
+    def reaches(self, function: types.FunctionType) -> bool:
+        return (id(function), "") in self._seen
 
-        What that reads is watched from now on.
+    def changed(self) -> str:
+        """The name of something that has changed, if there is one.
+
+        Runs before each replay, where even a loop over nothing shows in the time.
         """
-        if (key := frozen(constant)) is not None:
-            return key
-        if isinstance(constant, tuple) and not getattr(constant, "__dict__", None):
-            keys = (*map(self.key, (type(constant), *constant)),)
-            return None if None in keys else keys
-        definition = getattr(constant, "_python_function", constant)
-        if not isinstance(definition, (types.FunctionType, type, enum.Enum)):
-            return None
-        if (known := self._constants.get(id(constant))) is None:
-            known = self._constants[id(constant)] = constant, Captures(constant, called=False)
-        return None if known[1].mutable or known[1].impure else known[1].number
-
-    def changed(self) -> bool:
-        """Runs before each replay, where even a loop over nothing shows in the time."""
         for namespace, name, value in self._names:
-            if namespace.get(name, _MISSING) is not value:
-                return True
+            if namespace.get(name, MISSING) is not value:
+                return name
         if self._cells:
-            try:
-                for cell, value in self._cells:
+            for cell, name, value in self._cells:
+                try:
                     if cell.cell_contents is not value:
-                        return True
-            except ValueError:  # one is empty
-                if any(_contents(cell) is not value for cell, value in self._cells):
-                    return True
+                        return name
+                except ValueError:  # it is empty
+                    if value is not MISSING:
+                        return name
         for function, code, defaults, keyword_defaults in self._functions:
             if (
                 function.__code__ is not code  # as when a notebook reloads a module
                 or function.__defaults__ is not defaults
                 or function.__kwdefaults__ is not keyword_defaults
             ):
-                return True
+                return code.co_name
         if self._sizes:
-            for namespace, size in self._sizes:
+            for namespace, name, size in self._sizes:
                 if len(namespace) != size:
-                    return True
-        if self._constants:
-            watched = [*self._constants.values()]
-            if len(watched) > MUTABLE_CALLS or any(part.changed() for _, part in watched):
-                return True
-        if self.mutable:
-            self._calls += 1
-            return self._calls > MUTABLE_CALLS
-        return False
+                    return name
+        if self.parts:
+            for part in self.parts:
+                if name := part.changed():
+                    return name
+        return ""
 
-    def _is_new(self, holder: Any, name: str = "") -> bool:
+    def _is_new(self, holder: object, name: str = "") -> bool:
         count = len(self._seen)
         self._seen.add((id(holder), name))
         return len(self._seen) > count
 
-    def _function(self, function: Any) -> None:
-        if not isinstance(function, types.FunctionType):
-            self.mutable = True
+    def _give_up(self, reason: str) -> None:
+        self.mutable = self.mutable or reason
+
+    def _name(self, namespace: Namespace, name: str) -> Any:
+        value = namespace.get(name, MISSING)
+        if self._is_new(namespace, name):
+            self._names.append((namespace, name, value))
+        return value
+
+    def _value(self, value: Any, name: str, attributes: tuple[str, ...] = ()) -> None:
+        """Notes a value, of which the code at once reads this chain of attributes."""
+        if isinstance(value, types.ModuleType):
+            self._module(value, name, attributes)
+        elif is_library(value):
+            self._library(purity(value), name)
+        elif type(value) is tuple:
+            for i, item in enumerate(value):
+                self._value(item, f"{name}[{i}]")
+        elif value is MISSING or frozen(value) is not None:
             return
+        elif isinstance(value, types.MethodType):
+            self._value(value.__func__, name)
+            self._value(value.__self__, f"{name}.__self__")
+        elif self._is_new(value, "__dict__"):
+            self._object(value, name)
+
+    def _object(self, value: Any, name: str) -> None:
+        if isinstance(value, type):
+            return self._class(value)
+        if (function := _definition(value)) is not value:
+            if not is_library(function):
+                self._value(function, name)
+            return self._namespace(vars(value), name, _WRAPPING)
+        if isinstance(value, types.FunctionType):
+            self._function(value, name)
+        elif type(value) is functools.partial:
+            self._may_probe = True
+            self._value(value.func, f"{name}.func")
+            self._value(value.args, f"{name}.args")
+            self._namespace(value.keywords, f"{name}.keywords")
+        elif isinstance(value, _VALUES) and not _has_slots(type(value)):
+            self._value(type(value), type(value).__name__)
+            self._value((*tuple.__iter__(value),) if isinstance(value, tuple) else (), name)
+        else:
+            return self._give_up(f"`{name}` is a mutable {type(value).__name__}")
+        self._namespace(getattr(value, "__dict__", {}), name, _BOOKKEEPING)
+
+    def _function(self, function: types.FunctionType, name: str) -> None:
         if not self._is_new(function):
             return
         code, defaults, keywords = function.__code__, function.__defaults__, function.__kwdefaults__
         self._functions.append((function, code, defaults, keywords))
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        self._cells += [(cell, _contents(cell)) for cell in cells.values()]
-        self.impure |= _rebinds(code, code.co_freevars)
-        for step, attributes in _reads(code):
-            name = step.argval
-            if step.opname == "IMPORT_NAME":
-                self.mutable = True
-            elif "DEREF" in step.opname:
-                self._value(_contents(cells[name]) if name in cells else None, attributes)
-            elif (value := self._name(function.__globals__, name)) is not _MISSING:
-                self._value(value, attributes)
-            elif not is_library(value := getattr(builtins, name, _MISSING)):
-                self._value(self._name(vars(builtins), name), attributes)
-            else:
-                self._value(value)
-        self._value(defaults)
-        for name in list(keywords or ()):
-            self._value(self._name(keywords or {}, name))
-
-    def _callable(self, value: object, attributes: tuple[str, ...]) -> None:
-        """A function, a kernel, a program or an op. Any other object counts as mutable."""
-        self._function(function := getattr(value, "_python_function", value))
-        if function is not value:
-            if attributes and attributes[0] in vars(value):
-                self._value(self._name(vars(value), attributes[0]))
-        elif isinstance(value, types.FunctionType) and self._is_new(value, "__dict__"):
-            self._attributes(value, {"__wrapped__"})  # which is called, if at all, by another name
+        self._cells += [(cell, variable, contents(cell)) for variable, cell in cells.items()]
+        reads, imports, rebinds, probes = outline(code)
+        self.has_effects |= rebinds
+        self._may_probe |= probes
+        for module in imports:
+            self._give_up(f"`{name}` imports {module} in its body")
+        for variable, is_cell, attributes in reads:
+            if is_cell:
+                value = contents(cells[variable])
+            elif (value := self._name(function.__globals__, variable)) is MISSING:
+                value = self._name(vars(builtins), variable)
+            self._value(value, variable, attributes)
+        positional = code.co_varnames[: code.co_argcount]
+        for parameter, default in zip(positional[::-1], (defaults or ())[::-1], strict=False):
+            self._value(default, parameter)
+        for parameter in list(keywords or ()):
+            self._value(self._name(keywords or {}, parameter), parameter)
 
     def _class(self, kind: type) -> None:
-        if not self._is_new(kind):
-            return
-        self._has_classes = True
+        self._may_probe = True
         # A named tuple's constructor is generated, and only builds the tuple.
-        self._attributes(kind, _BOOKKEEPING | ({"__new__"} if "_fields" in vars(kind) else set()))
-        self._value((*kind.__bases__, *{type(kind)} - {type}))
+        skipped = _BOOKKEEPING | ({"__new__"} if "_fields" in vars(kind) else set())
+        self._namespace(vars(kind), kind.__name__, skipped)
+        if "_fields" in vars(kind):
+            self._value(getattr(kind.__new__, "__defaults__", None), kind.__name__)
+        for other in (*kind.__bases__, *{type(kind)} - {type}):
+            self._value(other, other.__name__)
+        for name, member in vars(kind).get("_member_map_", {}).items():
+            self._value(member, f"{kind.__name__}.{name}")
 
-    def _attributes(self, holder: object, skipped: Collection[str]) -> None:
-        namespace = getattr(holder, "__dict__", {})
-        self._sizes.append((namespace, len(namespace)))
+    def _namespace(self, namespace: Namespace, owner: str, skipped: Collection[str] = ()) -> None:
+        self._sizes.append((namespace, owner, len(namespace)))
         for name in list(namespace):
-            value = self._name(namespace, name)
-            if name in skipped or isinstance(value, _FIELDS):
+            if name in skipped or isinstance(value := self._name(namespace, name), _FIELDS):
                 continue
             if type(value) in (staticmethod, classmethod):
                 value = value.__func__
-            self._value((value.fget, value.fset, value.fdel) if type(value) is property else value)
+            elif isinstance(value, (property, types.DynamicClassAttribute)):
+                value = (value.fget, value.fset, value.fdel) if is_library(type(value)) else value
+            self._value(value, f"{owner}.{name}")
 
-    def _name(self, namespace: Namespace, name: str) -> Any:
-        value = namespace.get(name, _MISSING)
-        if self._is_new(namespace, name):
-            self._names.append((namespace, name, value))
-        return value
+    def _module(self, module: types.ModuleType, name: str, attributes: tuple[str, ...]) -> None:
+        namespace, ours = vars(module), module.__name__.partition(".")[0] == "simdfrag"
+        if not is_library(module):
+            if not (attributes and attributes[0] in namespace):
+                return self._give_up(f"any attribute of the module `{name}` may be read")
+        elif not attributes:
+            return self._library(purity(module), name)
+        elif (value := namespace.get(attributes[0], MISSING)) is MISSING or callable(value):
+            self._library(purity(module, attributes), ".".join((name, *attributes)))
+            if ours and is_library(value):  # a kernel names many, and each would slow its calls
+                return None
+        self._value(self._name(namespace, attributes[0]), f"{name}.{attributes[0]}", attributes[1:])
 
-    def _value(self, value: Any, attributes: tuple[str, ...] = ()) -> None:
-        """Notes a value, of which the code at once reads this chain of attributes."""
-        self.impure |= is_library(value) and not _is_pure(value, attributes)
-        if isinstance(value, types.ModuleType):
-            self._module(value, attributes)
-        elif _is_opaque(value):
-            self.mutable = True
-        elif type(value) is tuple:
-            for item in value:
-                self._value(item)
-        elif value is _MISSING or frozen(value) is not None:
-            return
-        elif isinstance(value, type):
-            self._class(value)
-        elif not isinstance(value, (tuple, enum.Enum)):
-            self._callable(value, attributes)
-        elif self._is_new(value):
-            self._value((type(value), *(value if isinstance(value, tuple) else ())))
-            self._attributes(value, _BOOKKEEPING)
-
-    def _module(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
-        if is_library(module):
-            value = vars(module).get(attributes[0]) if attributes else None
-            if not callable(value) or _is_opaque(value):  # such as os.environ
-                self._value(value, attributes[1:])
-        elif attributes and attributes[0] in vars(module):
-            self._value(self._name(vars(module), attributes[0]), attributes[1:])
-        else:  # wherever it is passed, any of its attributes may be read
-            self.mutable = True
+    def _library(self, kind: Purity, name: str) -> None:
+        self.has_effects |= kind is Purity.EFFECT
+        if kind is Purity.IMPURE:
+            self._give_up(f"`{name}` may answer differently each time")
 
 
-def _is_opaque(value: Any) -> bool:
-    return any(value is function for function in _OPAQUE)
+def _definition(value: Any) -> Any:
+    """The Python function of a kernel, a program or an op. Anything else is its own."""
+    if isinstance(value, types.FunctionType):  # functools.wraps copies attributes
+        ours = str(value.__globals__.get("__name__")).startswith("simdfrag.")
+    else:
+        ours = is_library(type(value)) and hasattr(type(value), "_python_function")
+    return getattr(value, "_python_function", value) if ours else value
 
 
-def _is_pure(value: Any, attributes: tuple[str, ...]) -> bool:
-    """Of a library's module, function or class, and the attributes that are read from it."""
-    origin = "" if isinstance(value, types.ModuleType) else getattr(value, "__module__", "numpy")
-    path = f"{origin}.{value.__name__}".lstrip(".").split(".")
-    return path[0] in _PURE_MODULES and _IMPURE_NAMES.isdisjoint((*path, *attributes))
-
-
-def _rebinds(code: types.CodeType, outer: tuple[str, ...]) -> bool:
-    """Whether the code assigns to a global, or to one of these closure variables."""
-    for step in dis.get_instructions(code):
-        if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in outer):
-            return True
-    return any(_rebinds(c, outer) for c in code.co_consts if isinstance(c, types.CodeType))
-
-
-def _probes_attributes(code: types.CodeType) -> bool:
-    """Whether the code sets an attribute, or may ask for one that is absent."""
-    return (
-        not {"getattr", "hasattr", "setattr", "AttributeError"}.isdisjoint(code.co_names)
-        or any(step.opname == "STORE_ATTR" for step in dis.get_instructions(code))
-        or any(_probes_attributes(c) for c in code.co_consts if isinstance(c, types.CodeType))
-    )
-
-
-def _reads(code: types.CodeType) -> Iterator[tuple[dis.Instruction, tuple[str, ...]]]:
-    """The imports and the reads of outer names, each with the attributes that follow it."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for i, step in enumerate(steps):
-        if step.opname.startswith(("LOAD_", "IMPORT_")) and step.opname.endswith(
-            ("GLOBAL", "GLOBALS", "NAME", "DEREF")
-        ):
-            rest = map(steps.__getitem__, range(i + 1, len(steps)))
-            chain = itertools.takewhile(lambda s: s.opname in ("LOAD_ATTR", "LOAD_METHOD"), rest)
-            yield step, tuple(link.argval for link in chain)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _reads(constant)
-
-
-def _contents(cell: types.CellType) -> Any:
+def contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return MISSING
+
+
+def _has_slots(kind: type) -> bool:
+    return any(vars(base).get("__slots__") for base in kind.__mro__)

@@ -1,12 +1,13 @@
-"""The values that cannot change while a program runs, so that nothing has to watch them."""
+"""What cannot change while a program runs, so that nothing has to watch it."""
 
 from __future__ import annotations
 
 import enum
-import itertools
 import os
 import sys
 import types
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,64 @@ import numpy as np
 from ..lang.fragments import Fragment
 from ..targets import Target
 
-_ATOMS = (bool, int, str, bytes, type(None), range, np.dtype, enum.Enum, type(...), Target)
-PACKAGES = {"simdfrag", "numpy", "ml_dtypes"}
+_ATOMS = (bool, int, str, bytes, type(None), np.dtype, enum.Enum, type(...), Fraction, Target)
+_PACKAGES = {"simdfrag", "numpy", "ml_dtypes"}
 _STANDARD = os.path.dirname(types.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8  # in __flags__
+_C_METHODS = (
+    types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
+)
+
+# Any other module may answer the same question differently next time.
+_PURE_MODULES = _PACKAGES | {
+    "abc", "array", "base64", "binascii", "bisect", "builtins", "cmath", "collections", "colorsys",
+    "contextlib", "copy", "dataclasses", "enum", "fractions", "functools", "hashlib", "heapq",
+    "itertools", "json", "math", "numbers", "operator", "re", "statistics", "string", "struct",
+    "textwrap", "types", "typing", "zlib",
+}  # fmt: skip
+_IMPURE_NAMES = {
+    *("globals", "vars", "eval", "exec", "__import__"),  # which reach what the code does not name
+    *("open", "input", "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
+    *("open_memmap", "random", "datetime64", "geterr", "get_num_threads"),
+}
+_EFFECTS = {
+    *("print", "pprint", "warnings", "logging", "traceback", "breakpoint", "pdb"),
+    *("save", "savez", "savez_compressed", "savetxt", "set_num_threads"),
+    *("type", "id"),  # which answer differently in the dry run of a recording
+}
+
+
+class Purity(enum.Enum):
+    """What a call of a library's function may do."""
+
+    PURE = enum.auto()
+    EFFECT = enum.auto()  # that a replay would leave out
+    IMPURE = enum.auto()  # it may read a clock, a file or a random generator
+
+
+def purity(value: Any, attributes: Sequence[str] = ()) -> Purity:
+    """Of a library's module, with the attributes that are read from it, or function or class."""
+    if isinstance(value, types.ModuleType):
+        path = [*value.__name__.split("."), *attributes]
+    elif isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType)):
+        path = [*(value.__module__ or "builtins").split("."), value.__name__]
+        if path[0] == "simdfrag":  # whose random ops say for themselves when they draw a seed
+            del path[1:-1]
+    else:
+        return Purity.PURE
+    path[0] = path[0].lstrip("_")  # as `_struct` holds what `struct` lists
+    if not _EFFECTS.isdisjoint(path):
+        return Purity.EFFECT
+    is_pure = path[0] in _PURE_MODULES and _IMPURE_NAMES.isdisjoint(path)
+    return Purity.PURE if is_pure else Purity.IMPURE
 
 
 def _is_library_module(name: Any) -> bool:
     top = str(name).partition(".")[0]
     if top not in sys.stdlib_module_names or top == "__main__":
-        return top in PACKAGES
+        return top in _PACKAGES
     # A user's file may have the name of a standard module.
     return (getattr(sys.modules.get(top), "__file__", None) or _STANDARD).startswith(_STANDARD)
 
@@ -37,46 +86,44 @@ def is_library(value: Any) -> bool:
     if isinstance(value, types.FunctionType):  # functools.wraps copies __module__
         return all(map(_is_library_module, (value.__module__, value.__globals__.get("__name__"))))
     if isinstance(value, type):
-        if value.__flags__ & _IMMUTABLE_TYPE or str(value.__module__).partition(".")[0] in PACKAGES:
+        if value.__flags__ & _IMMUTABLE_TYPE or str(value.__module__).split(".")[0] in _PACKAGES:
             return True
         # A class that a standard module made for the user may claim to belong to that module.
         listed = getattr(sys.modules.get(value.__module__), value.__name__, None) is value
         return listed and _is_library_module(value.__module__)
-    return isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)")
-
-
-def _is_only_a_value(value: Any) -> bool:
-    """Whether the user's own kind of number, tuple or enum adds no attribute that could change."""
-    kind = type(value)
-    if is_library(kind):
-        return True
-    spaces = [vars(base) for base in kind.__mro__ if not is_library(base)]
-    names = {*itertools.chain(*spaces, getattr(value, "__dict__", ()))}
-    names -= {*getattr(kind, "_fields", ()), *getattr(kind, "__members__", ())}
-    fixed = not isinstance(value, enum.Enum) or frozen(value.value) is not None
-    return fixed and all(name.startswith("_") for name in names)
+    if isinstance(value, np.ufunc):
+        return not value.__name__.endswith("(vectorized)")
+    return isinstance(value, (*_C_METHODS, type(np.sum))) or type(value).__module__ == "typing"
 
 
 # The keys of the library's own records, such as schedules, which come again on every launch.
-_records: dict[int, tuple[object, tuple[Any, Any]]] = {}
+_records: dict[int, tuple[object, tuple[type, object]]] = {}
 _MOST_RECORDS = 1024
 
 
-def frozen(value: Any) -> tuple[Any, Any] | None:
-    """A key that tells immutable values apart, 1 from 1.0 and 0.0 from -0.0; None for others."""
+def frozen(value: Any) -> tuple[type, object] | None:
+    """A key that tells immutable values apart, 1 from 1.0 and 0.0 from -0.0; None for others.
+
+    A user's own kind of number, tuple or enum is not one of them, as its class may change.
+    """
     if known := _records.get(id(value)):
         return known[1]
+    kind = type(value)
     if isinstance(value, _ATOMS):
-        return (type(value), value) if _is_only_a_value(value) else None
+        return (kind, value) if is_library(kind) else None
     if is_library(value):
-        return type(value), value
-    if isinstance(value, float | np.generic | Fragment) and not isinstance(value, np.void):
-        return (type(value), np.asarray(value).tobytes()) if _is_only_a_value(value) else None
-    if isinstance(value, tuple) and _is_only_a_value(value):
-        items = tuple(map(frozen, value))
-        if None in items:
-            return None
-        if type(value) is not tuple and is_library(type(value)) and len(_records) < _MOST_RECORDS:
-            _records[id(value)] = value, (type(value), items)
-        return type(value), items
-    return None
+        return None if purity(value) is Purity.IMPURE else (kind, value)
+    if isinstance(value, np.void) or not is_library(kind):
+        return None
+    if isinstance(value, float | complex | np.generic | Fragment):
+        return kind, np.asarray(value).tobytes()
+    if isinstance(value, range | slice):  # range(0) equals range(2, 2)
+        value = value.start, value.stop, value.step
+    elif not isinstance(value, tuple | frozenset):
+        return None
+    items = tuple(map(frozen, value))
+    if None in items:
+        return None
+    if hasattr(kind, "_fields") and len(_records) < _MOST_RECORDS:
+        _records[id(value)] = value, (kind, items)
+    return kind, items

@@ -188,14 +188,14 @@ class _Guarded:
         captures = self._captures
         if captures is None or captures.changed():
             captures = self._renew()
-        if not (captures.mutable or captures.impure):
+        if not (captures.mutable or captures.has_effects):
             return cache.call(captures.number, False, self._in_python, args, keywords)
         no_replay()  # of an op that calls this one
         return cache.call(None, False, self._in_python, args, keywords)
 
     def _renew(self) -> Captures:
-        boundary, captures = _Boundary(*self._options), Captures(self._options[0])
-        number = None if captures.mutable or captures.impure else captures.number
+        boundary, captures = _Boundary(*self._options), Captures(self._options[0], "the op")
+        number = None if captures.mutable or captures.has_effects else captures.number
         self._in_python = cache.slow_path(number, False, boundary)
         self._captures = captures
         return captures

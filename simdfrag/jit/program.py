@@ -27,6 +27,7 @@ _PLAIN_LENGTH = 1 << 21  # three shorter lengths cannot overflow
 class Program(TracedFunction[None]):
     """A traced function that runs once for each point of a grid: `program[grid](arguments)`."""
 
+    __slots__ = ("_bounds_check", "_latest")
     _ranked = True
 
     def __init__(self, function: Callable[..., Any], bounds_check: bool = True) -> None:

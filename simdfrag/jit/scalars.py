@@ -77,7 +77,8 @@ class ScalarChecks:
 
     def _examine(self, args: Sequence[Tensor], errors: list[tuple[Formula, Exception]]) -> None:
         """Raises if Python would, or if a value that the launch uses would not be Python's."""
-        conditions = (x for step in (*self._formulas, *self._uses) for x in step.conditions)
+        steps: list[Formula | Use] = [*self._formulas, *self._uses]
+        conditions = (x for step in steps for x in step.conditions)
         inputs = _inputs([*conditions, *(x for f in self._formulas for x in f.operands)])
         values = {node: self._input(node, args) for node in inputs}
         compiled = {node: np.array(value, node.dtype.numpy) for node, value in values.items()}

@@ -29,10 +29,15 @@ from ..runtime.fp_mode import default_arithmetic, default_mode
 from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
 from .captures import Captures
+from .constants import Constants, Mutable
+from .retracing import Retraces
 from .scalars import ScalarChecks
 from .source import annotated, target_named
 
 Results = TypeVar("Results")
+
+MOST_PASSING = 64
+"""How many traces of mutable values, or of a user's functions, are kept. Each call may make one."""
 
 
 class Kind(NamedTuple):
@@ -77,6 +82,12 @@ class _Tracing(Wrapper):
 class TracedFunction(Generic[Results]):
     """Positional parameters are run-time values. Keyword-only ones are fixed when tracing."""
 
+    # These are kept out of `__dict__`, which holds what the user has put there, and is watched.
+    __slots__ = (
+        "__dict__", "__weakref__", "_arity", "_captures", "_constants", "_defaults", "_positional",
+        "_python_function", "_required", "_retraces", "_run_time", "_signature", "_traces",
+    )  # fmt: skip
+
     __name__: str
     __qualname__: str
     _ranked: bool  # whether the number of an array's axes is part of the signature
@@ -91,6 +102,7 @@ class TracedFunction(Generic[Results]):
         self._python_function = function
         self._captures: Captures | None = None
         self._traces: dict[Hashable, list[Specialized[Results]]] = {}
+        self._retraces = Retraces(function, self.__name__)
         self._read_signature()
 
     def _read_signature(self) -> None:
@@ -108,10 +120,12 @@ class TracedFunction(Generic[Results]):
     def _current_captures(self) -> Captures:
         """Starts afresh if anything that the function reads has changed, its defaults included."""
         captures = self._captures
-        if captures is None or captures.changed():
+        changed = captures.changed() if captures else ""
+        if captures is None or changed or len(captures.parts) > MOST_PASSING:
             self._read_signature()
-            captures = Captures(self._python_function)
-            self._traces, self._captures = {}, captures
+            captures = Captures(self._python_function, self.__name__)
+            self._traces, self._constants, self._captures = {}, Constants(captures), captures
+            self._retraces.changed = changed
         return captures
 
     def __repr__(self) -> str:
@@ -194,20 +208,42 @@ class TracedFunction(Generic[Results]):
         data: list[Tensor] = []
         kinds = [self._classify(arg, data) for arg in args]
         backend = choice.backend_for([*data, *outs]) if target is None else Collector(target)
-        captures = self._current_captures()
-        fixed = [*map(captures.key, constants.values())]
-        fresh = None
-        if captures.mutable or None in fixed:
-            choice.no_replay()
-            fresh = self._trace_for(backend, kinds, data, constants)
-            fixed = [fingerprint(fresh.function), repr(fresh.results)]
-        variants = self._traces.setdefault((*kinds, *constants, *fixed), [])
+        mutable = self._current_captures().mutable
+        try:
+            keys = () if mutable else [*map(self._constants.key, constants.values(), constants)]
+        except Mutable as reason:
+            mutable, keys = str(reason), ()
+        if mutable:
+            return self._trace_again(backend, kinds, data, constants, mutable), data, backend
+        variants = self._traces.setdefault((*kinds, *constants, *keys), [])
         for variant in variants:
             if variant.serves(data, backend):
+                self._retraces.streak = 0
                 return variant, data, backend
-        variant = fresh or self._trace_for(backend, kinds, data, constants)
-        variants.append(variant)
+        variants.append(variant := self._trace_for(backend, kinds, data, constants))
+        named = dict(zip(constants, keys, strict=True))
+        self._retraces.note_kept((backend.target.name, *kinds), named)
         return variant, data, backend
+
+    def _trace_again(
+        self,
+        backend: Backend,
+        kinds: Sequence[Kind | None],
+        data: Sequence[Tensor],
+        constants: dict[str, Any],
+        reason: str,
+    ) -> Specialized[Results]:
+        """A trace for this call alone. It shares the compiled code of an earlier one like it."""
+        choice.no_replay()
+        fresh = self._trace_for(backend, kinds, data, constants)
+        function = fresh.function
+        lines = (node.loc for node in function.nodes())
+        key = fingerprint(function), repr([*function.literals.values()]), *lines
+        if len(self._traces) > MOST_PASSING:
+            self._traces.clear()
+        fresh.function = self._traces.setdefault(key, [fresh])[0].function
+        self._retraces.note_mutable(reason)
+        return fresh
 
     def _trace_for(
         self,
@@ -219,6 +255,7 @@ class TracedFunction(Generic[Results]):
         with default_mode(), choice.using(tracing := _Tracing(choice.current(), backend)):
             variant = self._trace(kinds, data, constants)
         variant.target = next(iter(tracing.answers), None)
+        self._retraces.note_birth(variant.function, data, backend.target)
         return variant
 
     def _classify(self, arg: Any, data: list[Tensor]) -> Kind | None:

@@ -33,7 +33,7 @@ def test_pairs_promote_as_in_numpy(name, reference):
     for a, b in itertools.product(ones(*NUMPY_TYPES), operands):
         for pair in ((a, b), (b, a)):
             floats = np.result_type(*pair).kind == "f"
-            if floats and name in ("floor_divide", "left_shift", "bitwise_or"):
+            if floats and name in ("left_shift", "bitwise_or"):
                 with pytest.raises(TypeError, match="takes integers"):
                     getattr(sf, name)(*pair)
             else:
@@ -103,7 +103,7 @@ def test_a_scalar_that_overflows_or_vanishes_is_named(multiply, reference):
             assert_same_bits(multiply(x, -tie), np.array([-0.0], x.dtype))
         assert wide(multiply(x, math.nextafter(tie, 1))) == 2 * tie
         assert wide(multiply(x, largest * (1 + 2.0 ** (-precision - 2)))) == largest
-        for s in (math.inf, math.nan, -0.0):
+        for s in (math.nan, -0.0, *[math.inf] * (x.dtype != sf.float8_e4m3fn)):
             assert_same_bits(multiply(x, s), np.array([s]).astype(x.dtype))
 
 

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from ..runtime import native
+from ..runtime.dynamo import untraced
 from ..runtime.scopes import Scope, scope
 from ..targets import CPU_TARGETS, CUDA, built_for
 from .base import Backend, Tensor
@@ -89,6 +90,7 @@ def current_target() -> str:
     return current().target.name
 
 
+@untraced
 def target(name: str) -> Scope:
     """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
 

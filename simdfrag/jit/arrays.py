@@ -19,6 +19,7 @@ from ..lang.memory import Memory
 from ..lang.promotion import WEAK, Typed, common_type, narrow, plain
 from ..lang.value import Value, typed
 from ..replay.cache import unreplayed
+from ..runtime.dynamo import untraced
 from ..targets import Target
 from .composites import not_equal
 
@@ -75,6 +76,7 @@ def copyto(target: Tensor, source: object) -> None:
     astype(source, dtype, out=target)
 
 
+@untraced
 def result_type(*operands: object) -> np.dtype[Any]:
     """The element type that an op on these arrays, values, types and Python numbers computes in."""
     if not operands:
@@ -98,6 +100,7 @@ def _typed(operand: Any) -> Typed:
     return Typed(element_type(operand if array is None else array.dtype))
 
 
+@untraced
 def target_of(x: Tensor | Memory | Value) -> Target:
     """The record of the target that a call on `x` runs on, to choose a schedule from.
 

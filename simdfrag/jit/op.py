@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from sys import modules
 from typing import Any, overload
 
 import numpy as np
@@ -22,6 +23,8 @@ from ..lang.memory import Memory
 from ..lang.traced import Traced
 from ..lang.value import MAX_LANES
 from ..replay import cache
+from ..runtime import dynamo
+from ..runtime.dynamo import DYNAMO
 from ..runtime.interrupts import defer_sigint
 from .captures import Captures
 from .immutables import is_library
@@ -242,6 +245,8 @@ def op(
         call = _Guarded(function, names, keep_0d)
 
         def wrapper(*args: Any, **keywords: Any) -> Any:
+            if DYNAMO in modules and dynamo.is_compiling():
+                return dynamo.outside(wrapper, args, keywords)
             return call(args, keywords)
 
     functools.update_wrapper(wrapper, function, updated=())

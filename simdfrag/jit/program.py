@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from sys import modules
 from typing import Any, overload
 
 from ..backends.base import Grid, Tensor
@@ -18,6 +19,8 @@ from ..lang.caller import TraceError
 from ..lang.fragments import Fragment
 from ..lang.memory import array_param, fragment_param
 from ..lang.trace import Trace
+from ..runtime import dynamo
+from ..runtime.dynamo import DYNAMO
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 
@@ -39,6 +42,8 @@ class Program(TracedFunction[None]):
         return self._python_function, self._bounds_check
 
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
+        if DYNAMO in modules and dynamo.is_compiling():
+            return functools.partial(self._launch, grid)
         latest = self._latest
         if latest and grid is latest[0]:
             return latest[1]
@@ -47,6 +52,10 @@ class Program(TracedFunction[None]):
         if sizes:  # any other grid may be mutable
             self._latest = grid, launch
         return launch
+
+    @dynamo.untraced
+    def _launch(self, grid: int | Sequence[int], /, *args: Any, **kwargs: Any) -> None:
+        self[grid](*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Inside another program, traces the body in place."""

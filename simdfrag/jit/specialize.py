@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from sys import modules
 from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
@@ -25,6 +26,8 @@ from ..lang.promotion import WEAK, narrow, plain
 from ..lang.trace import Trace
 from ..lang.traced import Traced
 from ..replay import cache
+from ..runtime import dynamo
+from ..runtime.dynamo import DYNAMO
 from ..runtime.fp_mode import default_arithmetic, default_mode
 from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
@@ -92,6 +95,7 @@ class TracedFunction(Generic[Results]):
     __qualname__: str
     _ranked: bool  # whether the number of an array's axes is part of the signature
 
+    @dynamo.untraced
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"expected a function to trace, not {function!r}")
@@ -151,6 +155,8 @@ class TracedFunction(Generic[Results]):
 
     def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         """`_call`, or its replay. Pickles of `program[grid]` name this method."""
+        if DYNAMO in modules and dynamo.is_compiling():
+            return dynamo.outside(TracedFunction._replay, (self, *args), kwargs)
         captures = self._captures
         number = (
             None if captures is None or captures.mutable or captures.changed() else captures.number

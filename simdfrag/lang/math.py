@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from sys import modules
 from typing import Any, Protocol
 
 from ..ir.dtypes import BOOL, as_dtype
 from ..ir.ops import OPS
 from ..replay import cache
+from ..runtime import dynamo
+from ..runtime.dynamo import DYNAMO
 from . import single
 from .fragments import Fragment
 from .promotion import WEAK
@@ -180,6 +183,8 @@ def mac(a: Any, b: Any, c: Any, /, *, out: Any = None) -> Any:
     """`a*b + c`, rounded once. With a float32 `c`, halves are multiplied exactly."""
     if type(type(a)) is _FRAGMENT_CLASS and type(a) is type(b) is type(c) and out is None:
         return a._mac(b, c)
+    if DYNAMO in modules and dynamo.is_compiling():
+        return dynamo.outside(mac, (a, b, c), {"out": out})
     return cache.call(_MAC, True, _SLOW_MAC, (a, b, c, out), {})
 
 

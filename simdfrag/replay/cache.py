@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from sys import modules
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from ..backends import choice
@@ -16,7 +17,8 @@ from ..backends.base import Tensor
 from ..backends.cpu.backend import CpuBackend
 from ..interop.boundary import ForeignCall, NotingWrites, is_foreign
 from ..ir.dtypes import BY_NUMPY, NDArray
-from ..runtime import interrupts, native, threads
+from ..runtime import dynamo, interrupts, native, threads
+from ..runtime.dynamo import DYNAMO
 from ..runtime.fp_mode import strict_arithmetic
 from .plan import Plan, Unrepeatable
 from .recorder import Recorder
@@ -142,6 +144,8 @@ def _entry(function: Callee, number: int | None, any_floats: bool) -> Callee:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
+        if DYNAMO in modules and dynamo.is_compiling():
+            return dynamo.outside(wrapper, args, keywords)
         return call(number, any_floats, in_python, args, keywords)
 
     return cast(Callee, wrapper)

@@ -20,14 +20,17 @@ from numpy import (
 )
 from numpy import float16 as half
 
-from . import core as _core
-from .api import ops as _ops
-from .api.ops import *  # noqa: F403
-from .core import *  # noqa: F403
-from .io.files import load, save
-from .io.text import format
-from .lang.fragments import named_class as _named_class
-from .moved import install as _forward_moved_modules
+from .runtime.fp_mode import importing as _importing
+
+with _importing():
+    from . import core as _core
+    from .api import ops as _ops
+    from .api.ops import *  # noqa: F403
+    from .core import *  # noqa: F403
+    from .io.files import load, save
+    from .io.text import format
+    from .lang.fragments import named_class as _named_class
+    from .moved import install as _forward_moved_modules
 
 if _typing.TYPE_CHECKING:
     from . import accuracy, cuda
@@ -44,7 +47,8 @@ else:
     def __getattr__(name):
         """Imports `sf.accuracy` and `sf.cuda` on first use. Finds `Array[half, 2]` for pickle."""
         if name in ("accuracy", "cuda"):
-            return _importlib.import_module(f".{name}", __name__)
+            with _importing():
+                return _importlib.import_module(f".{name}", __name__)
         if found := _named_class(name):
             return found
         hint = f"; it is called {_OTHER_NAMES[name]}" if name in _OTHER_NAMES else ""

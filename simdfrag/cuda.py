@@ -14,6 +14,7 @@ from .backends.cuda.backend import CudaBackend
 from .backends.cuda.driver import CudaError
 from .interop import arrays
 from .jit.specialize import TracedFunction
+from .runtime.fp_mode import in_default_mode
 from .targets import gpu_named
 
 __all__ = [
@@ -63,6 +64,7 @@ def compile(function: Any, /, *args: Any, arch: str = "sm_60", **constants: Any)
     return loader.cubin(loader.generate(traced, target).text, target.arch)
 
 
+@in_default_mode
 def to_device(x: Any, device: int | None = None) -> DeviceArray:
     """`x` as a DeviceArray on the GPU with this number. It is copied unless it is there already.
 

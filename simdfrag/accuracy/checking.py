@@ -22,7 +22,7 @@ from ..ir.rounding import cast, spacing
 from ..jit.kernel import Kernel
 from ..lang.math import astype
 from ..lang.value import as_numpy
-from ..runtime.fp_mode import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic, in_default_mode
 from .reports.report import Report
 from .reports.results import Element, Errors, Finding
 from .shadow.blame import KIND_COUNT, KIND_NAMES, Shadow, gap
@@ -34,6 +34,7 @@ BLOCK = 1 << 15
 """A kernel over arrays is checked this many elements at a time, so memory does not grow."""
 
 
+@in_default_mode
 def check(
     function: Callable[..., Any],
     /,

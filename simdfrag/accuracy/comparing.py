@@ -11,7 +11,7 @@ import numpy as np
 
 from ..interop.arrays import element_type
 from ..ir.dtypes import BFLOAT16, BY_NUMPY, E4M3, E5M2, HALF
-from ..runtime.fp_mode import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic, in_default_mode
 from .checking import check, on_host
 from .reports.report import Report
 
@@ -55,6 +55,7 @@ class Comparison(Mapping[Choice, Report]):
         return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
 
 
+@in_default_mode
 def compare(
     function: Callable[..., Any],
     /,

@@ -10,7 +10,7 @@ from ..interop.arrays import as_array
 from ..ir.dtypes import NDArray, as_dtype
 from ..ir.rounding import round_to, spacing
 from ..replay.cache import unreplayed
-from ..runtime.fp_mode import default_arithmetic
+from ..runtime.fp_mode import default_arithmetic, in_default_mode
 
 
 @unreplayed
@@ -42,6 +42,7 @@ def _errors(result: NDArray, exact: NDArray) -> NDArray:
                     np.where(same, 0.0, np.inf))  # fmt: skip
 
 
+@in_default_mode
 def assert_ulp(actual: Any, reference: Any, max_ulp: float = 1) -> None:
     """Raises AssertionError, naming the worst element, if any is more than `max_ulp` off."""
     __tracebackhide__ = True

@@ -106,6 +106,8 @@ class ScalarChecks:
                 f"Python's value is the float {wanted!r}, but {self._name} needs {dtype} here. A "
                 "negative power of an int is a float; pass the base as a float"
             )
+        if dtype.is_float and isinstance(wanted, int) and abs(wanted) > FLOAT64.highest:
+            return OverflowError("int too large to convert to float")
         got = _compiled(use.converted, compiled)
         if dtype.is_float:
             with caller.muted():

@@ -142,10 +142,12 @@ class Fragment(Value, metaclass=_Sized):
 
     def tolist(self) -> Any:
         """The lanes as Python numbers; for a tile, a list of rows."""
-        return np.asarray(self).tolist()
+        with default_arithmetic():  # widening would flush a subnormal
+            return np.asarray(self).tolist()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({_literal(self.tolist())})"
+        with default_arithmetic():
+            return f"{type(self).__name__}({_literal(self.tolist())})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._type.name, self._shape, self._data)

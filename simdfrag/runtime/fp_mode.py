@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-from typing import Literal
+import functools
+import sys
+from typing import Literal, cast
 
 import numpy as np
 
-from .scopes import Scope, scope
+from .scopes import Callee, Scope, scope
 
 
 def _numpy_state(
@@ -37,3 +40,21 @@ def strict_arithmetic() -> Scope:
 def default_mode() -> Scope:
     """Rounds to nearest and keeps subnormals, for code that may be the user's own."""
     return scope(_ERROR_STATE, _ERROR_STATE.get, default_mode=True)
+
+
+def in_default_mode(function: Callee) -> Callee:
+    """For a public function that does not go through replay/cache.py, which would do this."""
+
+    @functools.wraps(function)
+    def entry(*args: object, **keywords: object) -> object:
+        with default_mode():
+            return function(*args, **keywords)
+
+    return cast(Callee, entry)
+
+
+def importing() -> contextlib.AbstractContextManager[None]:
+    """The default mode, for a module's constants. The extension is loaded only if it has to be."""
+    little, least = sys.float_info.epsilon / 8, sys.float_info.min
+    is_default = 1 + little == 1 - little and least / 2 > 0
+    return contextlib.nullcontext() if is_default else default_mode()

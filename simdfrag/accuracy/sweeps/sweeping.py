@@ -12,7 +12,7 @@ import numpy as np
 
 from ...interop.arrays import element_type
 from ...ir.dtypes import NDArray
-from ...runtime.fp_mode import default_arithmetic
+from ...runtime.fp_mode import default_arithmetic, in_default_mode
 from ..checking import check
 from ..reports.report import Report
 from ..shadow.session import exact_results
@@ -65,6 +65,7 @@ class Sweep:
         return ["Safe on:", *lines]
 
 
+@in_default_mode
 def sweep(
     kernel: Callable[..., Any],
     /,

@@ -20,7 +20,7 @@ from ...lang import caller
 from ...lang.fragments import Fragment
 from ...lang.promotion import plain
 from ...lang.value import is_scalar
-from ...runtime.fp_mode import default_arithmetic
+from ...runtime.fp_mode import default_arithmetic, in_default_mode
 from ..shadow.session import exact_results
 from ..ulps import ulp_error
 from .editing import ChangeSet, edited, survey
@@ -34,6 +34,7 @@ _BLOCK = 1 << 16
 _TIMED_CALLS = 5
 
 
+@in_default_mode
 def tune(
     kernel: Kernel, /, *inputs: Any, max_ulp: float = 1, dtype: Any = HALF.numpy, **keywords: Any
 ) -> TunedKernel:

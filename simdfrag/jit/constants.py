@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from ..replay.cache import new_number
 from .captures import Captures, contents
 from .immutables import frozen, is_library
 
@@ -26,6 +27,17 @@ class Constants:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
         self._known: dict[Hashable, tuple[object, Captures]] = {}
+        self._numbers: dict[Hashable, int] = {}
+
+    def number(self, functions: Mapping[str, object]) -> int | None:
+        """What the plans of calls with these arguments are kept under, if they can have any."""
+        if self._captures.mutable or self._captures.changed():
+            return None
+        try:
+            keys = (*functions, *map(self.key, functions.values(), functions))
+        except Mutable:
+            return None
+        return self._numbers.setdefault(keys, new_number())
 
     def key(self, constant: object, name: str) -> Hashable:
         """Equal keys give equal traces for as long as the captures have not changed."""
@@ -73,6 +85,10 @@ class Constants:
         else:
             return id(value)
         return label, *(self._structure(part, (*outer, id(value))) for part in parts)
+
+
+def is_function(constant: object) -> bool:
+    return callable(constant) and not isinstance(constant, type)
 
 
 def _snapshot(function: Any) -> types.FunctionType:

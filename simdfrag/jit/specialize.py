@@ -32,7 +32,8 @@ from ..runtime.fp_mode import default_arithmetic, default_mode
 from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
 from .captures import Captures
-from .constants import Constants, Mutable
+from .constants import Constants, Mutable, is_function
+from .immutables import is_library
 from .retracing import Retraces
 from .scalars import ScalarChecks
 from .source import annotated, target_named
@@ -89,6 +90,7 @@ class TracedFunction(Generic[Results]):
     __slots__ = (
         "__dict__", "__weakref__", "_arity", "_captures", "_constants", "_defaults", "_positional",
         "_python_function", "_required", "_retraces", "_run_time", "_signature", "_traces",
+        "_takes_functions",
     )  # fmt: skip
 
     __name__: str
@@ -107,6 +109,7 @@ class TracedFunction(Generic[Results]):
         self._captures: Captures | None = None
         self._traces: dict[Hashable, list[Specialized[Results]]] = {}
         self._retraces = Retraces(function, self.__name__)
+        self._takes_functions = False
         self._read_signature()
 
     def _read_signature(self) -> None:
@@ -157,11 +160,19 @@ class TracedFunction(Generic[Results]):
         """`_call`, or its replay. Pickles of `program[grid]` name this method."""
         if DYNAMO in modules and dynamo.is_compiling():
             return dynamo.outside(TracedFunction._replay, (self, *args), kwargs)
+        if kwargs and self._takes_functions:
+            return self._replay_with_functions(args, kwargs)
         captures = self._captures
         number = (
             None if captures is None or captures.mutable or captures.changed() else captures.number
         )
         return cache.call(number, True, self._call, args, kwargs)
+
+    def _replay_with_functions(self, args: cache.Arguments, kwargs: dict[str, Any]) -> Any:
+        """A signature cannot hold a function, so those pick the number of the plans instead."""
+        functions = {name: kwargs.pop(name) for name in [*kwargs] if is_function(kwargs[name])}
+        call = functools.partial(self._call, **functions)
+        return cache.call(self._constants.number(functions), True, call, args, kwargs)
 
     def _call_foreign(
         self, args: Sequence[Any], keywords: dict[str, Any], constants: dict[str, Any]
@@ -227,6 +238,8 @@ class TracedFunction(Generic[Results]):
                 self._retraces.streak = 0
                 return variant, data, backend
         variants.append(variant := self._trace_for(backend, kinds, data, constants))
+        if any(map(is_function, constants.values())):
+            self._takes_functions = not is_library(self._python_function)
         named = dict(zip(constants, keys, strict=True))
         self._retraces.note_kept((backend.target.name, *kinds), named)
         return variant, data, backend

@@ -10,13 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support import assert_same_bits
+from support.replays import WARM, replays
 
 import simdfrag as sf
 from simdfrag.jit.kernel import Kernel
 from simdfrag.jit.specialize import MOST_PASSING
-from simdfrag.runtime import native
-
-WARM = 6  # calls that are enough for any plan to be made
 
 # What comes first, an expression that is 2, what makes it 3, and whether calls can be replayed.
 CASES = {
@@ -228,9 +226,9 @@ def test_a_change_is_seen(case, form, request):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     space, x = {"__name__": "__main__"}, np.ones(1, sf.half)
     exec("\n".join([textwrap.dedent(PRELUDE), setup, FORMS[form].format(expression)]), space)
-    before = native.calls().counts()[1]
+    before = replays()
     assert [space["call"](x)[0] for _ in range(WARM)] == [2] * WARM
-    assert (native.calls().counts()[1] > before) == replayed
+    assert (replays() > before) == replayed
     exec(change, space)
     assert [space["call"](x)[0] for _ in range(WARM)] == [3] * WARM
 
@@ -291,9 +289,11 @@ MAKERS = {
 @pytest.mark.parametrize("make", MAKERS.values(), ids=list(MAKERS))
 def test_a_function_that_is_made_anew_is_traced_once_for_each_value(make, traces):
     kernel, x = sf.kernel(lambda x, *, f: f(x)), np.ones(1, sf.half)
-    for n in [2, 3, 0.0, -0.0] * 3:
+    before = replays()
+    for n in [2, 3, 0.0, -0.0] * WARM:
         assert_same_bits(kernel(x, f=make(n)), np.array([n], sf.half))
     assert len(traces) == 4
+    assert replays() > before
 
 
 def test_a_lambda_may_close_over_a_loops_variable(traces):

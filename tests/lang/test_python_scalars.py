@@ -7,7 +7,7 @@ import random
 
 import numpy as np
 import pytest
-from support import assert_same_bits, later, only
+from support import assert_same_bits, only
 from support.replays import WARM
 
 import simdfrag as sf
@@ -56,7 +56,11 @@ def is_vast(name, a, b):
 
 
 @pytest.mark.parametrize("name", BINARY)
-@pytest.mark.parametrize("target", ["reference", later(sf.targets()[0])], indirect=["target"])
+@pytest.mark.parametrize(
+    "target",
+    ["reference", pytest.param(sf.targets()[0], marks=pytest.mark.slow)],
+    indirect=["target"],
+)
 def test_each_operator_on_each_pair(name, target):
     function = getattr(operator, name)
 

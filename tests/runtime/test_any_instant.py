@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from support import ROOT, later
+from support import ROOT, later, only
 from support.wholeness import TASKS, assert_whole, state
 
 
@@ -39,8 +39,8 @@ class Interrupter:
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
-@pytest.mark.parametrize("name", TASKS)
-@pytest.mark.parametrize("most", [25, later(400), pytest.param(10**6, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", only(["tracing", "recording", "writing"], TASKS))
+@pytest.mark.parametrize("most", [8, later(100), pytest.param(10**6, marks=pytest.mark.slow)])
 def test_an_interrupt_at_each_place(name, most):
     task, before = TASKS[name], state()
     task(), task()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import Library, assert_same_bits, run_python
-from support.array_calls import CALLS, blend, twice
+from support.array_calls import CALLS, blend
 from support.replays import WARM
 
 import simdfrag as sf
@@ -25,6 +25,11 @@ def fresh_dynamo():
 @sf.program
 def double_rows(x, y):
     y.store((sf.program_id(), 0), x.load((sf.program_id(), 0), 8) * 2)
+
+
+@sf.op
+def twice(x):
+    return sf.add(x, x)
 
 
 def model(x, gain):
@@ -77,7 +82,9 @@ def test_an_op_or_a_kernel_may_be_compiled_itself_and_take_numpy_arrays():
         assert_same_bits(torch.compile(function, backend="eager")(x), function(x))
 
 
-@pytest.mark.parametrize("modules", ["torch, simdfrag", "simdfrag, torch"])
+@pytest.mark.parametrize(
+    "modules", ["simdfrag, torch", pytest.param("torch, simdfrag", marks=pytest.mark.slow)]
+)
 def test_either_may_be_imported_first(modules):
     script = f"""
         import {modules}

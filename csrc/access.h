@@ -18,6 +18,12 @@ typedef struct {
     int64_t start, count, length, stride;
 } sf_span;
 
+/* Where the lanes of an access are, and the bytes from each row of them to the next. */
+typedef struct {
+    char *at;
+    int64_t pitch;
+} sf_window;
+
 static inline __attribute__((unused)) int sf_inside(int64_t start, int64_t count, int64_t length) {
     return start >= 0 && start <= length - count;
 }

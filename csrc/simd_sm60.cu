@@ -24,6 +24,7 @@ typedef long long intptr_t;
 #endif
 
 #define SF_INLINE __device__ __forceinline__
+#define SF_OUTLINED static __device__ __noinline__
 #ifdef __CUDA_ARCH__
 #define SF_ARCH __CUDA_ARCH__
 #else

@@ -111,6 +111,15 @@ template <class T> SF_INLINE void sfv_write(sf_row row, sf_pair<T> value) {
     if (high) sf_write(high, value.high());
 }
 
+/* The same as calls, for long programs. */
+template <class T> SF_OUTLINED sf_pair<T> sfv_read_outlined(sf_row row, T fill) {
+    return sfv_read(row, fill);
+}
+
+template <class T> SF_OUTLINED void sfv_write_outlined(sf_row row, sf_pair<T> value) {
+    sfv_write(row, value);
+}
+
 /* 64 contiguous lanes that are inside their array and aligned to a pair. */
 template <class T> SF_INLINE sf_pair<T> sfv_read_direct(const char *p) {
     return sf_read<sf_pair<T>>(p + sf_thread() * sizeof(sf_pair<T>));

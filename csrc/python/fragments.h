@@ -31,8 +31,7 @@ static PyObject *compute(PyObject *bound, PyObject *const *args, Py_ssize_t coun
         operands[k] = PyLong_AsVoidPtr(PyTuple_GET_ITEM(tables, k - count));
     if (!(data = PyBytes_FromStringAndSize(NULL, lanes * kernel->sizes[last]))) goto done;
     operands[last] = PyBytes_AS_STRING(data);
-    sf_map_dense(kernel, operands, lanes, 1, NULL);
-    fragment = type->tp_alloc(type, 0);
+    fragment = sf_map_dense(kernel, operands, lanes, 1, NULL) ? PyErr_NoMemory() : type->tp_alloc(type, 0);
     if (fragment && Py_TYPE(field)->tp_descr_set(field, fragment, data)) Py_CLEAR(fragment);
 done:
     for (int k = 0; k < count; k++) Py_XDECREF(inputs[k]);

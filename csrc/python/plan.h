@@ -85,9 +85,8 @@ static int run_step(step *s, int threads, int large, sf_watch *watch) {
     char **operands = (char **)s->words;
     if (s->kind == LAUNCH)
         return sf_launch(code, (char *)s->words, s->size, threads, large, NULL, watch);
-    if (s->kind == MAP_DENSE) sf_map_dense(kernel, operands, s->size, threads, watch);
-    else sf_map(kernel, operands, (int)s->size, s->words + kernel->operands, threads, watch);
-    return 0;
+    if (s->kind == MAP_DENSE) return sf_map_dense(kernel, operands, s->size, threads, watch);
+    return sf_map(kernel, operands, (int)s->size, s->words + kernel->operands, threads, watch);
 }
 
 #define RELAXED memory_order_relaxed
@@ -172,6 +171,8 @@ static int note_written(const plan *p, PyObject **arguments, int count, PyObject
     return 0;
 }
 
+/* Inlined, its workspace would be on the stack once for each op within an op. */
+__attribute__((noinline))
 static PyObject *replay(plan *p, const key *k, int threads, PyObject *note) {
     char stack[STACK_BYTES], *memory = stack, *bases[1 + KEY_ARRAYS + MAX_RESULTS];
     PyObject *objects[1 + KEY_ARRAYS + MAX_RESULTS], *returned = NULL;

@@ -8,13 +8,15 @@
 #include "../access.h"
 #include "mode.h"
 #include "pool.h"
+#include "stack.h"
 #include "tasks.h"
 
 #define MAX_OPERANDS 64
 #define MAX_RANK 64
 #define BUFFER_BYTES 16384 /* in use, unless one step of the operands needs more */
 #define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
-#define STRETCH 256 /* grains that a lone thread runs at a time: some milliseconds */
+#define STRETCH 32
+#define SMALL_GRAIN 1024 /* as in backends/cpu/kernels.py; only a slow kernel's is no larger */
 
 typedef struct {
     const sf_mapping *map;
@@ -139,10 +141,15 @@ static void work(void *argument, int thread) {
     sf_leave_mode(mode);
 }
 
+/* The elements that a lone thread runs at a time: some milliseconds at most. */
+static int64_t stretch(const sf_mapping *map) {
+    return map->grain * (map->grain > SMALL_GRAIN ? STRETCH : 1);
+}
+
 static void run(job *j, int threads, sf_watch *watch) {
     const int64_t shares = j->total / (2 * j->map->grain);
     if (threads > shares) threads = (int)shares;
-    j->watch = watch, j->grain = j->map->grain * (threads > 1 ? 1 : STRETCH);
+    j->watch = watch, j->grain = threads > 1 ? j->map->grain : stretch(j->map);
     if (j->total > j->grain) {
         sf_tasks_deal(&j->tasks, (j->total + j->grain - 1) / j->grain, threads > 1 ? threads : 1);
         sf_parallel(work, j, threads, watch);
@@ -151,38 +158,6 @@ static void run(job *j, int threads, sf_watch *watch) {
         run_range(j, 0, j->total);
         sf_leave_mode(mode);
     }
-}
-
-void sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
-            sf_watch *watch) {
-    int64_t strides[rank + 1][MAX_OPERANDS];
-    job j;
-    j.map = map, j.data = operands, j.strides = strides, j.rank = 0, j.total = 1;
-
-    /* Walk in the order that the last result has in memory. */
-    const int64_t *leading = layout + map->operands * rank;
-    int order[MAX_RANK];
-    for (int n = 0; n < rank; n++) {
-        const int axis = rank - 1 - n;
-        int i = n;
-        for (; i && llabs(leading[order[i - 1]]) > llabs(leading[axis]); i--) order[i] = order[i - 1];
-        order[i] = axis;
-    }
-    /* Drop axes of length one, and join those that every operand crosses in one stride. */
-    for (int n = 0; n < rank; n++) {
-        const int axis = order[n];
-        if (layout[axis] == 1) continue;
-        j.total *= layout[axis];
-        int joins = j.rank > 0;
-        for (int k = 0; k < map->operands; k++) {
-            strides[j.rank][k] = layout[(k + 1) * rank + axis];
-            joins = joins && strides[j.rank][k] == strides[j.rank - 1][k] * j.shape[j.rank - 1];
-        }
-        if (joins) j.shape[j.rank - 1] *= layout[axis];
-        else j.shape[j.rank++] = layout[axis];
-    }
-    if (j.rank) run(&j, threads, watch);
-    else sf_map_dense(map, operands, 1, 1, NULL);
 }
 
 /* Whole vectors are computed where they lie, and only the rest is copied. */
@@ -208,14 +183,70 @@ static void run_dense(const sf_mapping *map, char **operands, int64_t n) {
     sf_leave_mode(mode);
 }
 
-void sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch) {
-    if (threads < 2 && n <= STRETCH * map->grain) {
-        run_dense(map, operands, n);
+/* The arguments of either entry point. A dense call has one axis, and no strides in its layout. */
+typedef struct {
+    const sf_mapping *map;
+    char **operands;
+    int rank;
+    const int64_t *layout;
+    int threads;
+    sf_watch *watch;
+} call;
+
+static void map_strided(void *argument) {
+    const call *c = argument;
+    const sf_mapping *map = c->map;
+    const int64_t *layout = c->layout;
+    const int rank = c->rank;
+    int64_t strides[rank + 1][MAX_OPERANDS];
+    job j;
+    j.map = map, j.data = c->operands, j.strides = strides, j.rank = 0, j.total = 1;
+
+    /* Walk in the order that the last result has in memory. */
+    const int64_t *leading = layout + map->operands * rank;
+    int order[MAX_RANK];
+    for (int n = 0; n < rank; n++) {
+        const int axis = rank - 1 - n;
+        int i = n;
+        for (; i && llabs(leading[order[i - 1]]) > llabs(leading[axis]); i--) order[i] = order[i - 1];
+        order[i] = axis;
+    }
+    /* Drop axes of length one, and join those that every operand crosses in one stride. */
+    for (int n = 0; n < rank; n++) {
+        const int axis = order[n];
+        if (layout[axis] == 1) continue;
+        j.total *= layout[axis];
+        int joins = j.rank > 0;
+        for (int k = 0; k < map->operands; k++) {
+            strides[j.rank][k] = layout[(k + 1) * rank + axis];
+            joins = joins && strides[j.rank][k] == strides[j.rank - 1][k] * j.shape[j.rank - 1];
+        }
+        if (joins) j.shape[j.rank - 1] *= layout[axis];
+        else j.shape[j.rank++] = layout[axis];
+    }
+    if (j.rank) run(&j, c->threads, c->watch);
+    else run_dense(map, c->operands, 1);
+}
+
+static void map_dense(void *argument) {
+    const call *c = argument;
+    const int64_t n = c->layout[0];
+    if (c->threads < 2 && n <= stretch(c->map)) {
+        run_dense(c->map, c->operands, n);
         return;
     }
     int64_t strides[1][MAX_OPERANDS];
     job j;
-    j.map = map, j.data = operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
-    for (int k = 0; k < map->operands; k++) strides[0][k] = map->sizes[k];
-    run(&j, threads, watch);
+    j.map = c->map, j.data = c->operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
+    for (int k = 0; k < c->map->operands; k++) strides[0][k] = c->map->sizes[k];
+    run(&j, c->threads, c->watch);
+}
+
+int sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
+           sf_watch *watch) {
+    return sf_with_room(map_strided, &(call){map, operands, rank, layout, threads, watch});
+}
+
+int sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch) {
+    return sf_with_room(map_dense, &(call){map, operands, 1, &n, threads, watch});
 }

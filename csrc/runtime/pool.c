@@ -6,11 +6,12 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "stack.h"
+
 /* Waking a sleeping thread costs about this much, so a worker stays awake as long between jobs. */
 #define SPIN_NANOSECONDS 100000
 /* The shortest job that gains from a worker that is awake. */
 #define HANDOVER_NANOSECONDS 8000
-#define STACK_SIZE (4 << 20)
 
 static struct {
     pthread_mutex_t owner; /* held by the thread whose job is running */
@@ -102,7 +103,7 @@ static void hire(int wanted) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_attr_setstacksize(&attributes, SF_STACK_SIZE);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     while (pool.workers < wanted && !pthread_create(&thread, &attributes, serve, NULL))
         pool.workers++;

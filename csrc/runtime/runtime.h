@@ -24,12 +24,12 @@ typedef struct {
 } sf_mapping;
 
 /* Runs a kernel over an N-dimensional index space. `layout` holds its shape, then the strides of
- * each operand in bytes. */
-void sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
-            sf_watch *watch);
+ * each operand in bytes. Returns 0, or -1 if memory ran out. */
+int sf_map(const sf_mapping *map, char **operands, int rank, const int64_t *layout, int threads,
+           sf_watch *watch);
 
 /* The same for n contiguous elements. */
-void sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch);
+int sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads, sf_watch *watch);
 
 /* Runs every instance of a program. Returns 0, -1 if memory ran out, or 1 after writing the site,
  * index and table height of the first failed gather to `fault`. With `large`, threads start at

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..ir.dtypes import DType
-from ..ir.nodes import Function, Location
+from ..ir.nodes import Function, Location, Node
 
 GRID_WORDS = 3
 KERNEL_STEP = 64  # SF_KERNEL_STEP
+CREDIT = 1 << 20  # SF_CREDIT
 
 
 class Source(NamedTuple):
@@ -22,5 +24,9 @@ class Source(NamedTuple):
 
 
 def tables_of(lowered: Function) -> list[tuple[str, DType]]:
-    lookups = (node for node in lowered.nodes() if node.op == "lookup")
+    return tables_in(lowered.nodes())
+
+
+def tables_in(nodes: Iterable[Node]) -> list[tuple[str, DType]]:
+    lookups = (node for node in nodes if node.op == "lookup")
     return list(dict.fromkeys((node.attr, node.dtype) for node in lookups))

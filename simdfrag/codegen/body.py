@@ -1,14 +1,12 @@
 """The statements of a function.
 
-Neighbouring nodes of one shape are fused: each chunk goes through all of them before the next
-starts, so that a wide fragment needs few registers and a large tile few passes over memory. Where
-that is a long chain of dependent steps, a few chunks go through it side by side: a CPU does not
-look far enough ahead to overlap them by itself.
+Where a group of fused nodes is a long chain of dependent steps, a few chunks go through it side by
+side: a CPU does not look far enough ahead to overlap them by itself.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -17,13 +15,16 @@ from ..ir.dtypes import HALF
 from ..ir.kinds import no_rule
 from ..ir.nodes import Function, Node
 from ..ir.ops import OPS
+from ..ir.passes.lower import Native, expansion, is_expanded
 from . import moves
-from .lanes import expression, is_literal
+from .abi import tables_of
+from .groups import Group, Grouping
+from .lanes import expression, is_literal, table_name, table_parameter
 from .layout import Chunk, carrier, linear
+from .parts import Parts
 from .values import Values
 
 LONG_CHAIN = 6  # dependent instructions
-WIDE_STATEMENT = 6  # how much longer a compiler takes over lanes of 64 bits
 
 
 class MemoryWriter(Protocol):
@@ -42,7 +43,10 @@ class MemoryWriter(Protocol):
 class Body:
     """Writes blocks of lowered nodes."""
 
-    def __init__(self, function: Function, values: Values, memory: MemoryWriter) -> None:
+    def __init__(
+        self, function: Function, values: Values, memory: MemoryWriter, native: Native, symbol: str
+    ) -> None:
+        self.function, self.native, self.symbol = function, native, symbol
         self.values = values
         self.memory = memory
         self.out = values.out
@@ -55,43 +59,49 @@ class Body:
             "permute": lambda node: moves.permute(values, node),
             "pick": lambda node: moves.pick(values, node),
         }
-        self._results = function.results
+        self.grouping = Grouping(self._outermost(), values)
+        self.parts: Parts | None = None
+        self._routines: dict[Hashable, str] = {}
         self._users: dict[Node, list[Node]] = {}
         for node in function.nodes():
             for arg in node.args:
                 self._users.setdefault(arg, []).append(node)
 
-    def block(self, nodes: Sequence[Node]) -> None:
-        group: list[Node] = []
-        for node in nodes:
-            if is_literal(node):
-                continue
-            fusable = node.kind.lanewise or node.kind.chunked
-            if fusable and self.values.layout(node).chunks > 1:
-                if group and (node.shape != group[0].shape or _races(node, group)):
-                    self._fuse(group)
-                    group = []
-                group.append(node)
-                continue
-            # Index arithmetic and the like move ahead of the group instead of ending it.
-            ordered = node.blocks or node.kind.may_fault or _races(node, group)
-            if ordered or any(arg in group for arg in node.args):
-                self._fuse(group)
-                group = []
-            if node.op in self.statements:
-                self.out.origin(node.loc)
-                self.statements[node.op](node)
-            else:
-                self._fuse([node])
-        self._fuse(group)
+    def _outermost(self) -> list[list[Node]]:
+        """The blocks that the function's own nodes are written in."""
+        return [self.function.body]
 
-    def _fuse(self, group: list[Node]) -> None:
-        if not group:
-            return
+    def cut(self, context: Sequence[str] = ()) -> Parts | None:
+        """If the function is long, declares its frame and gives the parts that it will be in."""
+        if self.grouping.is_long:
+            self.parts = Parts(self.function, self.values, self.grouping, self.symbol, context)
+            self.parts.open()
+        return self.parts
+
+    def block(self, nodes: Sequence[Node], counter: Node | None = None) -> None:
+        """Writes the function's body, or a block of one of its nodes."""
+        if self.parts and self.parts.cutting:
+            self.parts.give([counter] if counter else [])
+            self.parts.call(nodes, self.write)
+        else:
+            for group in self.grouping.of(nodes):
+                self.write(group)
+
+    def write(self, group: Group) -> None:
+        first = group.nodes[0]
+        with self.values.written(group.terse):
+            if first.op in self.statements:
+                self.out.origin(first.loc)
+                self.statements[first.op](first)
+            elif not is_literal(first):
+                self._fuse(group.nodes, group.statements, group.terse)
+
+    def _fuse(self, group: list[Node], size: int, terse: bool) -> None:
         values, layout, members = self.values, self.values.layout(group[0]), set(group)
         for node in group:
             outlives = any(user not in members for user in self._users.get(node, ()))
-            if node.op == "var" or ((outlives or node in self._results) and layout.chunks > 1):
+            outlives |= node in self.function.results
+            if node.op == "var" or (outlives and layout.chunks > 1):
                 values.declare(node)
             else:
                 values.local.add(node)
@@ -100,17 +110,18 @@ class Body:
                 self.memory.open(node)
             elif node.op == "const":
                 self._lanes_table(node)
-        size = sum(WIDE_STATEMENT if node.dtype.size == 8 else 1 for node in group)
+        called = {node for node in group if is_expanded(node, self.native)}
+        called.update(filter(self.grouping.is_heavy, group if terse else ()))
         for bundle in values.each_bundle(layout, size, latency(group) > LONG_CHAIN):
             for node in group:
                 self.out.origin(node.loc)
                 for chunk in bundle:
-                    self._statement(node, chunk, layout.width)
+                    self._statement(node, chunk, layout.width, node in called)
         for node in group:
             if node.kind.access:
                 self.memory.close(node)
 
-    def _statement(self, node: Node, chunk: Chunk, width: int) -> None:
+    def _statement(self, node: Node, chunk: Chunk, width: int, called: bool) -> None:
         values = self.values
         if node.op == "store":
             self.memory.store(node, chunk, values.at(node.args[1], chunk, width))
@@ -119,7 +130,7 @@ class Body:
             self.out.line(f"{target} = {value};")
         else:
             declaration = f"const {values.type(node)} " * (node in values.local)
-            value = self._value(node, chunk, width)
+            value = (self._call if called else self._value)(node, chunk, width)
             self.out.line(f"{declaration}{values.at(node, chunk, width)} = {value};")
 
     def _value(self, node: Node, chunk: Chunk, width: int) -> str:
@@ -144,6 +155,32 @@ class Body:
             raise no_rule("the code generator", node.kind)
         return expression(node, layout.prefix, [values.at(arg, chunk, width) for arg in node.args])
 
+    def steps(self, node: Node) -> Sequence[Node]:
+        """The primitives of an op that lowering has left whole. Any other node is its one step."""
+        return expansion(node, self.native).body if is_expanded(node, self.native) else [node]
+
+    def _call(self, node: Node, chunk: Chunk, width: int) -> str:
+        """A call of the routine that does a lane-wise node's op on one chunk."""
+        function = expansion(node, self.native)
+        if (function, width) not in self._routines:
+            name = f"{self.symbol}_{node.op}_{node.dtype.code}_{len(self._routines)}"
+            self._routines[function, width] = name
+            self._define(function, name, width)
+        operands = [self.values.at(arg, chunk, width) for arg in node.args]
+        operands += (table_name(*table) for table in tables_of(function))
+        return f"{self._routines[function, width]}({', '.join(operands)})"
+
+    def _define(self, function: Function, name: str, width: int) -> None:
+        values, (result,) = type(self.values)(function, width, self.out), function.results
+        params = [f"{values.type(param)} {values.name(param)}" for param in function.params]
+        params += (table_parameter(*table) for table in tables_of(function))
+        header = f"SF_OUTLINED {values.type(result)} {name}({', '.join(params)})"
+        with self.out.apart(), self.out.block(header):
+            body = Body(function, values, self.memory, self.native, name)
+            for node in function.body:
+                body.write(Group([node]))
+            self.out.line(f"return {values.name(result)};")
+
     def _lanes_table(self, node: Node) -> None:
         """A constant's lanes, as bits, with each row padded to whole chunks."""
         layout, bits = self.values.layout(node), node.dtype.bits
@@ -155,7 +192,11 @@ class Body:
     def _loop(self, node: Node) -> None:
         counter, start, stop = map(self.values.name, (node, *node.args))
         with self.out.block(f"for (sf_i64 {counter} = {start}; {counter} < {stop}; {counter}++)"):
-            self.block(node.body)
+            self._begin_trip(node)
+            self.block(node.body, node)
+
+    def _begin_trip(self, loop: Node) -> None:
+        """Writes whatever a target does before each trip."""
 
     def _if(self, node: Node) -> None:
         then, otherwise = node.blocks
@@ -184,13 +225,3 @@ def latency(group: Sequence[Node]) -> int:
             own = 3  # with its conversions
         ready[node] = own + max((ready.get(arg, 0) for arg in node.args), default=0)
     return max(ready.values(), default=0)
-
-
-def _races(node: Node, group: Sequence[Node]) -> bool:
-    """Whether `node` and an access in the group may touch the same bytes, one of them writing."""
-    return node.kind.touches_memory and any(
-        other.kind.touches_memory
-        and (node.kind.writes or other.kind.writes)
-        and (other.memory is node.memory or other.memory.op == node.memory.op == "array")
-        for other in group
-    )

@@ -10,13 +10,19 @@ from .layout import carrier
 from .writer import Writer
 
 
-def write_instance(function: Function, body: Body, declarator: str) -> int:
+def write_instance(function: Function, body: Body, declarator: str, *extra: str) -> int:
     """One instance of a program, as sf_program in csrc/abi.h. Returns its number of words."""
     values, out = body.values, body.out
     used = {arg for node in function.nodes() for arg in node.args}
-    signature = "const int64_t *words, const int64_t *id, char *arena, sf_fault *fault"
-    with out.block(f"{declarator}({signature})"):
-        out.line("(void)words, (void)id, (void)arena, (void)fault;")
+    context = [
+        "const int64_t *words",
+        "const int64_t *id",
+        "char *arena",
+        "sf_fault *fault",
+        *extra,
+    ]
+    with out.block(f"{declarator}({', '.join(context)})"):
+        out.line(", ".join(f"(void){item.rpartition('*')[2]}" for item in context) + ";")
         word = GRID_WORDS
         for param in function.params:
             name = values.name(param)
@@ -33,9 +39,12 @@ def write_instance(function: Function, body: Body, declarator: str) -> int:
                 loaded = f"{values.primitive('load', param)}(words + {word})"
                 text = f"const {values.type(param)} {name} = {loaded};"
                 word += 1
-            if param in used:
+            if param.op == "array" and body.grouping.is_long:
+                values.places[param] = f"{text} (void){name};"
+            elif param in used:
                 out.line(text)
         word = name_tables(function, out, "(intptr_t)words", word)
+        body.cut(context)
         body.block(function.body)
         out.line("return 0;")
     return word

@@ -10,11 +10,19 @@ import numpy as np
 
 from ..ir.dtypes import FLOAT32, INT64, DType
 from ..ir.nodes import Node
+from ..ir.ops import OPS
 from .layout import carrier
+
+_BY_LANE = frozenset({"pow", "floor_divide", "remainder"})
 
 
 def is_literal(node: Node) -> bool:
     return node.op == "const" and node.lanes == 1
+
+
+def calls_a_function(node: Node) -> bool:
+    """Whether the primitive takes its lanes one by one, through libm or a division or a loop."""
+    return node.op in OPS and (OPS[node.op].tabulated or node.op in _BY_LANE)
 
 
 def literal(value: np.generic, dtype: DType) -> str:
@@ -33,6 +41,10 @@ def literal(value: np.generic, dtype: DType) -> str:
 
 def table_name(op: str, dtype: DType) -> str:
     return f"{op}_{dtype.code}_table"
+
+
+def table_parameter(op: str, dtype: DType) -> str:
+    return f"const sf_{carrier(dtype)} *{table_name(op, dtype)}"
 
 
 def expression(node: Node, prefix: str, operands: Sequence[str]) -> str:

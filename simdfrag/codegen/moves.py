@@ -46,7 +46,7 @@ def permute(values: Values, node: Node) -> None:
     values.declare(node)
     copies, mixed = sort_chunks(values, node)
     shuffles = sum(len({lane[:2] for lane in lanes}) for lanes in mixed.values())
-    if mixed and _is_transpose(node):
+    if mixed and is_transpose(node):
         _transpose(values, node)
     elif shuffles > MAX_SHUFFLES:
         _through_memory(values, node)
@@ -127,7 +127,7 @@ def _shuffle(values: Values, node: Node, lanes: Sequence[Origin]) -> str:
     return text
 
 
-def _is_transpose(node: Node) -> bool:
+def is_transpose(node: Node) -> bool:
     source = node.args[0]
     if len(node.args) > 1 or len(node.shape) < 2 or source.shape != node.shape[::-1]:
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -13,6 +14,7 @@ from .writer import Writer
 
 MAX_UNROLLED_CHUNKS = 32  # the most registers that any target has
 MAX_UNROLLED_STATEMENTS = 512
+MAX_TERSE_CHUNKS = 2
 
 
 class Values:
@@ -23,6 +25,7 @@ class Values:
 
     BUNDLE = 4  # chunks that go through a long chain side by side
     ALIGNMENT = 128  # of the widest vector: sixteen float64 lanes
+    CHECKS_CHUNKS = False  # whether an access checks each chunk, rather than all of them at once
     STACK_ARRAY = 2048
     STACK_TOTAL = 128 << 10
 
@@ -32,6 +35,8 @@ class Values:
         self.out = out
         self.arena = 0
         self.local: set[Node] = set()  # values that exist one chunk at a time
+        self.places: dict[Node, str] = {}  # declarations of those that parts share where they lie
+        self.terse = False  # whether less code matters more than faster code, just now
         self._bundled = False
         self._stack = 0
         self._is_kernel = bool(function.results)
@@ -43,6 +48,12 @@ class Values:
         if is_literal(node):
             return literal(node.constant.flat[0], node.dtype)
         return self._names[node]
+
+    def with_names(self, names: dict[Node, str]) -> Values:
+        """These values and a few more, for writing a routine."""
+        values = copy.copy(self)
+        values._names = self._names | names
+        return values
 
     def index(self, node: Node) -> Index:
         """An integer scalar, as a number if it is a constant."""
@@ -78,11 +89,26 @@ class Values:
 
     def declare(self, node: Node) -> None:
         layout = self.layout(node)
-        if layout.chunks == 1:
+        if node in self.places:
+            self.out.line(self.places[node])
+        elif layout.chunks == 1:
             self.out.line(f"{self.type(node)} {self.name(node)};")
         else:
-            lane_size = max(node.dtype.size, 4 * (node.dtype.kind == "b"))
-            self.array(self.type(node), self.name(node), layout.chunks, layout.width * lane_size)
+            self.array(self.type(node), self.name(node), layout.chunks, self.chunk_bytes(node))
+
+    def chunk_bytes(self, node: Node) -> int:
+        width = self.layout(node).width
+        return width * (4 if node.dtype.kind == "b" and width > 1 else node.dtype.size)
+
+    def begin_function(self) -> None:
+        self._stack = 0
+
+    def frame(self, ctype: str, size: int) -> None:
+        """Declares `frame`, which points to the struct that the parts of a function share."""
+        if self._is_kernel:
+            self.out.line(f"{ctype} frame[1];")
+        else:
+            self.in_arena(ctype, "frame", size + -size % self.ALIGNMENT)
 
     def array(self, ctype: str, name: str, count: int, item_size: int) -> None:
         """Declares an array on the stack, or in the arena if it would strain the stack."""
@@ -95,21 +121,32 @@ class Values:
             self.in_arena(ctype, name, size)
 
     def in_arena(self, ctype: str, name: str, size: int) -> None:
-        self.out.line(f"{ctype} *const {name} = ({ctype} *)(arena + {self.arena});")
+        self.out.line(f"{ctype} *const {name} = ({ctype} *)({self.reserve(size)});")
+
+    def reserve(self, size: int) -> str:
+        """The address of that many more bytes of the arena."""
+        start = self.arena
         self.arena += -(-size // self.ALIGNMENT) * self.ALIGNMENT
+        return f"arena + {start}"
 
     def table(self, ctype: str, name: str, items: Iterable[object]) -> None:
         """Declares a constant array."""
         self.out.line(f"static const {ctype} {name}[] = {{{', '.join(map(str, items))}}};")
 
-    def _unrolls(self, layout: Layout, statements: int) -> bool:
-        chunks = layout.chunks
-        few = chunks <= MAX_UNROLLED_CHUNKS and chunks * statements <= MAX_UNROLLED_STATEMENTS
+    @contextlib.contextmanager
+    def written(self, terse: bool) -> Iterator[None]:
+        outer, self.terse = self.terse, terse
+        yield
+        self.terse = outer
+
+    def unrolls(self, layout: Layout, statements: int) -> bool:
+        chunks, most = layout.chunks, MAX_TERSE_CHUNKS if self.terse else MAX_UNROLLED_CHUNKS
+        few = chunks <= most and chunks * statements <= MAX_UNROLLED_STATEMENTS
         return chunks == 1 or (few and self.lanes > 1)
 
     def each_bundle(self, layout: Layout, statements: int, together: bool) -> Iterator[list[Chunk]]:
         """As `each_chunk`, but several chunks at a time if `together` and they are unrolled."""
-        if not (together and self.BUNDLE > 1 and self._unrolls(layout, statements)):
+        if not (together and self.BUNDLE > 1 and self.unrolls(layout, statements)):
             yield from ([chunk] for chunk in self.each_chunk(layout, statements))
             return
         chunks = list(self.each_chunk(layout))
@@ -121,7 +158,7 @@ class Values:
     def each_chunk(self, layout: Layout, statements: int = 1) -> Iterator[Chunk]:
         """Visits every chunk, each in a scope of its own: one by one if few, else in C loops."""
         full, rest = divmod(layout.columns, layout.width)
-        if self._unrolls(layout, statements):
+        if self.unrolls(layout, statements):
             for row, column in itertools.product(range(layout.rows), range(layout.per_row)):
                 scoped = statements > 1 and layout.chunks > 1
                 with self.out.block() if scoped else contextlib.nullcontext():

@@ -22,6 +22,7 @@ class Writer:
     def __init__(self, annotate: bool) -> None:
         self.annotate = annotate
         self._lines: list[str] = []
+        self._ahead: list[str] = []
         self._depth = 0
         self._last: Location | None = None
 
@@ -46,5 +47,14 @@ class Writer:
         self._depth -= 1
         self.line("}")
 
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """What is written here goes ahead of the function that is being written."""
+        outer = self._lines, self._depth, self._last
+        self._lines, self._depth, self._last = [], 0, None
+        yield
+        self._ahead += [*self._lines, ""]
+        self._lines, self._depth, self._last = outer
+
     def text(self) -> str:
-        return "\n".join(self._lines) + "\n"
+        return "\n".join(self._ahead + self._lines) + "\n"

@@ -23,22 +23,9 @@ def cc(request, monkeypatch):
     monkeypatch.setattr(loader, "_loaded", {})
 
 
-def launcher(seed):
-    program, grid, arguments = random_programs.make(seed)
-    with sf.target("reference"):
-        x, y, scale, *blank = arguments()
-
-    def launch():
-        outs = tuple(array.copy() for array in blank)
-        program[grid](x, y, scale, *outs)
-        return outs
-
-    return launch
-
-
 @pytest.mark.parametrize(("cc", "seed"), [*cases(4, 10, 300)], indirect=["cc"])
 def test_all_targets_agree(cc, seed):
-    on_every_target(launcher(seed))
+    on_every_target(random_programs.launcher(seed))
 
 
 @pytest.mark.parametrize(("cc", "seed"), [*cases(2, 6, 200)], indirect=["cc"])
@@ -50,7 +37,7 @@ def test_all_targets_agree_on_a_kernel(cc, seed):
 
 def test_the_programs_give_varied_results():
     with sf.target("reference"):
-        distinct = [len(np.unique(bits(launcher(seed)()[0]))) for seed in range(16)]
+        distinct = [len(np.unique(bits(random_programs.launcher(seed)()[0]))) for seed in range(16)]
     assert sum(count > 5 for count in distinct) >= 8
 
 

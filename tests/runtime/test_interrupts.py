@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same_bits, normal, run_python
+from support import ROOT, assert_same_bits, normal, only, run_python
 from support.interrupts import BRIEF, ENDLESS, GRID, count_up, ctrl_c
 from support.modes import MODES, caller_mode
 from support.replays import WARM, ordinary, replays
@@ -87,6 +87,77 @@ def test_a_program_stops_between_instances(any_threads, path):
     steps[0] = 5
     count_up[GRID](steps, out=out)
     assert (out == 5 + np.arange(GRID)).all()
+
+
+@sf.program
+def spin(steps, out, *, form):
+    """One instance, which says that it has begun and then takes as long as `steps` says."""
+    out[0] = 1
+    total = sf.Carry(sf.float64(0))
+
+    def step():
+        total.value = total.value + 1.0
+
+    def loop(count, body):
+        for _ in sf.range(count):
+            body()
+
+    if form == "flat":
+        loop(steps[0], step)
+    elif form == "short inner loops":
+        loop(steps[0], lambda: loop(sf.minimum(steps[0], 100), step))
+    elif form == "inner loops of unknown length":
+        loop(steps[0], lambda: loop(steps[1], step))
+    else:  # each of these loops is short
+        with sf.when(steps[0] > 9):
+            functools.reduce(lambda body, _: lambda: loop(16, body), range(10), step)()
+    out[1] = total.value.astype(sf.int64) + 1
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    "form",
+    only(["flat"], ["flat", "short inner loops", "inner loops of unknown length", "a deep nest"]),
+)
+def test_a_long_instance_is_cut_short(path, form):
+    """To the end, each would take most of an hour."""
+    steps, out = np.array([0, 3]), np.zeros(2, np.int64)
+    with by_way_of(path, lambda: spin[1](steps, out=out, form=form)):
+        steps[0], out[:] = 1 << 41, 0
+        with pytest.raises(KeyboardInterrupt), ctrl_c(out.any):
+            spin[1](steps, out=out, form=form)
+    assert out.tolist() == [1, 0]
+    steps[0] = 0
+    spin[1](steps, out=out, form=form)
+    assert out.tolist() == [1, 1]
+
+
+def test_the_long_instances_of_workers_are_cut_short(threads):
+    threads(3)
+    steps, out = np.array([1 << 41, 0]), np.zeros(1 << 17, np.int64)  # large, so shared at once
+    with pytest.raises(KeyboardInterrupt), ctrl_c(out[:1].any):
+        spin[3](steps, out=out, form="flat")
+    assert not out[1]
+
+
+def test_a_handler_that_returns_leaves_a_long_instance_whole():
+    steps, out, seen = np.array([1 << 27, 0]), np.zeros(2, np.int64), []
+    inner = np.zeros(1, np.int64)
+    fill_a_large_arena[1](inner)
+    signal.signal(signal.SIGINT, lambda *_: (seen.append(out[1]), fill_a_large_arena[1](inner)))
+    while 0 not in seen:  # until a signal has come in the middle
+        out[:] = 0
+        with ctrl_c(out.any):
+            spin[1](steps, out=out, form="flat")
+        assert out[1] == steps[0] + 1
+        steps *= 2
+        assert steps[0] < 1 << 32
+
+
+def test_only_a_loop_that_may_be_long_pays_for_polls():
+    steps = np.zeros(2, np.int64)
+    for form, payments in ("short inner loops", 1), ("inner loops of unknown length", 2):
+        assert spin.source(steps, out=steps.copy(), form=form).count("sf_spend") == payments
 
 
 @pytest.mark.integration

@@ -106,6 +106,19 @@ def make(seed):
     return sf.program(body), -(-size[0] // rows), arguments
 
 
+def launcher(seed):
+    program, grid, arguments = make(seed)
+    with sf.target("reference"):
+        x, y, scale, *blank = arguments()
+
+    def launch():
+        outs = tuple(array.copy() for array in blank)
+        program[grid](x, y, scale, *outs)
+        return outs
+
+    return launch
+
+
 def make_kernel(seed):
     """A kernel on fragments or tiles and two Python integers, and its arguments."""
     plan, rng = random.Random(seed), np.random.default_rng(seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...codegen.abi import KERNEL_STEP
 from ...ir.nodes import Function
 from ...runtime import interrupts, native
 from ...runtime.threads import get_num_threads
@@ -14,7 +15,14 @@ from .steps import Input, Kind, Step, Word
 
 MAX_OPERANDS = 64  # as in csrc/runtime/runtime.h
 TASK_WORK = 1 << 17  # elements times cost: some microseconds
-LEAST_GRAIN = 1 << 10  # elements that are never split
+LEAST_GRAIN = 1 << 10  # elements that are not split
+MOST_WORK = 1 << 20  # unless they are this much work, which would keep Ctrl-C waiting
+
+
+def _grain(cost: int) -> int:
+    """The elements of one task, a power of two."""
+    elements = max(TASK_WORK // cost, min(LEAST_GRAIN, MOST_WORK // cost), KERNEL_STEP)
+    return 1 << elements.bit_length() - 1
 
 
 class NativeKernel:
@@ -24,8 +32,7 @@ class NativeKernel:
         sizes = [param.dtype.size if param.shape else 0 for param in function.params]
         self._arrays = function.arrays
         sizes += [0] * len(self._tables) + [result.dtype.size for result in function.results]
-        elements = TASK_WORK // (loaded.source.cost + len(sizes))
-        self._grain = max(LEAST_GRAIN, (1 << elements.bit_length()) // 2)
+        self._grain = _grain(loaded.source.cost + len(sizes))
         fields = (loaded.address, len(sizes), len(function.results), self._grain, sizes)
         self._map = self._ffi.new("sf_mapping *", fields)
         self.address = native.address(self._map)
@@ -39,12 +46,14 @@ class NativeKernel:
         pointers = [*map(pointer, inputs), *self._tables, *map(pointer, outs)]
         interrupts.launching()
         if dense:
-            self._lib.sf_map_dense(self._map, pointers, size, threads, watch)
+            status = self._lib.sf_map_dense(self._map, pointers, size, threads, watch)
         else:
             layout = self._layout(inputs, outs)
-            self._lib.sf_map(self._map, pointers, outs[0].ndim, layout, threads, watch)
+            status = self._lib.sf_map(self._map, pointers, outs[0].ndim, layout, threads, watch)
         if watch:
             interrupts.check(watch)
+        if status:
+            raise MemoryError("this thread's stack is small, and a larger one cannot be allocated")
 
     def step(self, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> Step:
         words: list[Word] = [*map(Input, inputs), *self.table_addresses, *outs]

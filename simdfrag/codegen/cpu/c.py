@@ -13,12 +13,17 @@ from ...targets import TargetSpec
 from ..abi import KERNEL_STEP, Source, tables_of
 from ..body import LONG_CHAIN, Body, latency
 from ..entry import name_tables, write_instance
+from ..groups import Group
+from ..lanes import calls_a_function
 from ..layout import linear
+from ..parts import Parts
 from ..values import Values
 from ..writer import Writer
 from .memory import Memory
+from .polls import PollingBody
 
 COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
+CALL_COST = 32
 AHEAD = 1024  # bytes between a prefetch and the access that it serves
 
 
@@ -34,24 +39,26 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         lowered = balance(lowered)
     out = Writer(annotate)
     values = Values(lowered, target.vector_lanes, out)
-    memory = Memory(values)
+    memory = Memory(values, symbol)
     out.note(function.name)
-    body = Body(lowered, values, memory)
     if lowered.results:
-        directed = target.rounds_down and _only_half_macs(lowered)
+        body = _KernelBody(lowered, values, memory, target.native, symbol)
+        # The macro would not reach the functions that a long kernel calls.
+        directed = target.rounds_down and not body.grouping.is_long and _only_half_macs(lowered)
         with (
             out.block(f"void {symbol}(int64_t n, char *const *operands)"),
             _rounding_down(out) if directed else contextlib.nullcontext(),
         ):
             _Kernel(lowered, body, target.line_bytes).write()
     else:
-        write_instance(lowered, body, f"int {symbol}")
-    cost = _cost(lowered.body)
+        body = PollingBody(lowered, values, memory, target.native, symbol)
+        write_instance(lowered, body, f"int {symbol}", "sf_meter *meter")
+    cost = _cost([step for node in lowered.body if node.shape for step in body.steps(node)])
     return Source(out.text(), tables_of(lowered), memory.gathers, values.arena, cost)
 
 
 def _cost(nodes: Sequence[Node]) -> int:
-    return sum(COSTS.get(node.op, 1) for node in nodes if node.shape)
+    return sum(CALL_COST if calls_a_function(n) else COSTS.get(n.op, 1) for n in nodes if n.shape)
 
 
 def _only_half_macs(kernel: Function) -> bool:
@@ -69,6 +76,13 @@ def _rounding_down(out: Writer) -> Iterator[None]:
     out.line("#undef sfv_mac_f16")
 
 
+class _KernelBody(Body):
+    def _outermost(self) -> list[list[Node]]:
+        """The scalars, and then the rest."""
+        nodes = self.function.body
+        return [[node for node in nodes if not node.shape], [node for node in nodes if node.shape]]
+
+
 class _Kernel:
     """Writes a lane-wise function: its scalars once, then one loop over the elements."""
 
@@ -80,8 +94,12 @@ class _Kernel:
     def write(self) -> None:
         function, values = self.function, self.values
         self._name_operands()
-        self.body.block([node for node in function.body if not node.shape])
-        nodes = [node for node in function.body if node.shape]
+        scalars, nodes = self.body.grouping.outermost
+        parts = self.body.cut()
+        self.body.block(scalars)
+        if parts:
+            self._write_in_parts(parts, nodes)
+            return
         if values.lanes > 1:
             values.step *= _vectors_in_flight(values.lanes, nodes)
         with self.out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
@@ -89,9 +107,18 @@ class _Kernel:
                 self._prefetch()
             for node in nodes:
                 self._load(node.args)
-                self.body.block([node])
+                self.body.write(Group([node]))
             self._load(function.results)
             self._store()  # after every load, so that a result may take a parameter's place
+
+    def _write_in_parts(self, parts: Parts, nodes: Sequence[Node]) -> None:
+        function, arrays = self.function, [*self.unread]
+        with self.out.block(f"for (int64_t i = 0; i < n; i += {self.values.step})"):
+            self._load(arrays)
+            parts.give(arrays)
+            self.body.block(nodes)
+            parts.take(node for node in dict.fromkeys(function.results) if node not in arrays)
+            self._store()
 
     def _name_operands(self) -> None:
         """They come as parameters, then tables, then results."""

@@ -1,12 +1,14 @@
 """Loads, stores and gathers on a CPU.
 
 An access first settles on an address and a row pitch: the array's own if the lanes are inside and
-contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks.
+contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks. In terse code a routine does the
+settling, and like accesses share it.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 
 from ...ir.nodes import Access, Location, Node, rows_and_columns
 from .. import moves
@@ -18,16 +20,21 @@ from ..values import Values
 class Memory:
     """Writes the parts of each access that come before, in and after the loop over its chunks."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, symbol: str) -> None:
         self.values = values
         self.out = values.out
         self.gathers: list[Location] = []
+        self._symbol = symbol
         self._pitch: dict[Node, Index] = {}
+        self._routines: dict[Hashable, str] = {}
 
     def scratch(self, node: Node) -> None:
         shape, zeroed = node.attr
         name, size = self.values.name(node), math.prod(shape) * node.dtype.size
-        self.values.array("char", name, size, 1)
+        if node in self.values.places:
+            self.values.declare(node)
+        else:
+            self.values.array("char", name, size, 1)
         if zeroed:
             self.out.line(f"memset({name}, 0, {size});")
 
@@ -35,23 +42,32 @@ class Memory:
         return f"{geometry(self.values, array)[-1][1]} == {array.dtype.size}"
 
     def open(self, node: Node) -> None:
-        name, axes = self.values.name(node), axes_of(self.values, node)
-        direct, test = address(self.values, node, axes), self._test(node, axes)
-        pitch = axes[-2].stride if len(node.shape) == 2 else 0
         if node.lanes == 1:
             return
-        if not test:
-            self.out.line(f"char *const {name}_at = {direct};")
-            self._pitch[node] = pitch
+        name, axes = self.values.name(node), axes_of(self.values, node)
+        if not self._test(node, axes):
+            self.out.line(f"char *const {name}_at = {address(self.values, node, axes)};")
+            self._pitch[node] = axes[-2].stride if len(node.shape) == 2 else 0
             return
         self.values.array("char", f"{name}_buffer", node.lanes * node.dtype.size, 1)
-        self.out.line(f"const int {name}_direct = SF_LIKELY({test});")
+        self._pitch[node] = f"{name}_pitch"
+        if not self.values.terse:
+            self._settle(node)
+            return
+        self.out.line(f"const sf_window {name}_window = {self._call('open', node)};")
+        self.out.line(f"char *const {name}_at = {name}_window.at;")
+        self._pitch[node] = f"{name}_window.pitch"
+
+    def _settle(self, node: Node) -> None:
+        """Chooses between the array and the buffer, and fills the buffer for a load."""
+        name, axes = self.values.name(node), axes_of(self.values, node)
+        direct = address(self.values, node, axes)
+        self.out.line(f"const int {name}_direct = SF_LIKELY({self._test(node, axes)});")
         self.out.line(f"char *const {name}_at = {name}_direct ? {direct} : {name}_buffer;")
         rows, columns = rows_and_columns(node.shape)
         if rows > 1:
-            dense = columns * node.dtype.size
+            pitch, dense = axes[-2].stride, columns * node.dtype.size
             self.out.line(f"const int64_t {name}_pitch = {name}_direct ? {pitch} : {dense};")
-        self._pitch[node] = f"{name}_pitch"
         if node.op == "load":
             fill = self.values.name(node.args[1])
             if carrier(node.dtype)[0] == "f":
@@ -60,8 +76,46 @@ class Memory:
 
     def close(self, node: Node) -> None:
         axes = axes_of(self.values, node)
-        if node.op == "store" and node.lanes > 1 and self._test(node, axes):
+        if node.op != "store" or node.lanes == 1 or not self._test(node, axes):
+            return
+        if self.values.terse:
+            self.out.line(f"{self._call('close', node)};")
+        else:
             self._detour(node, axes, "sf_transfer", "1")
+
+    def _call(self, stage: str, node: Node) -> str:
+        """A call of the routine that opens or closes every access like this one."""
+        key = stage, node.op, node.memory, node.shape, node.attr
+        if key not in self._routines:
+            self._routines[key] = f"{self._symbol}_{stage}_{node.op}{len(self._routines)}"
+            self._define(stage, node, self._routines[key])
+        name = self.values.name
+        memory = "words" if node.memory.op == "array" else name(node.memory)
+        operands = [memory, f"{name(node)}_buffer", *map(name, _scalar_operands(node))]
+        return f"{self._routines[key]}({', '.join(operands)})"
+
+    def _define(self, stage: str, like: Node, routine: str) -> None:
+        memory, out = like.memory, self.out
+        scalars = [Node("param", (), x.dtype, (), None, like.loc) for x in _scalar_operands(like)]
+        args = (*like.args[: -len(scalars)], *scalars)
+        node = Node(like.op, args, like.dtype, like.shape, like.attr, like.loc)
+        values = self.values.with_names({node: "v", **{x: f"x{i}" for i, x in enumerate(scalars)}})
+        params = [
+            "const int64_t *words" if memory.op == "array" else f"char *{values.name(memory)}"
+        ]
+        params += ["char *v_buffer", *(f"{values.type(x)} {values.name(x)}" for x in scalars)]
+        result = "sf_window" if stage == "open" else "void"
+        with out.apart(), out.block(f"SF_OUTLINED {result} {routine}({', '.join(params)})"):
+            if memory.op == "array":
+                values.declare(memory)
+            inner, axes = Memory(values, routine), axes_of(values, node)
+            if stage == "open":
+                inner._settle(node)
+                tall = rows_and_columns(node.shape)[0] > 1
+                out.line(f"return (sf_window){{v_at, {'v_pitch' if tall else 0}}};")
+            else:
+                out.line(f"const int v_direct = {inner._test(node, axes)};")
+                inner._detour(node, axes, "sf_transfer", "1")
 
     def load(self, node: Node, chunk: Chunk) -> str:
         if node.lanes > 1 or node.op == "gather":
@@ -135,6 +189,11 @@ class Memory:
         if chunk.lanes < width:
             op, operands = f"{op}_part", [*operands, str(chunk.lanes)]
         return f"{self.values.primitive(op, node)}({', '.join(operands)})"
+
+
+def _scalar_operands(access: Node) -> tuple[Node, ...]:
+    """Its index, and before that a load's fill."""
+    return access.args[1 if access.op == "load" else 2 :]
 
 
 def _inside(axis: Axis) -> str:

@@ -46,7 +46,7 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
     out = Writer(annotate)
     values = WarpValues(lowered, target.vector_lanes, out)
     warp = Warp(values)
-    body = Body(lowered, values, warp)
+    body = Body(lowered, values, warp, target.native, "sf")
     body.statements.update(permute=warp.permute, dot=warp.dot)
     out.note(function.name)
     prelude, tables = f'#include "{target.header}"\n\n', tables_of(lowered)
@@ -112,15 +112,20 @@ class _Kernel:
             *(f"{values.type(a.node)} {a.name}" for a in self.inputs),
         ]
         params += [f"{values.type(a.node)} &{a.name}" for a in self.results]
-        inlined = "SF_INLINE" if len(function.body) <= MAX_INLINED else "__device__ __noinline__"
+        inlined = "static SF_INLINE" if len(function.body) <= MAX_INLINED else "SF_OUTLINED"
         used = {arg for node in function.body for arg in node.args}
-        with out.block(f"static {inlined} void sf_lanes({', '.join(params)})"):
+        with out.block(f"{inlined} void sf_lanes({', '.join(params)})"):
             for i, param in enumerate(function.params):
                 if not param.shape and param in used:
                     loaded = f"{values.primitive('load', param)}(operands + {i})"
                     out.line(f"const {values.type(param)} {values.name(param)} = {loaded};")
             name_tables(function, out, "(intptr_t)operands", len(function.params))
+            inputs = [array.node for array in self.inputs]
+            if parts := self.body.cut():
+                parts.give(inputs)
             self.body.block(function.body)
+            if parts:
+                parts.take(node for node in dict.fromkeys(function.results) if node not in inputs)
             for result in self.results:
                 out.line(f"{result.name} = {values.name(result.node)};")
 

@@ -22,9 +22,13 @@ class WarpValues(Values):
     BUNDLE = 1  # other warps hide the latency
 
     ALIGNMENT = 16
+    CHECKS_CHUNKS = True
 
     def array(self, ctype: str, name: str, count: int, item_size: int) -> None:
         self.out.line(f"{ctype} {name}[{count}];")
+
+    def frame(self, ctype: str, size: int) -> None:
+        self.array(ctype, "frame", 1, size)
 
 
 def lane_type(node: Node) -> str:
@@ -51,7 +55,10 @@ class Warp:
     def scratch(self, node: Node) -> None:
         shape, zeroed = node.attr
         name, size = self.values.name(node), math.prod(shape) * node.dtype.size
-        self.values.in_arena("char", name, size)
+        if node in self.values.places:
+            self.values.declare(node)
+        else:
+            self.values.in_arena("char", name, size)
         if zeroed:
             self.out.line(f"{SYNC} sf_zero({name}, {-(-size // 4)}); {SYNC}")
 
@@ -81,7 +88,7 @@ class Warp:
         elif node.attr is Access.DIRECT and chunk.lanes == layout.width:
             text = f"sfv_read_direct<{lane}>({address(self.values, node, axes)})"
         else:
-            text = f"sfv_read<{lane}>({self._row(node, axes, chunk)}, {fill})"
+            text = f"{self._checking('read')}<{lane}>({self._row(node, axes, chunk)}, {fill})"
         return as_loaded(node, layout.prefix, text)
 
     def store(self, node: Node, chunk: Chunk, value: str) -> None:
@@ -93,7 +100,11 @@ class Warp:
         elif node.attr is Access.DIRECT and chunk.lanes == width:
             self.out.line(f"sfv_write_direct({place}, {value});")
         else:
-            self.out.line(f"sfv_write({self._row(node, axes, chunk)}, {value});")
+            self.out.line(f"{self._checking('write')}({self._row(node, axes, chunk)}, {value});")
+
+    def _checking(self, op: str) -> str:
+        """The primitive that reads or writes a row, or in terse code its outlined twin."""
+        return f"sfv_{op}{'_outlined' * self.values.terse}"
 
     def gather(self, node: Node) -> None:
         """Checks the indices, and leaves them in `exchange` for `load`."""
@@ -190,7 +201,7 @@ class Warp:
                 value = self.values.at(source, chunk, self.values.lanes)
                 stop = start + source.lanes
                 row = f"sf_row{{arena + exchange, {lane}, {stop}, {size}, {chunk.lanes}}}"
-                self.out.line(f"sfv_write({row}, {value});")
+                self.out.line(f"{self._checking('write')}({row}, {value});")
             start += source.lanes
         self.out.line(SYNC)
         self.exchange = max(self.exchange, start * size)

@@ -1,8 +1,14 @@
-"""Rewrites a function until every node is one that a code generator prints."""
+"""Rewrites a function until every node is one that a code generator prints.
+
+An op may expand to hundreds of primitives. So once a function is long, such an op stays one node,
+for which a code generator calls its `expansion`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import functools
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,17 +17,22 @@ from ..builder import lane_numbers
 from ..casts import expand_cast
 from ..dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
 from ..expr import Expr
-from ..nodes import Function, Node, Shape, rows_and_columns
+from ..nodes import EACH, Function, Node, Shape, rows_and_columns
 from ..ops import OPS, Op
 from .peel import Peeler
 from .rewrite import remove_dead_code
 from .simplify import Simplifier
 
-Native: TypeAlias = Collection[tuple[str, DType]]
+Native: TypeAlias = frozenset[tuple[str, DType]]
 """Pairs of op and operand type that a target has a primitive for, beyond those in the table."""
 
 UNROLLED_DEPTH = 8
-"""A `dot` or `mma` over more steps than this becomes a loop."""
+"""A `dot` or `mma` over more steps than this becomes a loop. In a long function, any does."""
+
+MAX_EXPANDED = 1500
+"""The nodes of a function after which long expansions are no longer copied into it."""
+
+SHORT_EXPANSION = 4
 
 _LOGICAL = {
     **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
@@ -29,29 +40,58 @@ _LOGICAL = {
 }
 
 
-def lower(function: Function, native: Native = (), *, paired: bool = False) -> Function:
+def lower(function: Function, native: Native = frozenset(), *, paired: bool = False) -> Function:
     """The function in primitives, simplified, with bounds checks moved out of its inner loops.
 
     With `paired`, an access is only direct if it also starts on a whole pair of elements.
     """
-    function = remove_dead_code(Lowering(native).rewrite(function))
+    function = remove_dead_code(Lowering(native, MAX_EXPANDED).rewrite(function))
     return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
+
+
+def is_expanded(node: Node, native: Native) -> bool:
+    """Whether a node of a lowered function stands for its `expansion`."""
+    if node.op == "cast":
+        return len(expansion(node, native).body) > 1
+    return node.op in OPS and not _is_primitive(node.op, node.args[-1].dtype, native)
+
+
+def _is_primitive(op: str, operand: DType, native: Native) -> bool:
+    return operand in OPS[op].primitive or (op, operand) in native
+
+
+def expansion(node: Node, native: Native) -> Function:
+    """The op of a lane-wise node as a lowered kernel. Like nodes get the same one."""
+    operands = tuple(arg.dtype for arg in node.args)
+    return _expansion(node.op, operands, node.dtype, node.attr, native)
+
+
+@functools.cache
+def _expansion(
+    op: str, operands: tuple[DType, ...], dtype: DType, attr: Hashable, native: Native
+) -> Function:
+    lowering = Lowering(native, math.inf)
+    params = [Node("param", (), operand, (EACH,), None, lowering.loc) for operand in operands]
+    result = lowering.lanewise(op, params, dtype, attr)
+    return remove_dead_code(Function(op, params, lowering.blocks[0], [result]))
 
 
 class Lowering(Simplifier):
     """Expands an op as it is emitted, so the ops of an expansion are expanded in turn."""
 
-    def __init__(self, native: Native) -> None:
+    def __init__(self, native: Native, budget: float) -> None:
         super().__init__()
         self.native = native
+        self._budget = budget
 
     def emit(
         self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
     ) -> Node:
         expanded = None
+        if self.count > self._budget and self._stays_whole(op, args, dtype, attr):
+            return super().emit(op, args, dtype, shape, attr)
         if op in OPS:
-            operand = args[-1].dtype
-            if operand not in OPS[op].primitive and (op, operand) not in self.native:
+            if not _is_primitive(op, args[-1].dtype, self.native):
                 expanded = self._expand(OPS[op], [Expr(self, arg) for arg in args], dtype)
         elif op == "cast" and (attr or args[0].dtype is not dtype):
             expanded = expand_cast(Expr(self, args[0]), dtype, attr)
@@ -62,6 +102,15 @@ class Lowering(Simplifier):
         if expanded is not None:
             return self.broadcast(expanded.node, shape)
         return super().emit(op, args, dtype, shape, attr)
+
+    def _stays_whole(self, op: str, args: Sequence[Node], dtype: DType, attr: Hashable) -> bool:
+        if op not in OPS and op != "cast":
+            return False
+        steps = _expansion(op, tuple(arg.dtype for arg in args), dtype, attr, self.native).body
+        # The tables of a function are found from its own nodes.
+        if any(step.op == "lookup" for step in steps):
+            return False
+        return sum(step.op not in ("const", "bitcast") for step in steps) > SHORT_EXPANSION
 
     def _has_dot(self, a: Node, b: Node, total: Node) -> bool:
         alike = a.dtype is b.dtype and a.lanes > 1
@@ -112,7 +161,7 @@ class Lowering(Simplifier):
             operands = [self._pick(a, -1, k), self._pick(b, along, k), total]
             return self.lanewise("mac", operands, total.dtype)
 
-        if depth <= UNROLLED_DEPTH:
+        if depth <= (1 if self.count > self._budget else UNROLLED_DEPTH):
             for k in range(depth):
                 total = step(self.number(k, INT64), total)
             return total

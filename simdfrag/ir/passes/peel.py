@@ -66,10 +66,11 @@ class Peeler(Simplifier):
             return start
         first, last = Expr(self, start), Expr(self, stop)
         trips = where(first < last, last - first, 0)
+        first_trip = {loop: start}
         for access in accesses:
-            trips = self._limit(trips, access, {loop: start}, steps, within)
+            trips = self._limit(trips, access, first_trip, steps, within)
         for mask in masks:
-            count = Expr(self, self.substitute(mask.args[0], {loop: start}, within))
+            count = Expr(self, self.substitute(mask.args[0], first_trip, within))
             full = trips.call("minimum", (count - mask.lanes) // -steps[mask.args[0]] + 1)
             trips = where(count >= mask.lanes, full, 0)
         middle = (first + trips).node

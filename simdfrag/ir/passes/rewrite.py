@@ -46,12 +46,17 @@ class Rewriter(Builder):
 
     def substitute(self, node: Node, values: dict[Node, Node], within: set[Node]) -> Node:
         """Emits `node` again with `values` in place, copying the operands that are `within`."""
-        if node not in values:
-            if node not in within:
-                return self.current(node)
-            args = [self.substitute(arg, values, within) for arg in node.args]
-            values[node] = self.emit(node.op, args, node.dtype, node.shape, node.attr)
-        return values[node]
+        pending = [node]  # a chain of index arithmetic can be too long for recursion
+        while pending:
+            last = pending[-1]
+            if last in values or last not in within:
+                pending.pop()
+            elif missing := [a for a in reversed(last.args) if a in within and a not in values]:
+                pending += missing
+            else:
+                args = [values.get(arg) or self.current(arg) for arg in last.args]
+                values[last] = self.emit(last.op, args, last.dtype, last.shape, last.attr)
+        return values.get(node) or self.current(node)
 
 
 def remove_dead_code(function: Function) -> Function:

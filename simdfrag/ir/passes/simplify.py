@@ -37,6 +37,7 @@ class Simplifier(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self._known: list[dict[Hashable, Node]] = [{}]
+        self.count = 0  # of the pure nodes made so far, but for constants
 
     def emit(
         self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Hashable = None
@@ -51,6 +52,7 @@ class Simplifier(Rewriter):
         simpler = self._fold(wanted) or self._identity(wanted)
         if simpler is None:
             node = super().emit(op, args, dtype, shape, attr)
+            self.count += op != "const"
         else:
             node = self.broadcast(simpler, shape)
         self._known[-1][key] = node

@@ -1,7 +1,6 @@
 # Generated: edit the source, then run `python tools/generate_stub.py`.
 # mypy: disable-error-code="overload-overlap"
 
-import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
@@ -356,16 +355,22 @@ def attention(
     k: _Operand,
     v: _Operand,
     mask: _Operand | None = None,
-    causal: bool = False,
+    causal: Causal = False,
     scale: SupportsFloat | None = None,
     *,
+    softcap: SupportsFloat | None = None,
+    grouped: bool = False,
     out: _Out | None = None,
 ) -> _Foreign:
-    """`softmax(q @ k.mT * scale) @ v` in float32, rounded once, without storing the scores.
+    """`softmax(q @ k.mT * scale + mask) @ v` in float32, rounded once, without storing the scores.
 
-    The shapes are (..., L, E), (..., S, E) and (..., S, Ev), and the batch axes broadcast. Query i
-    sees key j if `mask[..., i, j]` is true and, with `causal`, if j <= i. One that sees no key
-    gives zeros. `scale` defaults to 1 / sqrt(E).
+    The shapes are (..., L, E), (..., S, E) and (..., S, Ev), and the batch axes broadcast. With
+    `grouped`, k and v may have fewer heads (axis -3) than q, each for a run of q's heads.
+
+    `scale` defaults to 1 / sqrt(E). `softcap` makes a score `softcap * tanh(score / softcap)`. Then
+    a float `mask` is added, and a bool one keeps the keys where it is true. With `causal` True or
+    "upper_left", query i sees key j only if j <= i. With "lower_right", for decoding against a
+    cache, it is j <= i + S - L. A query that sees no key gives zeros.
     """
 
 @overload
@@ -374,9 +379,11 @@ def attention(
     k: _Operand,
     v: _Operand,
     mask: _Operand | None = None,
-    causal: bool = False,
+    causal: Causal = False,
     scale: SupportsFloat | None = None,
     *,
+    softcap: SupportsFloat | None = None,
+    grouped: bool = False,
     out: _Out | None = None,
 ) -> Any: ...
 @overload
@@ -385,9 +392,11 @@ def attention(
     k: _Operand,
     v: _Operand,
     mask: _Operand | None = None,
-    causal: bool = False,
+    causal: Causal = False,
     scale: SupportsFloat | None = None,
     *,
+    softcap: SupportsFloat | None = None,
+    grouped: bool = False,
     out: _Out | None = None,
 ) -> NDArray[Any]: ...
 @overload
@@ -547,8 +556,13 @@ def cumsum(
     out: _Out | None = None,
     *,
     accumulate: _Type | None = None,
+    order: str = "chain",
 ) -> _Foreign:
-    """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is."""
+    """The running sum along `axis`, or of all elements in C order, accumulated as `sum` is.
+
+    With `order="chain"` each sum is the one before plus an element. `order="tree"` adds in pairs:
+    its error grows with the logarithm of the length, and a long row is shared among threads.
+    """
 
 @overload
 def cumsum(
@@ -558,6 +572,7 @@ def cumsum(
     out: _Out | None = None,
     *,
     accumulate: _Type | None = None,
+    order: str = "chain",
 ) -> Any: ...
 @overload
 def cumsum(
@@ -567,6 +582,7 @@ def cumsum(
     out: _Out | None = None,
     *,
     accumulate: _Type | None = None,
+    order: str = "chain",
 ) -> NDArray[Any]: ...
 def current_target() -> str:
     """The name of the target that a call on host arrays would run on now.
@@ -713,7 +729,7 @@ def floor(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def floor(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def floor_divide(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
-    """`a // b`; 0 where `b` is 0.
+    """`a // b`, as in NumPy. Where `b` is 0, floats give `a / b` and integers 0.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1004,10 +1020,11 @@ def linear(
     dtype: _Type | None = None,
     out: _Out | None = None,
 ) -> NDArray[Any]: ...
-def load(path: str | os.PathLike[str]) -> Any:
-    """The array, or the dict of arrays, in a .npy, .npz or .safetensors file. It never unpickles.
+def load(path: str | os.PathLike[str], names: Iterable[str] | None = None) -> Any:
+    """The array, or the dict of arrays, in a .npy, .npz or .safetensors file, or a sharded index.
 
-    The arrays are on the host, writable, and in native byte order.
+    With `names`, it reads only those arrays, and gives a dict. It never unpickles. The arrays are
+    on the host, writable, and in native byte order.
     """
 
 @overload
@@ -1118,8 +1135,17 @@ def matmul(
     accumulate in float32 at least, unless `accumulate` names another type.
     """
 
-def max(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
-    """The greatest element over `axis`. NaN is passed on, and -0 is below +0.
+def max(
+    x: _Operand,
+    axis: _Axes = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+    initial: Initial = None,
+) -> Any:
+    """The greatest element over `axis`, or `initial` if that is greater or there is none.
+
+        NaN is passed on, and -0 is below +0.
+
 
     A fragment or a tile folds by halves, in its own type.
     """
@@ -1146,8 +1172,17 @@ def mean(
 ) -> Any:
     """The mean over `axis`, computed in float32 or wider. The mean of nothing is NaN."""
 
-def min(x: _Operand, axis: _Axes = None, out: _Out | None = None, keepdims: bool = False) -> Any:
-    """The least element over `axis`. NaN is passed on, and -0 is below +0.
+def min(
+    x: _Operand,
+    axis: _Axes = None,
+    out: _Out | None = None,
+    keepdims: bool = False,
+    initial: Initial = None,
+) -> Any:
+    """The least element over `axis`, or `initial` if that is less or there is none.
+
+        NaN is passed on, and -0 is below +0.
+
 
     A fragment or a tile folds by halves, in its own type.
     """
@@ -1262,10 +1297,14 @@ def prod(
     dtype: _Type | None = None,
     out: _Out | None = None,
     keepdims: bool = False,
+    initial: Initial = None,
     *,
     accumulate: _Type | None = None,
 ) -> Any:
     """The product over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
+
+        `initial` is the last factor, in that type.
+
 
     A fragment or a tile folds by halves, in its own type.
     """
@@ -1311,7 +1350,7 @@ def relu(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def relu(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def remainder(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
-    """`a % b`, with the sign of `b`; 0 where `b` is 0.
+    """`a % b`, with the sign of `b`, rounded once. Where `b` is 0, floats give NaN and integers 0.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1419,10 +1458,13 @@ def rsqrt(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
 def rsqrt(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def rsqrt(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
-def save(path: str | os.PathLike[str], x: _Operand) -> None:
+def save(
+    path: str | os.PathLike[str], x: _Operand, metadata: Mapping[str, str] | None = None
+) -> None:
     """Writes an array, or a dict of them, as .npy, .npz or .safetensors, whole or not at all.
 
-    The suffix names the format. Only .safetensors holds bfloat16 and float8.
+    The suffix names the format. Only .safetensors holds bfloat16, float8 and `metadata`, a dict of
+    strings such as `{"format": "pt"}`.
     """
 
 def scratch(dtype: _Type, shape: int | Sequence[int], *, zeroed: bool = True) -> Memory:
@@ -1507,8 +1549,10 @@ def std(
     axis: _Axes = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
-    ddof: int = 0,
+    ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Any:
     """The square root of `var`, taken before the result is narrowed."""
 
@@ -1531,10 +1575,14 @@ def sum(
     dtype: _Type | None = None,
     out: _Out | None = None,
     keepdims: bool = False,
+    initial: Initial = None,
     *,
     accumulate: _Type | None = None,
 ) -> Any:
     """The sum over `axis`, accumulated in float32 or wider unless `accumulate` names a type.
+
+        `initial` is added last, in that type.
+
 
     A fragment or a tile folds by halves, in its own type.
     """
@@ -1585,7 +1633,7 @@ def tanh(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
 def tanh(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def tanh(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
-def target(name: str) -> contextlib.AbstractContextManager[None]:
+def target(name: str) -> Scope:
     """Runs the calls in a `with` block on one target. The choice is local to the thread or task.
 
     On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
@@ -1646,10 +1694,15 @@ def var(
     axis: _Axes = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
-    ddof: int = 0,
+    ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Any:
-    """The variance over `axis`, in two passes in float32 or wider. It divides by `n - ddof`."""
+    """The variance over `axis`, in two passes in float32 or wider. It divides by `n - ddof`.
+
+    `ddof` may be a fraction, and `correction` is another name for it.
+    """
 
 @overload
 def where(mask: _Lanes, a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:

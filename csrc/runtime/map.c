@@ -15,7 +15,7 @@
 #define MAX_RANK 64
 #define BUFFER_BYTES 16384 /* in use, unless one step of the operands needs more */
 #define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
-#define STRETCH 32
+#define STRETCH 32 /* grains */
 #define SMALL_GRAIN 1024 /* as in backends/cpu/kernels.py; only a slow kernel's is no larger */
 
 typedef struct {

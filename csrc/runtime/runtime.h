@@ -37,6 +37,10 @@ int sf_map_dense(const sf_mapping *map, char **operands, int64_t n, int threads,
 int sf_launch(void *program, const char *words, int64_t arena_size, int threads, int large,
               int64_t *fault, sf_watch *watch);
 
+/* Calls nvrtcCompileProgram, which overflows a small stack. Returns its result, or -1 if memory ran
+ * out. */
+int sf_compile_with_room(void *compile, uintptr_t program, int count, const char *const *options);
+
 /* Whether this CPU and its operating system can run a target. */
 int sf_cpu_supports(const char *target);
 

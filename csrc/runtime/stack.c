@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
+#include "runtime.h"
+
 #define GUARD_BYTES (64 << 10) /* at least a page */
 
 /* Calls task(argument) on the stack that ends at `top`. */
@@ -105,4 +107,22 @@ int sf_with_room(void (*task)(void *), void *argument) {
         return on_a_spare_stack(task, argument);
     task(argument);
     return 0;
+}
+
+typedef struct {
+    int (*compile)(uintptr_t, int, const char *const *);
+    uintptr_t program;
+    int count;
+    const char *const *options;
+    int result;
+} compilation;
+
+static void compile_now(void *argument) {
+    compilation *c = argument;
+    c->result = c->compile(c->program, c->count, c->options);
+}
+
+int sf_compile_with_room(void *compile, uintptr_t program, int count, const char *const *options) {
+    compilation c = {compile, program, count, options, 0};
+    return sf_with_room(compile_now, &c) ? -1 : c.result;
 }

@@ -17,6 +17,7 @@ from .threads import unforked
 Pointer: TypeAlias = Any
 """One of cffi's, whose fields no type checker can know."""
 
+NO_STACK = "this thread's stack is small, and a larger one cannot be allocated"
 _REMEDY = "run `make build` in the checkout, or reinstall simdfrag"
 _ELF_HEADER = struct.Struct("=5s35xQ10xHH")  # magic and class, e_shoff, e_shentsize, e_shnum
 

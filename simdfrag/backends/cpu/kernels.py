@@ -53,7 +53,7 @@ class NativeKernel:
         if watch:
             interrupts.check(watch)
         if status:
-            raise MemoryError("this thread's stack is small, and a larger one cannot be allocated")
+            raise MemoryError(native.NO_STACK)
 
     def step(self, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> Step:
         words: list[Word] = [*map(Input, inputs), *self.table_addresses, *outs]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...runtime import faults
+from ...runtime import faults, native
 from ...runtime.compiler import CompileError
 from ...runtime.sources import CSRC
 from ...targets import OLDEST_ARCH
@@ -78,12 +78,24 @@ class Library:
         self.call("nvrtcGetSupportedArchs", architectures)
         self.architectures: list[int] = list(architectures)
 
-    def call(self, name: str, *args: Any, allowed: int = 0) -> int:
-        code: int = getattr(self._library, name)(*args)
-        if code not in (0, allowed):
+    def call(self, name: str, *args: Any) -> None:
+        self._check(name, getattr(self._library, name)(*args))
+
+    def _check(self, name: str, code: int) -> None:
+        if code:
             reason = self.ffi.string(self._library.nvrtcGetErrorString(code)).decode()
             raise CudaError(f"{name} failed with {reason}")
-        return code
+
+    def compile(self, program: int, options: Sequence[native.Pointer]) -> bool:
+        """Whether the source was right."""
+        code: int = native.extension().lib.sf_compile_with_room(
+            self._library.nvrtcCompileProgram, program, len(options), options
+        )
+        if code < 0:
+            raise MemoryError(native.NO_STACK)
+        if code != NVRTC_ERROR_COMPILATION:
+            self._check("nvrtcCompileProgram", code)
+        return not code
 
     def read(self, getter: str, program: int) -> bytes:
         """The log or the cubin of a program."""
@@ -141,8 +153,7 @@ def compile_cubin(text: str, arch: int) -> bytes:
     source = text.encode(errors="replace")
     library.call("nvrtcCreateProgram", program, source, b"kernel.cu", 0, ffi.NULL, ffi.NULL)
     try:
-        arguments = (program[0], len(options), options)
-        if library.call("nvrtcCompileProgram", *arguments, allowed=NVRTC_ERROR_COMPILATION):
+        if not library.compile(program[0], options):
             log = library.read("nvrtcGetProgramLog", program[0]).rstrip(b"\0")
             raise CompileError(
                 f"NVRTC failed for sm_{arch}:\n{log.decode(errors='replace')[:4000]}"

@@ -1,8 +1,8 @@
 """Loads, stores and gathers on a CPU.
 
 An access first settles on an address and a row pitch: the array's own if the lanes are inside and
-contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks. In terse code a routine does the
-settling, and like accesses share it.
+contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks. In terse code a
+routine does the settling, and like accesses share it.
 """
 
 from __future__ import annotations

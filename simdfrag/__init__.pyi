@@ -2,7 +2,7 @@
 # mypy: disable-error-code="overload-overlap"
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -45,6 +45,8 @@ from .core import op as op
 from .core import program as program
 from .core import target_of as target_of
 from .core import when as when
+from .runtime.scopes import Scope
+from .tensor.attention.options import Causal
 
 __version__: str
 __all__ = [
@@ -1140,7 +1142,7 @@ def max(
     axis: _Axes = None,
     out: _Out | None = None,
     keepdims: bool = False,
-    initial: Initial = None,
+    initial: _Operand | None = None,
 ) -> Any:
     """The greatest element over `axis`, or `initial` if that is greater or there is none.
 
@@ -1177,7 +1179,7 @@ def min(
     axis: _Axes = None,
     out: _Out | None = None,
     keepdims: bool = False,
-    initial: Initial = None,
+    initial: _Operand | None = None,
 ) -> Any:
     """The least element over `axis`, or `initial` if that is less or there is none.
 
@@ -1297,7 +1299,7 @@ def prod(
     dtype: _Type | None = None,
     out: _Out | None = None,
     keepdims: bool = False,
-    initial: Initial = None,
+    initial: _Operand | None = None,
     *,
     accumulate: _Type | None = None,
 ) -> Any:
@@ -1575,7 +1577,7 @@ def sum(
     dtype: _Type | None = None,
     out: _Out | None = None,
     keepdims: bool = False,
-    initial: Initial = None,
+    initial: _Operand | None = None,
     *,
     accumulate: _Type | None = None,
 ) -> Any:

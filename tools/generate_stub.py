@@ -28,13 +28,15 @@ PREAMBLE = """\
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 {imports}
+from .runtime.scopes import Scope
+from .tensor.attention.options import Causal
 
 __version__: str
 __all__ = {names}
@@ -64,7 +66,7 @@ _Axes: TypeAlias = int | Sequence[int] | None
 
 TYPES = {
     "_Operand": "x a b c q k v w mask weight bias value indices cases accum min max epsilon "
-    "fill_value repeats like condition scale",
+    "fill_value repeats like condition scale initial",
     "_Out": "out target",
     "_Type": "dtype accumulate",
     "int | Sequence[int]": "shape reps",
@@ -85,7 +87,8 @@ AS_WRITTEN = {"program", "when", "op", "cdiv", "launch_rows", "target_of"}
 
 def annotate(parameter: inspect.Parameter) -> inspect.Parameter:
     written = str(parameter.annotation).replace("Axes", "_Axes").replace("DTypeLike", "_Type")
-    if written == "Any" or "Tensor" in written:  # what a body is given is not what a caller gives
+    # What a body is given is not what a caller gives.
+    if written in ("Any", "Initial") or "Tensor" in written:
         written = next((t for t, names in TYPES.items() if parameter.name in names.split()), "Any")
         written += " | None" * (parameter.default is None and written != "Any")
     plain = isinstance(parameter.default, bool | int | float | str | None)

@@ -88,9 +88,20 @@ class TracedFunction(Generic[Results]):
 
     # These are kept out of `__dict__`, which holds what the user has put there, and is watched.
     __slots__ = (
-        "__dict__", "__weakref__", "_arity", "_captures", "_constants", "_defaults", "_positional",
-        "_python_function", "_required", "_retraces", "_run_time", "_signature", "_traces",
+        "__dict__",
+        "__weakref__",
+        "_arity",
+        "_captures",
+        "_constants",
+        "_defaults",
+        "_positional",
+        "_python_function",
+        "_required",
+        "_retraces",
+        "_run_time",
+        "_signature",
         "_takes_functions",
+        "_traces",
     )  # fmt: skip
 
     __name__: str

@@ -7,8 +7,7 @@ chains fold by halves. Neighbouring blocks then combine in pairs, round after ro
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TypeAlias
+from typing import Protocol, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -20,8 +19,20 @@ from .accumulators import DType, is_float
 CHAINS = 64  # one warp of half2 pairs, and enough to hide the latency of a CPU's adder
 BLOCK = 4096  # long enough that the fold costs little, short enough to keep the error small
 
-Combine: TypeAlias = Callable[[sf.Value, sf.Value], sf.Value]
-"""`sf.add`, `sf.multiply`, `sf.minimum` or `sf.maximum`."""
+Operand = TypeVar("Operand", sf.Value, sf.Tensor)
+
+
+class Combine(Protocol):
+    """`sf.add`, `sf.multiply`, `sf.minimum` or `sf.maximum`."""
+
+    def __call__(
+        self,
+        a: Operand,
+        b: sf.Value | sf.Tensor | np.generic | float,
+        /,
+        *,
+        out: sf.Tensor | None = None,
+    ) -> Operand: ...
 
 
 @functools.cache

@@ -56,8 +56,10 @@ def gain(place, files):
         # Names that are taken, or that no import statement could hold.
         ("pkg/json.py", "import json; GAIN = json.loads('3')", PACKAGE),
         ("numpy.py", "import numpy; GAIN = int(numpy.sqrt(9))", {}),
-        ("pkg/k.py", "from colorsys import ONE_THIRD as t; GAIN = 1 / t", {**PACKAGE, "pkg/colorsys.py": ""}),
-        ("json/k.py", "from .consts import GAIN", {"json/__init__.py": "", "json/consts.py": "GAIN = 3"}),
+        ("pkg/k.py", "from colorsys import ONE_THIRD as t; GAIN = 1 / t",
+         {**PACKAGE, "pkg/colorsys.py": ""}),
+        ("json/k.py", "from .consts import GAIN",
+         {"json/__init__.py": "", "json/consts.py": "GAIN = 3"}),
         ("my.pkg-1/k.py", "from .consts import GAIN", {"my.pkg-1/consts.py": "GAIN = 3"}),
         ("pkg/k.v2.py", "from .consts import GAIN", PACKAGE),
         ("pkg/k.py", "from .consts import GAIN", {**PACKAGE, "pkg/k/__init__.py": "1 / 0"}),

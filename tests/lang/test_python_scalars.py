@@ -128,7 +128,7 @@ def test_a_replayed_call_still_raises_what_python_would():
     kernel = sf.kernel(lambda x, s: x * (1 / (s - 2)))
     for s in [3.0] * WARM + [4.0] * WARM:
         assert kernel(ONE, s) == 1 / (s - 2)
-    with pytest.raises(ZeroDivisionError, match="test_python_scalars.py"):
+    with pytest.raises(ZeroDivisionError, match=r"test_python_scalars\.py"):
         kernel(ONE, 2.0)
 
 

@@ -1,6 +1,5 @@
 """Ctrl-C at any instant leaves the library whole."""
 
-import itertools
 import os
 import random
 import signal
@@ -65,11 +64,10 @@ def test_signals_at_random_times(tmp_path):
         stdout=subprocess.PIPE,
         text=True,
     )
-    rng = random.Random(0)
+    rng, sent = random.Random(0), 0
     try:
-        for sent in itertools.count():
-            if not (line := child.stdout.readline()):
-                break
+        for line in child.stdout:
+            sent += 1
             time.sleep(rng.random() * float(line))
             child.send_signal(signal.SIGINT)
         assert (child.wait(60), sent) == (0, SIGNALS)

@@ -30,7 +30,7 @@ class Steps(Lowering):
     """Spells out reductions, `dot` and `mma`, so that each rounding is a node. Changes no other."""
 
     def __init__(self, function: Function) -> None:
-        super().__init__(())
+        super().__init__()
         self.names: dict[Node, str] = {}  # of the op that a step belongs to
         self._within: str | None = None
         self.function = self.rewrite(function)

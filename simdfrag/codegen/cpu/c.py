@@ -41,6 +41,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
     values = Values(lowered, target.vector_lanes, out)
     memory = Memory(values, symbol)
     out.note(function.name)
+    body: Body
     if lowered.results:
         body = _KernelBody(lowered, values, memory, target.native, symbol)
         # The macro would not reach the functions that a long kernel calls.

@@ -70,7 +70,7 @@ def expansion(node: Node, native: Native) -> Function:
 def _expansion(
     op: str, operands: tuple[DType, ...], dtype: DType, attr: Hashable, native: Native
 ) -> Function:
-    lowering = Lowering(native, math.inf)
+    lowering = Lowering(native)
     params = [Node("param", (), operand, (EACH,), None, lowering.loc) for operand in operands]
     result = lowering.lanewise(op, params, dtype, attr)
     return remove_dead_code(Function(op, params, lowering.blocks[0], [result]))
@@ -79,7 +79,7 @@ def _expansion(
 class Lowering(Simplifier):
     """Expands an op as it is emitted, so the ops of an expansion are expanded in turn."""
 
-    def __init__(self, native: Native, budget: float) -> None:
+    def __init__(self, native: Native = frozenset(), budget: float = math.inf) -> None:
         super().__init__()
         self.native = native
         self._budget = budget

@@ -19,7 +19,7 @@ _BOOL, _FLOAT32, _FLOAT64 = map(np.dtype, (np.bool_, np.float32, np.float64))
 
 
 def _mask_slots(mask: sf.Tensor | None, result: sf.Tensor) -> list[sf.Tensor | None]:
-    """An array for each usual type of mask, so that one program serves all. The unused are empty."""
+    """An array for each usual type of mask, so that one program serves all. The rest are empty."""
     usual = _BOOL, _FLOAT32, _FLOAT64
     narrow = result.dtype if mask is None or mask.dtype in usual else mask.dtype
 

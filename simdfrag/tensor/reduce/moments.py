@@ -73,7 +73,7 @@ def spread(slab: sf.Tensor, wide: DType, freedom: float, *, root: bool) -> sf.Te
     if can_leave_range(slab.dtype, wide):
         count, headroom = _count(slab, wide), max(0, 1 - math.frexp(freedom)[1])
         # Divided by n or more, a deviation is no greater than the greatest element.
-        ceiling = np.finfo(wide).max if divisor >= count else wide.type(np.inf)
+        ceiling = np.finfo(wide).max if divisor.item() >= count.item() else wide.type(np.inf)
         planes = reduce_rescaled(slab, DEVIATIONS, wide, centre, headroom)
         return _spread(*planes, count, divisor, ceiling, root=root)
     total = reduce(slab, DEVIATIONS, wide, centre)

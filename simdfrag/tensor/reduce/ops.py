@@ -41,12 +41,11 @@ def initial_value(name: str, op: Combine, initial: Initial, dtype: DType) -> sf.
         # It may not fit, which a cast would not tell. A Python number is checked.
         initial = (float if is_float(array.dtype) else int)(to_host(array)[()])
     if is_float(dtype):
-        if initial == {sf.maximum: -math.inf, sf.minimum: math.inf}.get(op):
+        if (op, initial) in ((sf.maximum, -math.inf), (sf.minimum, math.inf)):
             return identity(op, dtype)  # which float8_e4m3fn has too, though no infinity
     elif isinstance(initial, float) and initial.is_integer():
         initial = int(initial)
-    value: np.generic = sf.asarray(initial, dtype)[()]
-    return value
+    return sf.asarray(initial, dtype)[()]
 
 
 def _over(x: sf.Tensor, axis: Axes, keepdims: bool) -> Reduction:
@@ -242,7 +241,7 @@ def _freedom(name: str, count: int, ddof: float, correction: float | None) -> fl
         raise TypeError(f"the ddof of {name} must be one real number, not {ddof!r}")
     if not math.isfinite(ddof):
         raise ValueError(f"the ddof of {name} must be finite, not {ddof}")
-    return float(builtins.max(count - Fraction(float(ddof)), 0))
+    return builtins.max(float(count - Fraction(float(ddof))), 0.0)
 
 
 def _spread(

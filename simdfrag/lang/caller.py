@@ -71,10 +71,10 @@ def is_muted() -> bool:
     return _muted.get()
 
 
-def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
-    """A warning at the nearest line outside simdfrag."""
+def warn(message: str, category: type[Warning] = RuntimeWarning, *, always: bool = False) -> None:
+    """A warning at the nearest line outside simdfrag. With `always`, a muted run gives it too."""
     no_replay()  # the next such call must warn too
-    if not is_muted():
+    if always or not is_muted():
         warnings.warn(message, category, stacklevel=_outside((_PACKAGE,))[1])
 
 

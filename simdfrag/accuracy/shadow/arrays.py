@@ -47,7 +47,8 @@ def _shadow_holder() -> ShadowHolder | None:
 def _unfollowed(name: str) -> None:
     caller.warn(
         f"the accuracy check cannot follow NumPy's {name}, so it takes the result as exact and "
-        "loses sight of earlier errors; use the simdfrag op"
+        "loses sight of earlier errors; use the simdfrag op",
+        always=True,  # the real run cannot have said it
     )
 
 

@@ -28,6 +28,11 @@ static inline __attribute__((unused)) int sf_inside(int64_t start, int64_t count
     return start >= 0 && start <= length - count;
 }
 
+/* The mask of the first `count` of 64 lanes. */
+static inline __attribute__((unused)) uint64_t sf_first_lanes(int64_t count) {
+    return count <= 0 ? 0 : count >= 64 ? ~(uint64_t)0 : ((uint64_t)1 << count) - 1;
+}
+
 /* Copies n elements of `size` bytes between two strided runs. A stride of 0 repeats one. */
 SF_OUTLINED void sf_copy(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                          int64_t n, int size) {

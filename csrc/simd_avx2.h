@@ -2,8 +2,10 @@
 #ifndef SIMDFRAG_AVX2_H
 #define SIMDFRAG_AVX2_H
 
-#define SF_LANES 8
 #include "simd_x86.h"
+
+#define SF_LANES 8
+#define SF_VECTOR_PREFIX sfv
 #include "simd_vector.h"
 
 /* ---- float32 ---- */
@@ -12,7 +14,7 @@
 #define sfv_sqrt_f32 _mm256_sqrt_ps
 #define sfv_ceil_f32(a) _mm256_ceil_ps(a)
 #define sfv_floor_f32(a) _mm256_floor_ps(a)
-#define sfv_trunc_f32(a) _mm256_round_ps(a, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)
+#define sfv_trunc_f32(a) _mm256_round_ps(a, SF_TOWARD_ZERO)
 #define sfv_rint_f32(a) _mm256_round_ps(a, SF_NEAREST)
 #define sfv_where_f32(mask, a, b) _mm256_blendv_ps(b, a, (__m256)(mask))
 
@@ -36,7 +38,16 @@ SF_INLINE sfv_f32 avx2_maximum(sfv_f32 a, sfv_f32 b) {
 #define sf_minimum_f32(a, b) AVX2_ONE_LANE(avx2_minimum, a, b)
 #define sf_maximum_f32(a, b) AVX2_ONE_LANE(avx2_maximum, a, b)
 
+/* Transposes `count` vectors of the type T as another, S, of the same size. */
+#define SF_TRANSPOSE_AS(P, S, T, count, rows) ({ \
+    P##_##S viewed[count]; \
+    SFV_UNROLLED for (int i = 0; i < count; i++) viewed[i] = (P##_##S)rows[i]; \
+    P##_transpose_##S(viewed); \
+    SFV_UNROLLED for (int i = 0; i < count; i++) rows[i] = (P##_##T)viewed[i]; \
+})
+
 #define sfv_transpose_f32 avx2_transpose
+#define sfv_transpose_u32(rows) SF_TRANSPOSE_AS(sfv, f32, u32, 8, rows)
 SF_INLINE void avx2_transpose(sfv_f32 *rows) {
     __m256 pairs[8], quads[8];
     SFV_UNROLLED for (int i = 0; i < 8; i += 2) {
@@ -110,6 +121,8 @@ SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
 #define sfv_i32_from_i8(a) ((sfv_i32)_mm256_cvtepi8_epi32(avx2_register_of((sfv_u8)(a))))
 #define sfv_mask_of(bytes) (sfv_i32_from_u8(bytes) > 0)
 #define sfv_bytes_of(mask) avx2_u8_from_u32((sfv_u32)(mask) & 1)
+#define sfv_load_b(p) sfv_mask_of(sfv_load_u8(p))
+#define sfv_store_b(p, a) sfv_store_u8(p, sfv_bytes_of(a))
 #define sfv_where_u16(mask, a, b) \
     ((sfv_u16)_mm_blendv_epi8((__m128i)(b), (__m128i)(a), avx2_pack_mask(mask)))
 
@@ -201,5 +214,47 @@ SF_INLINE void sf_round_down(int down) {
     sfv_f16_from_f32(_mm256_fmadd_ps(sfv_f32_from_f16(b), _mm256_set1_ps(sign), sfv_f32_from_f16(a)))
 #define sfv_add_f16(a, b) AVX2_SUM_F16(a, 1, b)
 #define sfv_subtract_f16(a, b) AVX2_SUM_F16(a, -1, b)
+
+/* ---- bfloat16 ---- */
+
+/* Steps `sum`, which is a*b + c rounded, toward the exact value if it is a tie of bfloat16. A
+ * product is exact in float64, and so is the larger term less a sum of only nine bits. */
+SF_INLINE sf_f32 avx2_off_tie(sf_f32 a, sf_f32 b, sf_f32 c, sf_f32 sum) {
+    if ((sf_bits_f32(sum) & 0xffff) != 0x8000) return sum;
+    const sf_f64 product = (sf_f64)a * b;
+    const sf_f64 error = fabs(product) > fabs(c) ? product - sum + c : c - (sf_f64)sum + product;
+    return sf_view_f32(sf_bits_f32(sum) + (error * sum > 0) - (error * sum < 0));
+}
+SF_INLINE sf_f32 sf_sticky_mac_f32(sf_f32 a, sf_f32 b, sf_f32 c) {
+    return avx2_off_tie(a, b, c, fmaf(a, b, c));
+}
+
+static __attribute__((noinline, unused, const)) sfv_f32
+avx2_off_ties(sfv_f32 a, sfv_f32 b, sfv_f32 c, sfv_f32 sum, int ties) {
+    for (; ties; ties &= ties - 1) {
+        const int i = __builtin_ctz(ties);
+        const sfv_i32 lane = (sfv_i32){0, 1, 2, 3, 4, 5, 6, 7} == i;
+        sum = sfv_where_f32(lane, sfv_splat_f32(avx2_off_tie(a[i], b[i], c[i], sum[i])), sum);
+    }
+    return sum;
+}
+
+SF_INLINE sfv_f32 sfv_sticky_mac_f32(sfv_f32 a, sfv_f32 b, sfv_f32 c) {
+    const sfv_f32 sum = sfv_mac_f32(a, b, c);
+    const int ties = _mm256_movemask_ps((sfv_f32)((sfv_u32)sum << 16 == 0x80000000));
+    return __builtin_expect(ties, 0) ? avx2_off_ties(a, b, c, sum, ties) : sum;
+}
+
+#define SF_FROM_BF16(P, a) P##_view_f32(P##_u32_from_u16(a) << 16)
+
+/* From a float32 sum that rounds as the exact one does. A NaN among these has no low bits. */
+#define SF_MAC_BF16(P) \
+    SF_INLINE P##_u16 P##_mac_bf16(P##_u16 a, P##_u16 b, P##_u16 c) { \
+        const P##_u32 sum = P##_bits_f32(P##_sticky_mac_f32( \
+            SF_FROM_BF16(P, a), SF_FROM_BF16(P, b), SF_FROM_BF16(P, c))); \
+        return P##_u16_from_u32((sum + 0x7fff + (sum >> 16 & 1)) >> 16); \
+    }
+SF_MAC_BF16(sf)
+SF_MAC_BF16(sfv)
 
 #endif

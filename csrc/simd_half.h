@@ -1,9 +1,7 @@
 /* Half arithmetic for hardware without it, from float32 primitives.
  *
- * Included once for single lanes and once for vectors, with SF_HALF_PREFIX set to sf or sfv. */
+ * Included once for each width, with SF_HALF_PREFIX set to sf, sfv or sfw. */
 
-#define SF_JOIN_(prefix, name) prefix##_##name
-#define SF_JOIN(prefix, name) SF_JOIN_(prefix, name)
 #define P(name) SF_JOIN(SF_HALF_PREFIX, name)
 
 /* float32 has more than twice the bits of half, so for one operation, rounding there first cannot

@@ -23,6 +23,7 @@ typedef union {
 #define sf_mac_f16(a, b, c) NEON_BITS(vfmah_f16(NEON_HALF(c), NEON_HALF(a), NEON_HALF(b)))
 
 #define SF_LANES 4
+#define SF_VECTOR_PREFIX sfv
 #include "simd_vector.h"
 
 /* ---- Half ---- */

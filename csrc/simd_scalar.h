@@ -31,6 +31,9 @@ typedef uint64_t sf_u64;
 typedef float sf_f32;
 typedef double sf_f64;
 
+#define SF_JOIN_(prefix, name) prefix##_##name
+#define SF_JOIN(prefix, name) SF_JOIN_(prefix, name)
+
 /* Lists to define a family of primitives from. An integer comes with its unsigned twin. */
 #define SF_EACH_SIGNED(F) F(i8, u8) F(i16, u16) F(i32, u32) F(i64, u64)
 #define SF_EACH_UNSIGNED(F) F(u8, u8) F(u16, u16) F(u32, u32) F(u64, u64)

@@ -1,27 +1,34 @@
-/* The lane primitives on SF_LANES lanes at once, sfv_<op>_<type>, in the vector extension of GCC
- * and Clang. Each means what its namesake in simd_scalar.h means.
+/* The lane primitives on SF_LANES lanes at once, <prefix>_<op>_<type>, in the vector extension of
+ * GCC and Clang. Each means what its namesake in simd_scalar.h means.
  *
- * A target's header includes this one, then redefines as macros the names that it does better.
- * It owes sfv_f32_from_f16, sfv_f16_from_f32 and the half arithmetic. */
-#ifndef SIMDFRAG_VECTOR_H
-#define SIMDFRAG_VECTOR_H
-
+ * A target's header includes this one for each width that it has, with SF_VECTOR_PREFIX set to sfv,
+ * and to sfw for a second width of twice the lanes. It then redefines as macros the names that it
+ * does better. It owes f32_from_f16, f16_from_f32 and the half arithmetic. */
 #include "simd_scalar.h"
 
-#define SFV_TYPE(T, U) typedef sf_##T sfv_##T __attribute__((vector_size(SF_LANES * sizeof(sf_##T))));
+#define V(name) SF_JOIN(SF_VECTOR_PREFIX, name)
+
+#define SFV_TYPE(T, U) typedef sf_##T V(T) __attribute__((vector_size(SF_LANES * sizeof(sf_##T))));
 SF_EACH_NUMBER(SFV_TYPE)
-typedef sfv_i32 sfv_b; /* 0 or -1, as a float32 comparison gives it */
 
-/* A comparison's result, by the unsigned type of its width. Clang's own type for bytes is plain
- * char, which is unsigned on Arm and so would not widen to -1. */
-#define SFV_TRUTH(T, U) typedef sfv_##T sfv_truth_##U;
-SF_EACH_SIGNED(SFV_TRUTH)
-
-/* Lane i of the result is lane `index i` of a and b laid end to end. */
+/* Lane i of the result is lane `index i` of a and b laid end to end. I is their type in unsigned. */
 #if defined(__clang__) || __GNUC__ >= 12
-#define SFV_SHUFFLE(U, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SFV_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SFV_SHUFFLE(U, a, b, ...) __builtin_shuffle(a, b, (sfv_##U){__VA_ARGS__})
+#define SFV_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
+#endif
+
+/* From eight lanes to sixteen, of which the new ones hold anything, and back. */
+#if defined(__clang__) || __GNUC__ >= 12
+#define SFV_WIDEN(T, a) \
+    __builtin_shufflevector(a, a, 0, 1, 2, 3, 4, 5, 6, 7, -1, -1, -1, -1, -1, -1, -1, -1)
+#define SFV_NARROW(T, a) ({ \
+    const sfw_##T whole = a; \
+    __builtin_shufflevector(whole, whole, 0, 1, 2, 3, 4, 5, 6, 7); \
+})
+#else
+#define SFV_WIDEN(T, a) (((union { sfv_##T parts[2]; sfw_##T whole; }){{a}}).whole)
+#define SFV_NARROW(T, a) (((union { sfw_##T whole; sfv_##T part; }){a}).part)
 #endif
 
 #if SF_LANES == 4
@@ -40,33 +47,27 @@ SF_EACH_SIGNED(SFV_TRUTH)
 
 #define SFV_UNROLLED _Pragma("GCC unroll 16")
 #define SFV_BINARY(op, T, value) \
-    SF_INLINE sfv_##T sfv_##op##_##T(sfv_##T a, sfv_##T b) { return (sfv_##T)(value); }
-#define SFV_COMPARE(op, T, U, value) \
-    SF_INLINE sfv_b sfv_##op##_##T(sfv_##T a, sfv_##T b) { \
-        SF_HIDE(T, a, a[0]) \
-        SF_HIDE(T, b, b[0]) \
-        return __builtin_convertvector((sfv_truth_##U)(value), sfv_b); \
-    }
+    SF_INLINE V(T) V(op##_##T)(V(T) a, V(T) b) { return (V(T))(value); }
 #define SFV_BY_LANE(op, T, params, args) \
-    SF_INLINE sfv_##T sfv_##op##_##T params { \
-        sfv_##T result = {0}; \
+    SF_INLINE V(T) V(op##_##T) params { \
+        V(T) result = {0}; \
         for (int i = 0; i < SF_LANES; i++) result[i] = sf_##op##_##T args; \
         return result; \
     }
-#define SFV_BY_LANE1(op, T) SFV_BY_LANE(op, T, (sfv_##T a), (a[i]))
-#define SFV_BY_LANE2(op, T) SFV_BY_LANE(op, T, (sfv_##T a, sfv_##T b), (a[i], b[i]))
+#define SFV_BY_LANE1(op, T) SFV_BY_LANE(op, T, (V(T) a), (a[i]))
+#define SFV_BY_LANE2(op, T) SFV_BY_LANE(op, T, (V(T) a, V(T) b), (a[i], b[i]))
 
 /* ---- Every type ---- */
 
 /* Transposes SF_LANES vectors in place: each round of zips rotates the bits of a lane's index. */
 #define SFV_TRANSPOSE(T, U) \
-    SF_INLINE void sfv_transpose_##T(sfv_##T *rows) { \
+    SF_INLINE void V(transpose_##T)(V(T) *rows) { \
         SFV_UNROLLED for (int round = 1; round < SF_LANES; round *= 2) { \
-            sfv_##T next[SF_LANES]; \
+            V(T) next[SF_LANES]; \
             SFV_UNROLLED for (int i = 0; i < SF_LANES / 2; i++) { \
-                const sfv_##T a = rows[i], b = rows[i + SF_LANES / 2]; \
-                next[2 * i] = SFV_SHUFFLE(U, a, b, SFV_ZIP_LOW); \
-                next[2 * i + 1] = SFV_SHUFFLE(U, a, b, SFV_ZIP_HIGH); \
+                const V(T) a = rows[i], b = rows[i + SF_LANES / 2]; \
+                next[2 * i] = SFV_SHUFFLE(V(U), a, b, SFV_ZIP_LOW); \
+                next[2 * i + 1] = SFV_SHUFFLE(V(U), a, b, SFV_ZIP_HIGH); \
             } \
             SFV_UNROLLED for (int i = 0; i < SF_LANES; i++) rows[i] = next[i]; \
         } \
@@ -83,75 +84,103 @@ SF_EACH_SIGNED(SFV_TRUTH)
 #endif
 #define SFV_CONVERTED(T, a) ({ \
     if (sizeof(sf_##T) == 8 && sizeof a[0] == 4) { SFV_HIDE_LOAD(a); } \
-    __builtin_convertvector(a, sfv_##T); \
+    __builtin_convertvector(a, V(T)); \
 })
 
 #define SFV_CONVERT(T, S) \
-    SF_INLINE sfv_##T sfv_##T##_from_##S(sfv_##S a) { return SFV_CONVERTED(T, a); }
+    SF_INLINE V(T) V(T##_from_##S)(V(S) a) { return SFV_CONVERTED(T, a); }
 #define SFV_NUMBER(T, U) \
-    typedef sfv_##T sfv_unaligned_##T __attribute__((aligned(1), may_alias)); \
-    SF_INLINE sfv_##T sfv_load_##T(const void *p) { return *(const sfv_unaligned_##T *)p; } \
-    SF_INLINE void sfv_store_##T(void *p, sfv_##T a) { *(sfv_unaligned_##T *)p = a; } \
-    SF_INLINE sfv_##T sfv_load_part_##T(const void *p, int lanes) { \
-        sfv_##T a = {0}; \
+    typedef V(T) V(unaligned_##T) __attribute__((aligned(1), may_alias)); \
+    SF_INLINE V(T) V(load_##T)(const void *p) { return *(const V(unaligned_##T) *)p; } \
+    SF_INLINE void V(store_##T)(void *p, V(T) a) { *(V(unaligned_##T) *)p = a; } \
+    SF_INLINE V(T) V(load_part_##T)(const void *p, int lanes) { \
+        V(T) a = {0}; \
         memcpy(&a, p, lanes * sizeof(sf_##T)); \
         return a; \
     } \
-    SF_INLINE void sfv_store_part_##T(void *p, sfv_##T a, int lanes) { \
+    SF_INLINE void V(store_part_##T)(void *p, V(T) a, int lanes) { \
         memcpy(p, &a, lanes * sizeof(sf_##T)); \
     } \
-    SF_INLINE sfv_##T sfv_splat_##T(sf_##T a) { return (sfv_##T){SFV_REPEAT(a)}; } \
-    SF_INLINE sf_##T sfv_lane_##T(sfv_##T a, int i) { return a[i]; } \
-    SF_INLINE sfv_##U sfv_bits_##T(sfv_##T a) { return (sfv_##U)a; } \
-    SF_INLINE sfv_##T sfv_view_##T(sfv_##U a) { return (sfv_##T)a; } \
-    SF_INLINE sfv_##T sfv_where_##T(sfv_b mask, sfv_##T a, sfv_##T b) { \
-        const sfv_##U bits = SFV_CONVERTED(U, mask); \
-        return (sfv_##T)(((sfv_##U)a & bits) | ((sfv_##U)b & ~bits)); \
-    } \
-    SFV_COMPARE(equal, T, U, a == b) \
-    SFV_COMPARE(less, T, U, a < b) \
-    SFV_COMPARE(less_equal, T, U, a <= b) \
+    SF_INLINE V(T) V(splat_##T)(sf_##T a) { return (V(T)){SFV_REPEAT(a)}; } \
+    SF_INLINE sf_##T V(lane_##T)(V(T) a, int i) { return a[i]; } \
+    SF_INLINE V(U) V(bits_##T)(V(T) a) { return (V(U))a; } \
+    SF_INLINE V(T) V(view_##T)(V(U) a) { return (V(T))a; } \
     SFV_TRANSPOSE(T, U) \
     SF_EACH_SOURCE(SFV_CONVERT, T)
 SF_EACH_NUMBER(SFV_NUMBER)
 
-SFV_BY_LANE(lookup, u8, (const sf_u8 *table, sfv_u8 a), (table, a[i]))
-SFV_BY_LANE(lookup, u16, (const sf_u16 *table, sfv_u16 a), (table, a[i]))
+SFV_BY_LANE(lookup, u8, (const sf_u8 *table, V(u8) a), (table, a[i]))
+SFV_BY_LANE(lookup, u16, (const sf_u16 *table, V(u16) a), (table, a[i]))
 
 /* ---- Bool: a byte in memory, a mask in a register ---- */
 
-SF_INLINE sfv_b sfv_mask_of(sfv_u8 bytes) { return sfv_less_u8((sfv_u8){0}, bytes); }
-SF_INLINE sfv_u8 sfv_bytes_of(sfv_b mask) { return __builtin_convertvector(mask, sfv_u8) & 1; }
-#define sfv_load_b(p) sfv_mask_of(sfv_load_u8(p))
-#define sfv_store_b(p, a) sfv_store_u8(p, sfv_bytes_of(a))
-#define sfv_load_part_b(p, lanes) sfv_mask_of(sfv_load_part_u8(p, lanes))
-#define sfv_store_part_b(p, a, lanes) sfv_store_part_u8(p, sfv_bytes_of(a), lanes)
-SF_INLINE sfv_b sfv_splat_b(sf_b a) { return sfv_splat_i32(-(sf_i32)a); }
-SF_INLINE sf_b sfv_lane_b(sfv_b a, int i) { return a[i] & 1; }
-#define sfv_transpose_b sfv_transpose_i32
-#define sfv_where_b sfv_where_i32
-#define sfv_invert_b sfv_invert_i32
-#define sfv_bitwise_and_b sfv_bitwise_and_i32
-#define sfv_bitwise_or_b sfv_bitwise_or_i32
-#define sfv_bitwise_xor_b sfv_bitwise_xor_i32
+/* A target with mask registers defines SF_OWN_MASKS and the type b, and owes these afterwards. */
+#ifndef SF_OWN_MASKS
+typedef V(i32) V(b); /* 0 or -1, as a float32 comparison gives it */
+#endif
+#define SFV_WHERE(T) SF_INLINE V(T) V(where_##T)(V(b) mask, V(T) a, V(T) b)
+#define SFV_TEST(op, T) SF_INLINE V(b) V(op##_##T)(V(T) a, V(T) b)
+#define SFV_MASKING(T, U) SFV_WHERE(T); SFV_TEST(equal, T); SFV_TEST(less, T); SFV_TEST(less_equal, T);
+SF_EACH_NUMBER(SFV_MASKING)
+SF_INLINE V(u32) V(words_of)(V(b) mask); /* 0 or -1: the form in which lanes are shuffled */
+SF_INLINE V(b) V(mask_of_words)(V(u32) words);
+
+#ifndef SF_OWN_MASKS
+/* A comparison's result, by the unsigned type of its width. Clang's own type for bytes is plain
+ * char, which is unsigned on Arm and so would not widen to -1. */
+#define SFV_TRUTH(T, U) typedef V(T) V(truth_##U);
+SF_EACH_SIGNED(SFV_TRUTH)
+
+#define SFV_COMPARE(op, T, U, value) \
+    SFV_TEST(op, T) { \
+        SF_HIDE(T, a, a[0]) \
+        SF_HIDE(T, b, b[0]) \
+        return __builtin_convertvector((V(truth_##U))(value), V(b)); \
+    }
+#define SFV_MASKS(T, U) \
+    SFV_WHERE(T) { \
+        const V(U) bits = SFV_CONVERTED(U, mask); \
+        return (V(T))(((V(U))a & bits) | ((V(U))b & ~bits)); \
+    } \
+    SFV_COMPARE(equal, T, U, a == b) \
+    SFV_COMPARE(less, T, U, a < b) \
+    SFV_COMPARE(less_equal, T, U, a <= b)
+SF_EACH_NUMBER(SFV_MASKS)
+SF_INLINE V(u32) V(words_of)(V(b) mask) { return (V(u32))mask; }
+SF_INLINE V(b) V(mask_of_words)(V(u32) words) { return (V(b))words; }
+#endif
+
+SF_INLINE V(b) V(mask_of)(V(u8) bytes) { return V(less_u8)((V(u8)){0}, bytes); }
+SF_INLINE V(u8) V(bytes_of)(V(b) mask) { return V(where_u8)(mask, V(splat_u8)(1), (V(u8)){0}); }
+SF_INLINE V(b) V(splat_b)(sf_b a) { return V(mask_of_words)(V(splat_u32)(-(sf_u32)a)); }
+SF_INLINE sf_b V(lane_b)(V(b) a, int i) { return V(words_of)(a)[i] & 1; }
+SF_INLINE V(b) V(where_b)(V(b) mask, V(b) a, V(b) b) { return (V(b))((a & mask) | (b & ~mask)); }
+SF_INLINE V(b) V(invert_b)(V(b) a) { return (V(b))~a; }
+SFV_BINARY(bitwise_and, b, a & b)
+SFV_BINARY(bitwise_or, b, a | b)
+SFV_BINARY(bitwise_xor, b, a ^ b)
+SF_INLINE V(b) V(load_b)(const void *p) { return V(mask_of)(V(load_u8)(p)); }
+SF_INLINE void V(store_b)(void *p, V(b) a) { V(store_u8)(p, V(bytes_of)(a)); }
+SF_INLINE V(b) V(load_part_b)(const void *p, int n) { return V(mask_of)(V(load_part_u8)(p, n)); }
+SF_INLINE void V(store_part_b)(void *p, V(b) a, int n) { V(store_part_u8)(p, V(bytes_of)(a), n); }
 
 /* ---- Integers. With a constant count, the masks around a shift fold away. ---- */
 
 #define SFV_LAST_BIT(T) ((sf_##T)(SF_WIDTH(T) - 1))
-#define SFV_IN_WIDTH(T, U, count) ((sfv_##T)((sfv_##U)(count) <= SFV_LAST_BIT(U)))
-#define SFV_PICK(T, mask, a, b) (((a) & (sfv_##T)(mask)) | ((b) & ~(sfv_##T)(mask)))
+#define SFV_IN_WIDTH(T, U, count) ((V(T))((V(U))(count) <= SFV_LAST_BIT(U)))
+#define SFV_PICK(T, mask, a, b) (((a) & (V(T))(mask)) | ((b) & ~(V(T))(mask)))
 #define SFV_INTEGER(T, U) \
-    SFV_BINARY(add, T, (sfv_##U)a + (sfv_##U)b) \
-    SFV_BINARY(subtract, T, (sfv_##U)a - (sfv_##U)b) \
-    SFV_BINARY(multiply, T, (sfv_##U)a * (sfv_##U)b) \
+    SFV_BINARY(add, T, (V(U))a + (V(U))b) \
+    SFV_BINARY(subtract, T, (V(U))a - (V(U))b) \
+    SFV_BINARY(multiply, T, (V(U))a * (V(U))b) \
     SFV_BINARY(minimum, T, SFV_PICK(T, a < b, a, b)) \
     SFV_BINARY(maximum, T, SFV_PICK(T, a > b, a, b)) \
-    SF_INLINE sfv_##T sfv_invert_##T(sfv_##T a) { return ~a; } \
+    SF_INLINE V(T) V(invert_##T)(V(T) a) { return ~a; } \
     SFV_BINARY(bitwise_and, T, a & b) \
     SFV_BINARY(bitwise_or, T, a | b) \
     SFV_BINARY(bitwise_xor, T, a ^ b) \
     SFV_BINARY(left_shift, T, \
-               ((sfv_##U)a << ((sfv_##U)b & SFV_LAST_BIT(U))) & SFV_IN_WIDTH(U, U, b)) \
+               ((V(U))a << ((V(U))b & SFV_LAST_BIT(U))) & SFV_IN_WIDTH(U, U, b)) \
     SFV_BY_LANE2(floor_divide, T) \
     SFV_BY_LANE2(remainder, T) \
     SFV_BY_LANE2(pow, T)
@@ -171,20 +200,26 @@ SF_EACH_SIGNED(SFV_SIGNED)
     SFV_BINARY(subtract, T, a - b) \
     SFV_BINARY(multiply, T, a * b) \
     SFV_BINARY(divide, T, a / b) \
-    SFV_BY_LANE(mac, T, (sfv_##T a, sfv_##T b, sfv_##T c), (a[i], b[i], c[i])) \
+    SFV_BY_LANE(mac, T, (V(T) a, V(T) b, V(T) c), (a[i], b[i], c[i])) \
     SFV_BY_LANE1(sqrt, T) \
     SFV_BY_LANE1(ceil, T) \
     SFV_BY_LANE1(floor, T) \
     SFV_BY_LANE1(trunc, T) \
     SFV_BY_LANE1(rint, T) \
-    SFV_BINARY(at_least, T, sfv_where_##T(sfv_less_##T(a, b), b, a)) \
-    SFV_BINARY(at_most, T, sfv_where_##T(sfv_less_##T(b, a), b, a)) \
-    SFV_BINARY(minimum, T, ((sfv_##U)a & ~(sfv_##U)(b < a)) | ((sfv_##U)b & ~(sfv_##U)(a < b))) \
-    SFV_BINARY(maximum, T, -sfv_minimum_##T(-a, -b))
+    SFV_BINARY(at_least, T, V(where_##T)(V(less_##T)(a, b), b, a)) \
+    SFV_BINARY(at_most, T, V(where_##T)(V(less_##T)(b, a), b, a)) \
+    SFV_BINARY(minimum, T, ((V(U))a & ~(V(U))(b < a)) | ((V(U))b & ~(V(U))(a < b))) \
+    SFV_BINARY(maximum, T, -V(minimum_##T)(-a, -b))
 SF_EACH_FLOAT(SFV_FLOAT)
 
 #define SFV_LIBM(op) SFV_BY_LANE1(op, f64)
 SF_EACH_LIBM(SFV_LIBM)
 SFV_BY_LANE2(pow, f64)
 
-#endif
+#undef V
+#undef SFV_REPEAT
+#undef SFV_ZIP_LOW
+#undef SFV_ZIP_HIGH
+#undef SF_OWN_MASKS
+#undef SF_VECTOR_PREFIX
+#undef SF_LANES

@@ -72,11 +72,15 @@ class TargetSpec(Target):
     """Whether its CPUs gain from moving additions to the multipliers."""
     rounds_down: bool = False
     """Whether the header has a faster half `mac` for the mode that rounds down."""
+    masks: bool = False
+    """Whether the header has masked loads and stores."""
+    narrow_lanes: int = 0
+    """Of a second, narrower kind of vector, for values with few columns."""
 
     @property
-    def vector_lanes(self) -> int:
+    def widths(self) -> tuple[int, ...]:
         """The lanes of the header's vector types. A wide type takes several registers for them."""
-        return max(self.lanes.values())
+        return *filter(None, [self.narrow_lanes]), max(self.lanes.values())
 
 
 def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int]:
@@ -85,6 +89,7 @@ def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int
 
 
 _KIB = 1 << 10
+_X86_NATIVE = frozenset({("mac", BFLOAT16)})
 
 # Best first.
 CPU_TARGETS = {
@@ -100,7 +105,10 @@ CPU_TARGETS = {
             flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
             machines=("x86_64",),
             needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
-            proven=False,
+            native=_X86_NATIVE,
+            balanced=True,
+            masks=True,
+            narrow_lanes=8,
         ),
         TargetSpec(
             "avx2",
@@ -112,6 +120,7 @@ CPU_TARGETS = {
             flags=("-mavx2", "-mfma", "-mf16c"),
             machines=("x86_64",),
             needs="an x86-64 CPU with AVX2, FMA and F16C",
+            native=_X86_NATIVE,
             balanced=True,
             rounds_down=True,
         ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..ir.dtypes import DType
@@ -9,6 +10,9 @@ from ..ir.nodes import Shape, rows_and_columns
 
 Index: TypeAlias = int | str
 """A position known now, or the C expression for it."""
+
+PREFIXES = "sf", "sfv", "sfw"
+"""For one lane, for a target's vectors, and for its second and wider kind."""
 
 
 class Layout(NamedTuple):
@@ -20,11 +24,14 @@ class Layout(NamedTuple):
     rows: int
     columns: int
     width: int  # lanes in a chunk
+    prefix: str  # of the types and primitives in csrc/ that have this width
 
     @classmethod
-    def of(cls, shape: Shape, vector_lanes: int) -> Layout:
+    def of(cls, shape: Shape, widths: Sequence[int]) -> Layout:
+        """In the narrowest of a target's vectors that holds a row, or else the widest."""
         rows, columns = rows_and_columns(shape)
-        return cls(rows, columns, 1 if columns == 1 else vector_lanes)
+        width = next((width for width in (1, *widths) if width >= columns), widths[-1])
+        return cls(rows, columns, width, PREFIXES[(1, *widths).index(width)])
 
     @property
     def per_row(self) -> int:
@@ -33,11 +40,6 @@ class Layout(NamedTuple):
     @property
     def chunks(self) -> int:
         return self.rows * self.per_row
-
-    @property
-    def prefix(self) -> str:
-        """Of the types and primitives in csrc/."""
-        return "sfv" if self.width > 1 else "sf"
 
     def place(self, lane: int) -> tuple[int, int]:
         """The chunk of a lane, counted in C order, and its position in that chunk."""

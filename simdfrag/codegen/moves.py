@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ir.dtypes import BOOL
 from ..ir.nodes import Node
 from .layout import Layout, carrier, linear
 from .values import MAX_UNROLLED_CHUNKS, Values
@@ -111,20 +112,44 @@ def _shuffle(values: Values, node: Node, lanes: Sequence[Origin]) -> str:
     if width == 1:
         source, chunk, position = lanes[0]
         return f"{values.primitive('lane', source)}({values.chunk(source, chunk)}, {position})"
-    mask = "u32" if node.dtype.kind == "b" else node.dtype.bits.code
+    work = _widest(values, [node, *(lane.source for lane in lanes)])
+    bits = "u32" if node.dtype is BOOL else node.dtype.bits.code
     text = ""
-    order = list(range(width))
     for source, chunk in dict.fromkeys(lane[:2] for lane in lanes):
-        vector = values.chunk(source, chunk)
-        if values.layout(source).width == 1:
-            vector = f"sfv_splat_{carrier(node.dtype)}({vector})"
+        vector = _to_work(values, source, values.chunk(source, chunk), work)
+        order = list(range(work.width))
         for i, lane in enumerate(lanes):
             if lane[:2] == (source, chunk):
-                order[i] = lane.position + (width if text else 0)
-        order[len(lanes) :] = range(len(lanes), width)
-        text = f"SFV_SHUFFLE({mask}, {text or vector}, {vector}, {', '.join(map(str, order))})"
-        order = list(range(width))
-    return text
+                order[i] = lane.position + (work.width if text else 0)
+        operands = [f"{work.prefix}_{bits}", text or vector, vector, *map(str, order)]
+        text = f"SFV_SHUFFLE({', '.join(operands)})"
+    return _from_work(values, node, text, work)
+
+
+def _widest(values: Values, nodes: Sequence[Node]) -> Layout:
+    return max(map(values.layout, nodes), key=lambda layout: layout.width)
+
+
+def _moved_as(node: Node) -> str:
+    return "u32" if node.dtype is BOOL else carrier(node.dtype)
+
+
+def _to_work(values: Values, node: Node, chunk: str, work: Layout) -> str:
+    """A chunk of `node` as a vector of the width of `work`, whose lanes can be moved."""
+    layout = values.layout(node)
+    if layout.width == 1:
+        chunk, layout = f"{work.prefix}_splat_{carrier(node.dtype)}({chunk})", work
+    if node.dtype is BOOL:
+        chunk = f"{layout.prefix}_words_of({chunk})"
+    return chunk if layout.width == work.width else f"SFV_WIDEN({_moved_as(node)}, {chunk})"
+
+
+def _from_work(values: Values, node: Node, vector: str, work: Layout) -> str:
+    """The reverse of `_to_work`."""
+    layout = values.layout(node)
+    if layout.width < work.width:
+        vector = f"SFV_NARROW({_moved_as(node)}, {vector})"
+    return f"{layout.prefix}_mask_of_words({vector})" if node.dtype is BOOL else vector
 
 
 def is_transpose(node: Node) -> bool:
@@ -139,25 +164,26 @@ def _transpose(values: Values, node: Node) -> None:
     """Square blocks, one vector wide. A block that is short of rows repeats its last."""
     source, out = node.args[0], values.out
     old, new = values.layout(source), values.layout(node)
-    width = old.width
-    blocks = Layout(new.per_row, old.per_row * width, width)
+    work = _widest(values, [source, node])
+    width = work.width
+    blocks = work._replace(rows=new.per_row, columns=old.per_row * width)
     for down, across, _ in values.each_chunk(blocks, statements=4 * width):
         with out.block():
-            out.line(f"{values.type(node)} rows[{width}];")
+            out.line(f"{work.prefix}_{_moved_as(node)} rows[{width}];")
             for i in range(width):
                 row = linear((down, width), (i, 1))
                 if old.rows % width:
                     row = f"sf_minimum_i32({row}, {old.rows - 1})"
-                chunk = linear((f"({row})", old.per_row), (across, 1))
-                out.line(f"rows[{i}] = {values.chunk(source, chunk)};")
-            out.line(f"{values.primitive('transpose', node)}(rows);")
+                chunk = values.chunk(source, linear((f"({row})", old.per_row), (across, 1)))
+                out.line(f"rows[{i}] = {_to_work(values, source, chunk, work)};")
+            out.line(f"{work.prefix}_transpose_{_moved_as(node)}(rows);")
             for i in range(width):
                 row = linear((across, width), (i, 1))
                 if isinstance(row, int) and row >= new.rows:
                     break
                 guard = f"if ({row} < {new.rows}) " * bool(new.rows % width)
-                chunk = linear((f"({row})", new.per_row), (down, 1))
-                out.line(f"{guard}{values.chunk(node, chunk)} = rows[{i}];")
+                chunk = values.chunk(node, linear((f"({row})", new.per_row), (down, 1)))
+                out.line(f"{guard}{chunk} = {_from_work(values, node, f'rows[{i}]', work)};")
 
 
 def spill(values: Values, node: Node, address: str) -> None:

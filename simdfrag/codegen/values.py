@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir.nodes import EACH, Function, Node
 from .lanes import is_literal, literal
@@ -29,9 +29,10 @@ class Values:
     STACK_ARRAY = 2048
     STACK_TOTAL = 128 << 10
 
-    def __init__(self, function: Function, lanes: int, out: Writer) -> None:
-        self.lanes = lanes
-        self.step = lanes  # elements in one trip of a kernel's loop
+    def __init__(self, function: Function, widths: Sequence[int], out: Writer) -> None:
+        self.widths = widths
+        self.lanes = widths[-1]
+        self.step = self.lanes  # elements in one trip of a kernel's loop
         self.out = out
         self.arena = 0
         self.local: set[Node] = set()  # values that exist one chunk at a time
@@ -60,9 +61,7 @@ class Values:
         return int(node.constant) if is_literal(node) else self.name(node)
 
     def layout(self, node: Node) -> Layout:
-        if node.shape == (EACH,):
-            return Layout(1, self.step, self.lanes)
-        return Layout.of(node.shape, self.lanes)
+        return Layout.of((self.step,) if node.shape == (EACH,) else node.shape, self.widths)
 
     def type(self, node: Node) -> str:
         return f"{self.layout(node).prefix}_{carrier(node.dtype)}"
@@ -85,7 +84,9 @@ class Values:
         row = chunk.row if layout.rows > 1 else 0
         column = chunk.column if layout.columns > 1 else 0
         text = self.chunk(node, linear((row, layout.per_row), (column, 1)))
-        return f"sfv_splat_{carrier(node.dtype)}({text})" if width > layout.width else text
+        if width == layout.width:
+            return text
+        return f"{Layout.of((width,), self.widths).prefix}_splat_{carrier(node.dtype)}({text})"
 
     def declare(self, node: Node) -> None:
         layout = self.layout(node)

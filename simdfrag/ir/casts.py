@@ -61,7 +61,8 @@ def _clamp(x: Expr, dtype: DType) -> Expr:
 def _widen(x: Expr) -> Expr:
     """bfloat16 or float8 to float32."""
     if x.dtype is BFLOAT16:
-        return (x.bits.to(UINT32) << 16).view(FLOAT32)
+        whole = _high_half_of(x)
+        return (x.bits.to(UINT32) << 16 if whole is None else whole & 0xFFFF0000).view(FLOAT32)
     bits = x.bits.to(UINT16)
     if x.dtype is E5M2:
         return (bits << 8).view(HALF).to(FLOAT32)
@@ -70,18 +71,37 @@ def _widen(x: Expr) -> Expr:
     return where((bits & 0x7F).equals(0x7F), math.nan, scaled * 256)
 
 
+def carry_rounding(bits: Expr, dropped: int) -> Expr:
+    """Rounds to nearest even the bits above the `dropped` low ones, and leaves anything in those."""
+    return bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)
+
+
+def high_half(bits: Expr) -> Expr:
+    """The bfloat16 in the top of a uint32."""
+    return (bits >> 16).to(UINT16).view(BFLOAT16)
+
+
+def _high_half_of(x: Expr) -> Expr | None:
+    """What `high_half` took `x` from, if it did. Widening that moves no lanes."""
+    node = x.node
+    for op, dtype in (("bitcast", UINT16), ("cast", UINT32), ("right_shift", UINT32)):
+        if node.op != op or node.args[0].dtype is not dtype:
+            return None
+        last, node = node, node.args[0]
+    count = last.args[1]
+    by_16 = count.op == "const" and not count.shape and count.constant == 16
+    return Expr(x.builder, node) if by_16 else None
+
+
 def _narrow(x: Expr, dtype: DType) -> Expr:
     """float32 to bfloat16 or float8."""
     dropped = FLOAT32.precision - dtype.precision
-
-    def shorten(bits: Expr) -> Expr:
-        return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
-
     if dtype is BFLOAT16:
-        return where(x.isnan(), 0x7FC0, shorten(x.bits)).to(UINT16).view(dtype)
+        return high_half(where(x.isnan(), 0x7FC00000, carry_rounding(x.bits, dropped)))
     magnitude = abs(x)
     rebias = (dtype.min_exponent - FLOAT32.min_exponent) << 23
-    normal = shorten(magnitude.bits - rebias).call("minimum", 0x7F if dtype is E4M3 else 0x7C)
+    normal = carry_rounding(magnitude.bits - rebias, dropped) >> dropped
+    normal = normal.call("minimum", 0x7F if dtype is E4M3 else 0x7C)
     least = math.ldexp(1, dtype.min_exponent)  # `**` is inexact under a caller's rounding mode
     # Adding this power of two leaves the count of subnormal steps in the low bits.
     anchor = x.like(math.ldexp(least, dropped))

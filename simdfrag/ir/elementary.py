@@ -20,6 +20,9 @@ from .rounding import round_number
 # fmt: off
 # (exp(r) - 1 - r) / r**2, for |r| <= log(2) / 2
 _EXP = (0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820742)
+# exp(r) / _HALF_EXP_FACTOR, for |r| <= log(2) / 2
+_HALF_EXP = (0.5968472, 0.59684706, 0.29841942, 0.09948102, 0.024998927, 0.004943686)
+_HALF_EXP_FACTOR = 0x5675D3  # the fraction bits of 1.6754707
 # (log(1 + f) - f) / f**2, for 1 + f from sqrt(1/2) to sqrt(2)
 _LOG = (
     -0.49999988, 0.33333325, -0.250016, 0.20002002, -0.16608764, 0.14181177,
@@ -110,6 +113,20 @@ def _power(x: Expr, low: Expr | None = None) -> _Power:
 
 def exp(x: Expr) -> Expr:
     return _power(x.call("at_least", _EXP_FLOOR).call("at_most", 89)).value
+
+
+def half_exp(x: Expr) -> Expr:
+    """The correctly rounded `exp` of a half, in less time than a vector takes to read a table.
+
+    A float32 `exp` lands on a tie for two halves, however accurate it is. The factor, and the last
+    bits of the coefficients, were drawn at random until the roundings fell right for every half.
+    """
+    wide = x.to(FLOAT32).call("at_least", -18).call("at_most", 12)
+    shift = 1.5 * 2**_FRACTION_BITS + _BIAS
+    shifted = wide.mac(1 / math.log(2), shift)
+    r = (shifted - shift).mac(-_LN2, wide)
+    scale = ((shifted.bits << _FRACTION_BITS) | _HALF_EXP_FACTOR).view(FLOAT32)
+    return (_polynomial(r, _HALF_EXP) * scale).to(x.dtype)
 
 
 def log(x: Expr) -> Expr:

@@ -35,6 +35,7 @@ class Op:
     expand: Callable[..., Expr] | None = None
     narrow: Callable[..., Expr] | None = None
     tabulated: bool = False  # narrow floats read a table of the rounded meaning
+    half: Callable[..., Expr] | None = None  # the table's bits, for a CPU with vectors
     float32: Callable[..., Expr] | None = None  # the algorithm that defines the float32 bits
     float64: Meaning | None = None  # the meaning, if float64 needs more care
     predicate: bool = False  # gives bool
@@ -104,7 +105,7 @@ _FUNCTIONS = [
     _function("rsqrt", lambda x: 1 / np.sqrt(x),
               "`1 / sqrt(x)`; -inf at -0. In float32, within 2 ulp and the same bits everywhere.",
               primitive=(), expand=expansions.rsqrt, float32=expansions.rsqrt),
-    _own("exp", np.exp, "e to the power `x`.", 2),
+    _own("exp", np.exp, "e to the power `x`.", 2, half=elementary.half_exp),
     _function("exp2", np.exp2, "2 to the power `x`."),
     _function("expm1", np.expm1, "`exp(x) - 1`, accurate near 0."),
     _own("log", np.log, "The natural logarithm.", 2),

@@ -34,12 +34,12 @@ def prelude(target: TargetSpec) -> str:
 
 def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool = False) -> Source:
     """The definition of `symbol`, to follow the target's prelude."""
-    lowered = lower(function, target.native)
+    lowered = lower(function, target.native, simd=target.widths != (1,))
     if target.balanced:
         lowered = balance(lowered)
     out = Writer(annotate)
-    values = Values(lowered, target.vector_lanes, out)
-    memory = Memory(values, symbol)
+    values = Values(lowered, target.widths, out)
+    memory = Memory(values, symbol, target.masks)
     out.note(function.name)
     body: Body
     if lowered.results:

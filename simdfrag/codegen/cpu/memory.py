@@ -1,8 +1,9 @@
 """Loads, stores and gathers on a CPU.
 
 An access first settles on an address and a row pitch: the array's own if the lanes are inside and
-contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks. In terse code a
-routine does the settling, and like accesses share it.
+contiguous, or else a buffer's (csrc/access.h). Its chunks then need no checks. A target with masks
+also uses the array itself where the access runs over its far edges. In terse code a routine does
+the settling, and like accesses share it.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ from ..values import Values
 class Memory:
     """Writes the parts of each access that come before, in and after the loop over its chunks."""
 
-    def __init__(self, values: Values, symbol: str) -> None:
-        self.values = values
+    def __init__(self, values: Values, symbol: str, masks: bool) -> None:
+        self.values, self._masks = values, masks
         self.out = values.out
         self.gathers: list[Location] = []
         self._symbol = symbol
@@ -49,7 +50,7 @@ class Memory:
             self.out.line(f"char *const {name}_at = {address(self.values, node, axes)};")
             self._pitch[node] = axes[-2].stride if len(node.shape) == 2 else 0
             return
-        self.values.array("char", f"{name}_buffer", node.lanes * node.dtype.size, 1)
+        self._buffer(f"{name}_buffer", node)
         self._pitch[node] = f"{name}_pitch"
         if not self.values.terse:
             self._settle(node)
@@ -68,11 +69,12 @@ class Memory:
         if rows > 1:
             pitch, dense = axes[-2].stride, columns * node.dtype.size
             self.out.line(f"const int64_t {name}_pitch = {name}_direct ? {pitch} : {dense};")
+        if self._is_clipped(node):
+            for what, axis in zip(("columns", "rows"), self._clipped(node, axes), strict=False):
+                count = f"{name}_direct ? {axis.length} - {axis.start} : {axis.extent}"
+                self.out.line(f"const int64_t {name}_{what} = {count};")
         if node.op == "load":
-            fill = self.values.name(node.args[1])
-            if carrier(node.dtype)[0] == "f":
-                fill = f"sf_bits_{node.dtype.code}({fill})"
-            self._detour(node, axes, "sf_stage", fill)
+            self._detour(node, axes, "sf_stage", self._fill_bits(node))
 
     def close(self, node: Node) -> None:
         axes = axes_of(self.values, node)
@@ -108,7 +110,7 @@ class Memory:
         with out.apart(), out.block(f"SF_OUTLINED {result} {routine}({', '.join(params)})"):
             if memory.op == "array":
                 values.declare(memory)
-            inner, axes = Memory(values, routine), axes_of(values, node)
+            inner, axes = Memory(values, routine, self._masks), axes_of(values, node)
             if stage == "open":
                 inner._settle(node)
                 tall = rows_and_columns(node.shape)[0] > 1
@@ -144,7 +146,7 @@ class Memory:
         height, width = geometry(values, table)
         self.gathers.append(node.loc)
         self._pitch[node] = columns * size
-        values.array("char", f"{name}_at", node.lanes * size, 1)
+        self._buffer(f"{name}_at", node)
         with self.out.block():
             values.array("sf_i64", "indices", count + values.lanes, 8)
             moves.spill(values, indices, "indices")
@@ -163,14 +165,38 @@ class Memory:
         offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
         self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
 
+    def _buffer(self, name: str, node: Node) -> None:
+        """Room for the node's lanes. To a compiler, a masked access is a whole vector long."""
+        layout = self.values.layout(node)
+        spare = layout.per_row * layout.width - layout.columns + 8 if self._masks else 0
+        self.values.array("char", name, (node.lanes + spare) * node.dtype.size, 1)
+
     def _test(self, node: Node, axes: list[Axis]) -> str:
         """The condition under which the array can be used directly; empty if it always can."""
         tests = [*map(_inside, axes)] if node.attr is Access.CHECKED else []
+        if self._is_clipped(node):  # the first element must be inside
+            tests = [_inside(axis._replace(extent=1)) for axis in axes]
         if node.attr is not Access.DIRECT and node.memory.op == "array":
             tests += [
                 f"{last.stride} == {node.dtype.size}" for last in axes[-1:] if last.extent > 1
             ]
         return " && ".join(tests)
+
+    def _is_clipped(self, node: Node) -> bool:
+        """Whether masks keep an access from the far edges. Not in scratch: that is often read
+        just after it is written, and a masked store must reach the cache first.
+        """
+        checked = node.kind.access and node.attr is Access.CHECKED and node.memory.op == "array"
+        wide = self.values.layout(node).width > 1
+        return self._masks and checked and wide and not self.values.terse
+
+    def _clipped(self, node: Node, axes: list[Axis]) -> list[Axis]:
+        """The axis of the columns, and that of the rows if there are several."""
+        return axes[::-1][: 1 + (self.values.layout(node).rows > 1)]
+
+    def _fill_bits(self, load: Node) -> str:
+        fill = self.values.name(load.args[1])
+        return f"sf_bits_{load.dtype.code}({fill})" if carrier(load.dtype)[0] == "f" else fill
 
     def _detour(self, node: Node, axes: list[Axis], helper: str, last: str) -> None:
         outer, inner = axes[: -len(node.shape)], axes[-len(node.shape) :]
@@ -186,9 +212,38 @@ class Memory:
         width = self.values.layout(node).width
         offset = linear((chunk.row, self._pitch[node]), (chunk.column, width * node.dtype.size))
         operands = [f"{self.values.name(node)}_at + {offset}", *value]
+        if self._is_clipped(node) or (self._masks and chunk.lanes < width):
+            return self._masked(node, chunk, *operands)
         if chunk.lanes < width:
             op, operands = f"{op}_part", [*operands, str(chunk.lanes)]
         return f"{self.values.primitive(op, node)}({', '.join(operands)})"
+
+    def _masked(self, node: Node, chunk: Chunk, place: str, value: str = "") -> str:
+        """A store of `value`, or else a load. The primitives take only unsigned lanes."""
+        prefix, mask = self.values.layout(node).prefix, self._mask(node, chunk)
+        bits, own = f"u{8 * node.dtype.size}", carrier(node.dtype)
+        to_bits, from_bits = (
+            ("bytes_of", "mask_of") if own == "b" else (f"bits_{own}", f"view_{own}")
+        )
+        if value:
+            return f"{prefix}_store_masked_{bits}({place}, {prefix}_{to_bits}({value}), {mask})"
+        fill = f"{prefix}_splat_{bits}({self._fill_bits(node) if self._is_clipped(node) else 0})"
+        return f"{prefix}_{from_bits}({prefix}_load_masked_{bits}({place}, {mask}, {fill}))"
+
+    def _mask(self, node: Node, chunk: Chunk) -> str:
+        """The lanes of a chunk that belong to the value, and are inside the array."""
+        name, layout = self.values.name(node), self.values.layout(node)
+        own = hex((1 << chunk.lanes) - 1)
+        if not self._is_clipped(node):
+            return own
+        if isinstance(chunk.column, int):  # neighbouring chunks share one word
+            words, shift = divmod(chunk.column * layout.width, 64)
+            mask = f"sf_first_lanes({name}_columns - {64 * words}) >> {shift}"
+        else:
+            mask = f"sf_first_lanes({name}_columns - {chunk.column} * {layout.width})"
+        if chunk.lanes < layout.width:
+            mask = f"({mask}) & {own}"
+        return f"({mask}) & -(sf_u64)({chunk.row} < {name}_rows)" if chunk.row != 0 else mask
 
 
 def _scalar_operands(access: Node) -> tuple[Node, ...]:

@@ -44,7 +44,7 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
     """The translation unit for one architecture."""
     lowered = lower(function, target.native, paired=True)
     out = Writer(annotate)
-    values = WarpValues(lowered, target.vector_lanes, out)
+    values = WarpValues(lowered, target.widths, out)
     warp = Warp(values)
     body = Body(lowered, values, warp, target.native, "sf")
     body.statements.update(permute=warp.permute, dot=warp.dot)

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..builder import lane_numbers
-from ..casts import expand_cast
-from ..dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
+from ..casts import carry_rounding, expand_cast, high_half
+from ..dtypes import BFLOAT16, BOOL, FLOAT32, HALF, INT32, INT64, UINT8, DType
 from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
 from ..ops import OPS, Op
@@ -38,12 +38,16 @@ _LOGICAL = {
     **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin"), "bitwise_and"),
 }
+_EXACT = frozenset({"minimum", "maximum", "fmin", "fmax", "clip", "ceil", "floor", "trunc", "rint"})
+_BASIC = frozenset({"add", "subtract", "multiply", "divide", "reciprocal", "sqrt"})
 
 
 def lower(function: Function, native: Native = frozenset(), *, paired: bool = False) -> Function:
     """The function in primitives, simplified, with bounds checks moved out of its inner loops.
 
-    With `paired`, an access is only direct if it also starts on a whole pair of elements.
+    With `paired`, an access is only direct if it also starts on a whole pair of elements. `simd`
+    is for the vectors of x86 and Arm. They are slow to read a table, and their arithmetic gives a
+    NaN the payload of an operand, or none.
     """
     function = remove_dead_code(Lowering(native, MAX_EXPANDED).rewrite(function))
     return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
@@ -118,6 +122,8 @@ class Lowering(Simplifier):
 
     def _expand(self, op: Op, args: list[Expr], result: DType) -> Expr:
         dtype = args[0].dtype
+        if dtype is HALF and op.half and self.simd:
+            return op.half(*args)
         if dtype.is_narrow and op.tabulated:
             return Expr(self, self.lanewise("lookup", [args[0].node], dtype, op.name))
         if dtype.is_narrow and op.narrow:
@@ -127,7 +133,12 @@ class Lowering(Simplifier):
         if dtype.is_narrow or dtype is BOOL:
             # float32 has over twice the bits of these, so rounding in it first changes nothing.
             first, *others = (arg.to(UINT8 if dtype is BOOL else FLOAT32) for arg in args)
-            return first.call(op.name, *others, dtype=BOOL if op.predicate else None).to(result)
+            wide = first.call(op.name, *others, dtype=BOOL if op.predicate else None)
+            if result is BFLOAT16 and op.name in _EXACT:
+                return high_half(wide.bits)
+            if result is BFLOAT16 and op.name in _BASIC and self.simd:
+                return high_half(carry_rounding(wide.bits, 16))  # a NaN has no low bits to carry
+            return wide.to(result)
         expansion = op.float32 if dtype is FLOAT32 and op.float32 else op.expand
         assert expansion is not None, f"{op.name} has no form for {dtype}"
         return expansion(*args)

@@ -55,6 +55,12 @@ class _Matrix:
     ) -> sf.Value:
         return self._batch.load(_place(row, column), lanes, fill=self._fill).astype(self._dtype)
 
+    def load_transposed(
+        self, row: sf.Scalar | int, column: sf.Scalar, shape: tuple[int, int]
+    ) -> sf.Value:
+        """`load(...).T`, turned before it is widened: narrow lanes are cheaper to move."""
+        return self._batch.load(_place(row, column), shape, fill=self._fill).T.astype(self._dtype)
+
     def prefetch(self, row: sf.Scalar, column: sf.Scalar, rows: int) -> None:
         """Asks for one cache line in each of `rows` rows."""
         for i in range(rows):
@@ -119,7 +125,9 @@ class _PackedRows:
         with sf.when(self._transposed):
             for k in sf.range(0, depth, square):
                 for i in sf.range(0, height, square):
-                    self._packed.store((i, k), self._a.load(start + k, top + i, (square, square)).T)
+                    self._packed.store(
+                        (i, k), self._a.load_transposed(start + k, top + i, (square, square))
+                    )
         with sf.when(~self._transposed):
             for k in sf.range(0, depth, square):
                 self._packed.store((0, k), self._a.load(top, start + k, (rows, square)))
@@ -172,8 +180,8 @@ class _PanelPacker:
             for panel in sf.range(panels):
                 for k in sf.range(0, depth, square):
                     b.prefetch(left + (panel + 1) * lanes, start + k, rows=lanes)
-                    tile = b.load(left + panel * lanes, start + k, (lanes, square))
-                    self._packed.store((panel * pitch + k, 0), tile.T, bounds_check=False)
+                    tile = b.load_transposed(left + panel * lanes, start + k, (lanes, square))
+                    self._packed.store((panel * pitch + k, 0), tile, bounds_check=False)
         with sf.when(~self._transposed):
             for k in sf.range(0, depth, PACK_ROWS):
                 for panel in sf.range(panels):
@@ -303,7 +311,7 @@ def matmul_vector(
             total = sf.Carry(sums.load(j, streams))
             for start in sf.range(0, steps, streams):
                 factors.store(0, vector.load(0, start, streams))
-                rows = matrix.load(left + j, start, (streams, streams)).T
+                rows = matrix.load_transposed(left + j, start, (streams, streams))
                 for k in range(streams):
                     total.value = _mac(factors[k], rows[k], total.value)
             sums.store(j, total.value)

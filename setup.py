@@ -29,7 +29,7 @@ from simdfrag.api import builtins
 from simdfrag.backends.cpu import loader
 from simdfrag.codegen.cpu import c
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import built_for
+from simdfrag.targets import built_for, with_pairs
 
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
@@ -44,7 +44,7 @@ def builtin_units() -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
     symbols: dict[str, str] = {}
     # One that is never chosen automatically would add half again to every install.
-    for target in (t for t in built_for(platform.machine()) if t.proven):
+    for target in (with_pairs(t) for t in built_for(platform.machine()) if t.proven):
         functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions(target)
         named = {loader.builtin_symbol(function, target): function for function in functions}
         text = ""

@@ -269,6 +269,17 @@ SF_INLINE sfw_u16 sfw_mac_f16(sfw_u16 a, sfw_u16 b, sfw_u16 c) {
 
 SF_MAC_BF16(sfw)
 
+/* Only for a CPU that sf_multiplies_pairs has passed. */
+#define AVX512_MAC_PAIRS(P) \
+    SF_INLINE P##_f32 P##_mac_pairs_f32(P##_u32 a, P##_u32 b, P##_f32 c) { \
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); \
+        return c; \
+    }
+AVX512_MAC_PAIRS(sfv)
+AVX512_MAC_PAIRS(sfw)
+#define sf_mac_pairs_f32(a, b, c) \
+    sfv_lane_f32(sfv_mac_pairs_f32(sfv_splat_u32(a), sfv_splat_u32(b), sfv_splat_f32(c)), 0)
+
 #define SF_HALF_PREFIX sfw
 #include "simd_half.h"
 

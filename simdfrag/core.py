@@ -41,6 +41,7 @@ from .lang.masks import tail_mask as tail_mask
 from .lang.math import *  # noqa: F403
 from .lang.memory import Memory as Memory
 from .lang.memory import scratch as scratch
+from .lang.products import mac_pairs as mac_pairs
 from .lang.products import mma as mma
 from .lang.value import Scalar as Scalar
 from .lang.value import Value as Value

@@ -5,6 +5,7 @@ Import names from this module, not the module itself: `simdfrag.targets` is the 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .ir.dtypes import ALL, BFLOAT16, HALF, INT8, UINT8, DType
+from .ir.dtypes import ALL, BFLOAT16, FLOAT32, HALF, INT8, UINT8, DType
 
 WARP = 32
 OLDEST_ARCH = 60  # the first with half2 arithmetic at full rate
@@ -42,6 +43,8 @@ class Target:
     """What one prefetch brings."""
     arch: int = 0
     """Of a GPU, such as 80 for sm_80; else 0."""
+    multiplies_pairs: bool = False
+    """Whether `sf.mac_pairs` is one instruction, and faster than two `mac`s, on this machine."""
 
     @property
     def is_gpu(self) -> bool:
@@ -74,6 +77,8 @@ class TargetSpec(Target):
     """Whether the header has a faster half `mac` for the mode that rounds down."""
     masks: bool = False
     """Whether the header has masked loads and stores."""
+    may_multiply_pairs: bool = False
+    """Whether the header has `mac_pairs`, which only some of the target's CPUs can run."""
     narrow_lanes: int = 0
     """Of a second, narrower kind of vector, for values with few columns."""
 
@@ -108,6 +113,7 @@ CPU_TARGETS = {
             native=_X86_NATIVE,
             balanced=True,
             masks=True,
+            may_multiply_pairs=True,
             narrow_lanes=8,
         ),
         TargetSpec(
@@ -186,6 +192,15 @@ def gpu_named(name: str) -> TargetSpec:
     if not match or int(match[1]) < OLDEST_ARCH:
         raise ValueError(f"a CUDA architecture is 'sm_60' or a later one, not {name!r}")
     return gpu(int(match[1]))
+
+
+@functools.cache
+def with_pairs(target: TargetSpec) -> TargetSpec:
+    """The record for those of the target's CPUs that have a fast `sf.mac_pairs`."""
+    if not target.may_multiply_pairs:
+        return target
+    native = target.native | {("mac_pairs", FLOAT32)}
+    return dataclasses.replace(target, multiplies_pairs=True, native=native)
 
 
 def built_for(machine: str) -> list[TargetSpec]:

@@ -43,6 +43,7 @@ int sf_compile_with_room(void *compile, uintptr_t program, int count, const char
 
 /* Whether this CPU and its operating system can run a target. */
 int sf_cpu_supports(const char *target);
+int sf_multiplies_pairs(void); /* whether this CPU has a fast vdpbf16ps */
 
 /* Describes the CPU's model and instruction sets in up to 16 words. Returns how many. */
 int sf_cpu_features(uint64_t *words);

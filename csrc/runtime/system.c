@@ -31,6 +31,31 @@ int sf_cpu_supports(const char *target) {
     return !strcmp(target, "scalar");
 }
 
+#if defined(__x86_64__)
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+/* Whether vdpbf16ps means what sf.mac_pairs does. The lanes try the order of the two steps, a
+ * subnormal operand, a subnormal first sum, and a sum just below the least normal number. */
+static int pairs_are_as_specified(void) {
+    const four_words a = {0x3380bf80, 0x00400000, 0x1f802000, 0x99c00000};
+    const four_words b = {0x3f803f80, 0x71800000, 0x20002000, 0x1a000000};
+    four_words sums = {0x3f800000, 0, 0, 0x00800000};
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums[0] == 0 && sums[1] == 0 && sums[2] == 0x00800000 && sums[3] == 0;
+}
+#endif
+
+int sf_multiplies_pairs(void) {
+#if defined(__x86_64__)
+    /* Intel's cores have the instruction too, but do two FMAs in less time. */
+    unsigned a, b, c, d;
+    const int has_it = __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1 << 5);
+    return has_it && sf_cpu_supports("avx512") && __builtin_cpu_is("amd") && pairs_are_as_specified();
+#else
+    return 0;
+#endif
+}
+
 int sf_cpu_features(uint64_t *words) {
     int count = 0;
 #if defined(__x86_64__)

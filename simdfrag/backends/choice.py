@@ -13,7 +13,7 @@ import numpy as np
 from ..runtime import native
 from ..runtime.dynamo import untraced
 from ..runtime.scopes import Scope, scope
-from ..targets import CPU_TARGETS, CUDA, built_for
+from ..targets import CPU_TARGETS, CUDA, built_for, with_pairs
 from .base import Backend, Tensor
 from .cpu.backend import CpuBackend
 from .reference import REFERENCE
@@ -31,7 +31,10 @@ def targets() -> list[str]:
 
 @functools.cache
 def _cpu(name: str) -> CpuBackend:
-    return CpuBackend(CPU_TARGETS[name])
+    record = CPU_TARGETS[name]
+    return CpuBackend(
+        with_pairs(record) if native.extension().lib.sf_multiplies_pairs() else record
+    )
 
 
 def named(name: str, origin: str = "target") -> Backend:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from .dtypes import BFLOAT16, FLOAT64
+from .dtypes import BFLOAT16, FLOAT32, FLOAT64
 from .expr import Expr, where
 from .meanings import GELU_CUBIC, GELU_SCALE
 
@@ -46,6 +47,22 @@ def narrow_mac(a: Expr, b: Expr, c: Expr) -> Expr:
         error = (product - (total - share)) + (addend - share)
         total = to_odd(total, inexact=abs(error) > 0, too_large=(error < 0) ^ (total < 0))
     return total.to(a.dtype)
+
+
+def mac_pairs(a: Expr, b: Expr, total: Expr) -> Expr:
+    least = math.ldexp(1, FLOAT32.min_exponent)
+
+    def flushed(x: Expr, tiny: Expr | None = None) -> Expr:
+        zero = (x.bits & sign_bit(x)).view(FLOAT32)
+        return where(abs(x) < least if tiny is None else tiny, zero, x)
+
+    total = flushed(total)
+    for shift in (0, 16):
+        x, y = (flushed((pair << shift & 0xFFFF0000).view(FLOAT32)) for pair in (a, b))
+        # From this bound up, 24 bits round to the least normal number.
+        wide = x.to(FLOAT64) * y.to(FLOAT64) + total.to(FLOAT64)
+        total = flushed(x.mac(y, total), abs(wide) < least - math.ldexp(least, -25))
+    return total
 
 
 def to_odd(rounded: Expr, *, inexact: Expr, too_large: Expr) -> Expr:

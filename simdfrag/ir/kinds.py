@@ -87,6 +87,8 @@ _CONVERSIONS = [
 ]
 
 _LANES = [
+    Kind("mac_pairs", "a b c", "Two `mac`s of the bfloat16 halves of uint32s, with no subnormals.",
+         lanewise=True),
     Kind("broadcast", "x", "`x` repeated to a larger shape.", lanewise=True, moves_lanes=True),
     Kind("permute", "*sources", "attr: for each lane, its place in the sources laid end to end.",
          moves_lanes=True),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.dtypes import DType
+from ..ir.dtypes import FLOAT32, UINT32, DType
 from .fragments import Tile
 from .math import astype
 from .promotion import accumulator_type, common_type, narrow
+from .trace import active
 from .traced import Traced, node_of, trace_of
 from .value import Value, family, lanes_or_scalars, shape_of, typed
 
@@ -58,3 +59,16 @@ def mma(a: Any, b: Any, c: Any = 0) -> Any:
     if not shape:
         total = Tile[typed(total).dtype, left[0], right[1]].full(total)
     return (family([a, b, total]) or Value)._chain("mma", a, b, total)
+
+
+def mac_pairs(a: Value, b: Value, c: Value) -> Value:
+    """In traced code, two `mac`s into float32 `c`, of the bfloat16 halves of uint32 `a` and `b`.
+
+    The high halves come first. Subnormal operands and sums are taken as zeros of their sign. It is
+    fast only where the target's `multiplies_pairs` is true.
+    """
+    trace, operands = active("sf.mac_pairs"), lanes_or_scalars([a, b, c])
+    found = [typed(operand).dtype for operand in operands]
+    if found != [UINT32, UINT32, FLOAT32]:
+        raise TypeError(f"mac_pairs takes uint32, uint32 and float32, not {found}")
+    return Traced(trace, trace.lanewise("mac_pairs", [*map(node_of, operands)], FLOAT32))

@@ -137,7 +137,17 @@ OTHER_RESULTS = {
 """These take arrays but return none. producers.py has a case for each in `CONSUMERS`."""
 
 NO_ARRAYS = {
-    *("interleave", "mma", "range", "when", "scratch", "program_id", "num_programs", "Carry"),
+    *(
+        "interleave",
+        "mma",
+        "mac_pairs",
+        "range",
+        "when",
+        "scratch",
+        "program_id",
+        "num_programs",
+        "Carry",
+    ),
     *("target", "targets", "current_target", "get_num_threads", "set_num_threads", "load"),
     *("accuracy.sweep", "tail_mask", "cdiv", "no_replay"),
 }

@@ -13,6 +13,7 @@ from ...ir.dtypes import NDArray
 from ...ir.nodes import Function, Location
 from ...lang import caller
 from ...runtime.fp_mode import default_arithmetic
+from ...targets import CPU_TARGETS, TargetSpec
 from . import blame
 from .arrays import ShadowArray, ShadowHolder, ShadowScalar
 from .blame import Shadow
@@ -47,6 +48,12 @@ class ShadowBackend(ShadowHolder):
         self._sites, self._blaming = sites, blaming
         self.memory = ShadowMemory()
         self.stored: list[NDArray] = []
+
+    @property
+    def target(self) -> TargetSpec:
+        """Without pairs, whose bits would carry no shadow."""
+        inner = self.inner.target
+        return CPU_TARGETS[inner.name] if inner.multiplies_pairs else inner
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         site_of = self._site_finder()

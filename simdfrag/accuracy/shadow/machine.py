@@ -42,7 +42,7 @@ class Steps(Lowering):
     def emit(
         self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
     ) -> Node:
-        if kind_of(op).folds:
+        if kind_of(op).folds or op == "mac_pairs":
             self._within = _FOLDS.get(attr[0], attr[0]) if op == "reduce" else op
             node = super().emit(op, args, dtype, shape, attr)
             self._within = None

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...tensor.matmul.ops import matmul
+from ...tensor.matmul.schedules import MIN_DEPTH_TO_PAIR
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
-    matrix = np.ones((2, 2), dtype)
+    matrix = np.ones((MIN_DEPTH_TO_PAIR, MIN_DEPTH_TO_PAIR), dtype)
     for a in (matrix, matrix[0]):
         matmul(a, matrix)
         matmul(a, matrix, dtype=np.float32)

@@ -77,6 +77,8 @@ def evaluate(node: Node, args: Sequence[NDArray]) -> NDArray:
             return args[0].view(node.dtype.numpy)
         case "broadcast":
             return args[0]
+        case "mac_pairs":
+            return _mac_pairs(*args)
         case "lookup":
             entries = table(node.attr, node.dtype)
             return np.asarray(entries[args[0].view(entries.dtype)]).view(node.dtype.numpy)
@@ -88,6 +90,21 @@ def evaluate(node: Node, args: Sequence[NDArray]) -> NDArray:
         for arg, value in zip(node.args, args, strict=True)
     ]
     return _across_lanes(node, expanded).reshape(instances, *extent)
+
+
+def _mac_pairs(a: NDArray, b: NDArray, total: NDArray) -> NDArray:
+    def flushed(x: NDArray) -> NDArray:
+        return np.where(np.abs(x) < 2.0**-126, np.copysign(np.float32(0), x), x)
+
+    total = flushed(total)
+    for shift in (16, 0):
+        x, y = (flushed(np.asarray(pair >> shift << 16).view(np.float32)) for pair in (a, b))
+        # The sum is judged once it is rounded to 24 bits, as if the exponent had no floor.
+        _, exponent = np.frexp(wide := x.astype(np.float64) * y + total)
+        rounded = np.ldexp(np.ldexp(wide, -exponent).astype(np.float32).astype(float), exponent)
+        fused = apply("mac", x, y, total)
+        total = np.where(np.abs(rounded) < 2.0**-126, np.copysign(np.float32(0), fused), fused)
+    return total
 
 
 def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:

@@ -16,6 +16,7 @@ import numpy as np
 from ..builder import lane_numbers
 from ..casts import carry_rounding, expand_cast, high_half
 from ..dtypes import BFLOAT16, BOOL, FLOAT32, HALF, INT32, INT64, UINT8, DType
+from ..expansions import mac_pairs
 from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
 from ..ops import OPS, Op
@@ -99,6 +100,8 @@ class Lowering(Simplifier):
                 expanded = self._expand(OPS[op], [Expr(self, arg) for arg in args], dtype)
         elif op == "cast" and (attr or args[0].dtype is not dtype):
             expanded = expand_cast(Expr(self, args[0]), dtype, attr)
+        elif op == "mac_pairs" and (op, dtype) not in self.native:
+            expanded = mac_pairs(*(Expr(self, arg) for arg in args))
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)
         elif op == "mma" or (op == "dot" and not self._has_dot(*args)):

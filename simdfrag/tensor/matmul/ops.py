@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import ml_dtypes
 import numpy as np
 
 from ... import core as sf
@@ -15,7 +16,13 @@ from ..accumulators import DType, Types, promoted, sum_types
 from ..packing import packed_batches
 from ..views import common_shape, joined, spread
 from .programs import matmul_blocks, matmul_vector, matmul_warps
-from .schedules import BLOCKS_PER_THREAD, block_schedule, vector_schedule, warp_schedule
+from .schedules import (
+    BLOCKS_PER_THREAD,
+    MIN_DEPTH_TO_PAIR,
+    block_schedule,
+    vector_schedule,
+    warp_schedule,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -201,21 +208,16 @@ def _launch_blocks(
     b, b_transposed = _as_stored(b)
     schedule = block_schedule(target, accumulator)
     wanted = _instances(BLOCKS_PER_THREAD, matrices=outer * inner)
-    height, width, depth = schedule.block(m, n, k, wanted)
+    paired = target.multiplies_pairs and a.dtype == b.dtype == ml_dtypes.bfloat16
+    paired = paired and accumulator == np.float32 and k >= MIN_DEPTH_TO_PAIR
+    height, width, depth = schedule.block(m, n, k, wanted, steps=2 if paired else 1)
     blocks = sf.cdiv(m, height) * sf.cdiv(n, width)
-    matmul_blocks[blocks, inner, outer](
-        a,
-        a_transposed,
-        b,
-        b_transposed,
-        bias,
-        out,
-        height,
-        width,
-        depth,
-        accumulator=accumulator,
-        schedule=schedule,
-    )
+    done = sf.empty((outer, inner, blocks if paired else 0), np.bool_, like=out)
+    arguments = a, a_transposed, b, b_transposed, bias, out, done, height, width, depth
+    launch = matmul_blocks[blocks, inner, outer]
+    if paired:
+        launch(*arguments, accumulator=accumulator, schedule=schedule._replace(paired=True))
+    launch(*arguments, accumulator=accumulator, schedule=schedule)
 
 
 def _instances(per_thread: int, matrices: int) -> int:

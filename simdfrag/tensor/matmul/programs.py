@@ -38,6 +38,7 @@ import numpy as np
 from ... import core as sf
 from ..accumulators import DType, is_float
 from ..order import identity
+from .formats import Paired, Widened, is_exact, mac
 from .schedules import BlockSchedule, VectorSchedule, WarpSchedule
 
 PACK_ROWS = 4  # rows of `b` that are converted together; divides a schedule's `square`
@@ -45,21 +46,16 @@ PREFETCH_ROWS = 16  # how far below those the prefetch runs
 
 
 class _Matrix:
-    """This instance's matrix of a batch, read in the accumulator's type."""
+    """This instance's matrix of a batch."""
 
-    def __init__(self, batch: sf.Memory, dtype: DType, fill: np.generic | int = 0) -> None:
-        self._batch, self._dtype, self._fill = batch, dtype, fill
+    def __init__(self, batch: sf.Memory, fill: np.generic | int = 0) -> None:
+        self._batch, self._fill = batch, fill
 
     def load(
         self, row: sf.Scalar | int, column: sf.Scalar, lanes: int | tuple[int, ...] = ()
     ) -> sf.Value:
-        return self._batch.load(_place(row, column), lanes, fill=self._fill).astype(self._dtype)
-
-    def load_transposed(
-        self, row: sf.Scalar | int, column: sf.Scalar, shape: tuple[int, int]
-    ) -> sf.Value:
-        """`load(...).T`, turned before it is widened: narrow lanes are cheaper to move."""
-        return self._batch.load(_place(row, column), shape, fill=self._fill).T.astype(self._dtype)
+        """Transpose the result before it is widened: narrow lanes are cheaper to move."""
+        return self._batch.load(_place(row, column), lanes, fill=self._fill)
 
     def prefetch(self, row: sf.Scalar, column: sf.Scalar, rows: int) -> None:
         """Asks for one cache line in each of `rows` rows."""
@@ -79,11 +75,6 @@ def _corner(
     return sf.program_id(0) // across * height, sf.program_id(0) % across * width
 
 
-def _mac(a: sf.Value, b: sf.Value, total: sf.Value) -> sf.Value:
-    """One step of a chain. The product of bools is logical, as in NumPy."""
-    return total | (a & b) if total.dtype == np.bool_ else sf.mac(a, b, total)
-
-
 def _finish(
     out: sf.Memory, row: sf.Scalar | int, column: sf.Scalar, sums: sf.Value, bias: sf.Memory
 ) -> None:
@@ -98,12 +89,12 @@ class _PackedRows:
     """A few rows of `a`, converted once and then multiplied by every panel of `b`."""
 
     def __init__(
-        self, a: sf.Memory, transposed: sf.Scalar, dtype: DType, schedule: BlockSchedule
+        self, a: sf.Memory, transposed: sf.Scalar, form: Widened | Paired, schedule: BlockSchedule
     ) -> None:
-        self._a, self._transposed, self._schedule = _Matrix(a, dtype), transposed, schedule
-        self._line = schedule.line_bytes // a.dtype.itemsize
+        self._a, self._transposed, self._schedule = _Matrix(a), transposed, schedule
+        self._line, self.form = schedule.line_bytes // a.dtype.itemsize, form
         padded = schedule.max_depth + schedule.square  # against cache-set conflicts
-        self._packed = sf.scratch(dtype, (schedule.strip, padded), zeroed=False)
+        self._packed = sf.scratch(form.dtype, (schedule.strip, padded), zeroed=False)
         self._height: sf.Scalar = sf.where(transposed, schedule.strip, schedule.rows)
 
     def tiles(
@@ -121,24 +112,24 @@ class _PackedRows:
 
     def _pack(self, top: sf.Scalar, height: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
         """Takes `height` rows from `top` on, and of each `depth` elements from `start` on."""
-        rows, square = self._schedule.rows, self._schedule.square
+        rows, square, steps = self._schedule.rows, self._schedule.square, self.form.steps
         with sf.when(self._transposed):
             for k in sf.range(0, depth, square):
                 for i in sf.range(0, height, square):
-                    self._packed.store(
-                        (i, k), self._a.load_transposed(start + k, top + i, (square, square))
-                    )
+                    tile = self._a.load((start + k) * steps, top + i, (square * steps, square))
+                    self._packed.store((i, k), self.form.pack(tile, 0).T, bounds_check=False)
         with sf.when(~self._transposed):
             for k in sf.range(0, depth, square):
-                self._packed.store((0, k), self._a.load(top, start + k, (rows, square)))
+                tile = self._a.load(top, (start + k) * steps, (rows, square * steps))
+                self._packed.store((0, k), self.form.pack(tile, 1), bounds_check=False)
 
     def prefetch_next(
         self, top: sf.Scalar, strip: sf.Scalar, start: sf.Scalar, depth: sf.Scalar
     ) -> None:
         """Asks for `depth` elements, from `start` on, of each row of the strip after this one."""
-        below, stop = top + strip + self._schedule.rows, start + depth
+        below, steps = top + strip + self._schedule.rows, self.form.steps
         with sf.when(~self._transposed):
-            for k in sf.range(start, stop, self._line):
+            for k in sf.range(start * steps, (start + depth) * steps, self._line):
                 self._a.prefetch(below, k, self._schedule.rows)
 
     def column(self, i: sf.Scalar, k: sf.Scalar) -> sf.Tile:
@@ -164,11 +155,12 @@ class _PanelPacker:
     """Converts one part of `b` after another, into the same scratch."""
 
     def __init__(
-        self, b: sf.Memory, transposed: sf.Scalar, dtype: DType, schedule: BlockSchedule
+        self, b: sf.Memory, transposed: sf.Scalar, form: Widened | Paired, schedule: BlockSchedule
     ) -> None:
-        self._b, self._transposed, self._schedule = _Matrix(b, dtype), transposed, schedule
+        self._b, self._transposed, self._schedule = _Matrix(b), transposed, schedule
+        self._form = form
         rows = (schedule.max_packed + schedule.max_width) // schedule.lanes  # with their padding
-        self._packed = sf.scratch(dtype, (rows, schedule.lanes), zeroed=False)
+        self._packed = sf.scratch(form.dtype, (rows, schedule.lanes), zeroed=False)
 
     def pack(
         self, left: sf.Scalar, panels: sf.Scalar, start: sf.Scalar, depth: sf.Scalar
@@ -176,17 +168,20 @@ class _PanelPacker:
         """Takes `panels` panels from column `left` on, and of each `depth` rows from `start` on."""
         b, lanes, square = self._b, self._schedule.lanes, self._schedule.square
         pitch = sf.cdiv(depth, square) * square + 1  # padded against cache-set conflicts
+        form, steps = self._form, self._form.steps
         with sf.when(self._transposed):
-            for panel in sf.range(panels):
-                for k in sf.range(0, depth, square):
-                    b.prefetch(left + (panel + 1) * lanes, start + k, rows=lanes)
-                    tile = b.load_transposed(left + panel * lanes, start + k, (lanes, square))
-                    self._packed.store((panel * pitch + k, 0), tile, bounds_check=False)
+            for j in sf.range(0, panels * lanes, square):
+                for k in sf.range(0, depth, square // steps):
+                    b.prefetch(left + j + square, (start + k) * steps, rows=square)
+                    tile = form.pack(b.load(left + j, (start + k) * steps, (square, square)).T, 0)
+                    place = j // lanes * pitch + k, j % lanes
+                    self._packed.store(place, tile, bounds_check=False)
         with sf.when(~self._transposed):
-            for k in sf.range(0, depth, PACK_ROWS):
+            for k in sf.range(0, depth, PACK_ROWS // steps):
                 for panel in sf.range(panels):
-                    b.prefetch(start + k + PREFETCH_ROWS, left + panel * lanes, rows=PACK_ROWS)
-                    tile = b.load(start + k, left + panel * lanes, (PACK_ROWS, lanes))
+                    row, column = (start + k) * steps, left + panel * lanes
+                    b.prefetch(row + PREFETCH_ROWS, column, rows=PACK_ROWS)
+                    tile = form.pack(b.load(row, column, (PACK_ROWS, lanes)), 0)
                     self._packed.store((panel * pitch + k, 0), tile, bounds_check=False)
         return _Panels(self._packed, pitch, lanes)
 
@@ -232,7 +227,7 @@ def _accumulate(
     The tile stays in registers, so each element that is loaded serves a full row or column of it.
     """
     for k in sf.range(depth):
-        sums.value = _mac(a.column(i, k), b.row(panel, k), sums.value)
+        sums.value = a.form.mac(a.column(i, k), b.row(panel, k), sums.value)
 
 
 @sf.program
@@ -243,6 +238,7 @@ def matmul_blocks(
     b_transposed: sf.Scalar,
     bias: sf.Memory,
     out: sf.Memory,
+    done: sf.Memory,
     block_height: sf.Scalar,
     block_width: sf.Scalar,
     block_depth: sf.Scalar,
@@ -254,17 +250,25 @@ def matmul_blocks(
 
     The converted part of `b` stays in the second-level cache while the rows of `a` go past it,
     each few of them converted into the first level just before they are used.
+
+    Depths count packed elements. With a paired schedule, `done` is set to whether the block came
+    out exact. With any other, a block that it marks is left alone; it may be empty.
     """
-    lanes = schedule.lanes
-    steps = sf.where(a_transposed, a.shape[2], a.shape[3])
+    lanes, block = schedule.lanes, (sf.program_id(2), sf.program_id(1), sf.program_id(0))
+    pairs = [Paired(schedule.square) for _ in "ab"] if schedule.paired else []
+    a_form, b_form = pairs or [Widened(accumulator)] * 2
+    steps = sf.cdiv(sf.where(a_transposed, a.shape[2], a.shape[3]), a_form.steps)
+    stop = sf.maximum(steps, 1)  # with no steps, zeros are stored
+    if not pairs:
+        stop = sf.where(done.load(block, fill=False), 0, stop)
     top, left = _corner(out, block_height, block_width)
     height = sf.minimum(block_height, out.shape[2] - top)
     panels = sf.cdiv(sf.minimum(block_width, out.shape[3] - left), lanes)
     partial_sums = _PartialSums(panels, accumulator, schedule)
-    packed_a = _PackedRows(a, a_transposed, accumulator, schedule)
-    packer = _PanelPacker(b, b_transposed, accumulator, schedule)
+    packed_a = _PackedRows(a, a_transposed, a_form, schedule)
+    packer = _PanelPacker(b, b_transposed, b_form, schedule)
 
-    for start in sf.range(0, sf.maximum(steps, 1), block_depth):  # with no steps, zeros are stored
+    for start in sf.range(0, stop, block_depth):
         depth = sf.minimum(block_depth, steps - start)
         prefetch_depth = sf.cdiv(depth, panels)  # spreads the fetch of a strip over the panels
         packed_b = packer.pack(left, panels, start, depth)
@@ -278,6 +282,8 @@ def matmul_blocks(
                     partial_sums.save(slot, sums.value)
                 with sf.when(start + block_depth >= steps):
                     _finish(out, top + strip + i, left + panel * lanes, sums.value, bias)
+    if pairs:
+        done[block] = is_exact(*pairs)
 
 
 @sf.program
@@ -298,8 +304,8 @@ def matmul_vector(
     width = sf.minimum(block_width, out.shape[3] - left)
     sums = sf.scratch(accumulator, schedule.max_width, zeroed=False)
     # Past the last k, -0 times +0 changes no sum. Only a float can be filled with -0.
-    vector = _Matrix(x, accumulator, fill=identity(sf.add, x.dtype))
-    matrix = _Matrix(b, accumulator, fill=0 if is_float(x.dtype) else identity(sf.add, b.dtype))
+    vector = _Matrix(x, fill=identity(sf.add, x.dtype))
+    matrix = _Matrix(b, fill=0 if is_float(x.dtype) else identity(sf.add, b.dtype))
 
     for j in sf.range(0, width, lanes):
         sums.store(j, sf.Array[accumulator, lanes].zeros())
@@ -310,20 +316,20 @@ def matmul_vector(
         for j in sf.range(0, width, streams):
             total = sf.Carry(sums.load(j, streams))
             for start in sf.range(0, steps, streams):
-                factors.store(0, vector.load(0, start, streams))
-                rows = matrix.load_transposed(left + j, start, (streams, streams))
+                factors.store(0, vector.load(0, start, streams).astype(accumulator))
+                rows = matrix.load(left + j, start, (streams, streams)).T.astype(accumulator)
                 for k in range(streams):
-                    total.value = _mac(factors[k], rows[k], total.value)
+                    total.value = mac(factors[k], rows[k], total.value)
             sums.store(j, total.value)
 
     with sf.when(~b_transposed):
         for start in sf.range(0, steps, streams):
-            scales = [vector.load(0, start + k) for k in range(streams)]
+            scales = [vector.load(0, start + k).astype(accumulator) for k in range(streams)]
             for j in sf.range(0, width, lanes):
-                rows = matrix.load(start, left + j, (streams, lanes))
+                rows = matrix.load(start, left + j, (streams, lanes)).astype(accumulator)
                 partial = sums.load(j, lanes)
                 for k, scale in enumerate(scales):
-                    partial = _mac(scale, rows[k], partial)
+                    partial = mac(scale, rows[k], partial)
                 sums.store(j, partial)
 
     for j in sf.range(0, width, lanes):
@@ -345,7 +351,7 @@ def matmul_warps(
     top, left = _corner(out, rows, lanes)
     sums = sf.Carry(sf.Tile[accumulator, rows, lanes].zeros())
     for k in sf.range(a.shape[3]):
-        column = _Matrix(a, accumulator).load(top, k, (rows, 1))
-        row = _Matrix(b, accumulator).load(k, left, lanes)
-        sums.value = _mac(column, row, sums.value)
+        column = _Matrix(a).load(top, k, (rows, 1)).astype(accumulator)
+        row = _Matrix(b).load(k, left, lanes).astype(accumulator)
+        sums.value = mac(column, row, sums.value)
     _finish(out, top, left, sums.value, bias)

@@ -13,6 +13,7 @@ from ..schedules import LANES, MIN_TILE_LANES, floats_in, floor_power_of_two, re
 MAX_BLOCK_SIDE = 512  # in columns and in steps of k: more would save little packing
 MAX_BLOCK_HEIGHT = 1536  # Ctrl-C has to wait for a block
 MIN_SIDE_TO_SPLIT = 96  # up to this, halving a side costs more in packing than threads gain
+MIN_DEPTH_TO_PAIR = 32  # below this, the packing costs more than the pairs save
 BLOCKS_PER_THREAD = 4  # blocks shrink until there are this many for each thread
 
 
@@ -36,11 +37,15 @@ class BlockSchedule(NamedTuple):
     max_packed: int  # the most elements of `b` converted at a time
     max_sums: int  # the most partial sums held from one part of k to the next
     line_bytes: int  # that one prefetch brings
+    paired: bool = False  # whether two steps of bfloat16 are packed into one element
 
-    def block(self, m: int, n: int, k: int, wanted: int) -> Block:
-        """The block that gives about `wanted` instances, and fits the program's scratch."""
+    def block(self, m: int, n: int, k: int, wanted: int, steps: int = 1) -> Block:
+        """The block that gives about `wanted` instances, and fits the program's scratch.
+
+        Its depth suits packed elements of `steps` steps each, and it fits with one step too.
+        """
         lanes, unit = self.lanes, self.strip // 2
-        depth = _side(max(k, 1), self.max_depth, self.square)
+        depth = _side(max(sf.cdiv(k, steps), 1), self.max_depth, self.square)
         width = _side(n, min(self.max_width, self.max_packed // depth // lanes * lanes), lanes)
         # If k is taken in one part, no sums are held, and any height fits.
         tallest = (

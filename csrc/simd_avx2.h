@@ -126,6 +126,16 @@ SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
 #define sfv_where_u16(mask, a, b) \
     ((sfv_u16)_mm_blendv_epi8((__m128i)(b), (__m128i)(a), avx2_pack_mask(mask)))
 
+/* ---- Integer extremes, which GCC would build from a comparison ---- */
+
+#define SF_ON_REGISTERS(T, R, op, a, b) ((T)op((R)(a), (R)(b)))
+#define sfv_minimum_u16(a, b) SF_ON_REGISTERS(sfv_u16, __m128i, _mm_min_epu16, a, b)
+#define sfv_maximum_u16(a, b) SF_ON_REGISTERS(sfv_u16, __m128i, _mm_max_epu16, a, b)
+#define sfv_minimum_i32(a, b) SF_ON_REGISTERS(sfv_i32, __m256i, _mm256_min_epi32, a, b)
+#define sfv_maximum_i32(a, b) SF_ON_REGISTERS(sfv_i32, __m256i, _mm256_max_epi32, a, b)
+#define sfv_minimum_u32(a, b) SF_ON_REGISTERS(sfv_u32, __m256i, _mm256_min_epu32, a, b)
+#define sfv_maximum_u32(a, b) SF_ON_REGISTERS(sfv_u32, __m256i, _mm256_max_epu32, a, b)
+
 /* ---- Tables. Eight loads beat a gather: twice over on Zen 3. ---- */
 
 #define sfv_lookup_u16 avx2_lookup_u16

@@ -61,6 +61,15 @@ SF_INLINE sfw_f64 avx512_minimum_f64(sfw_f64 a, sfw_f64 b) {
 #define sfw_i32_from_u8(a) ((sfw_i32)_mm512_cvtepu8_epi32((__m128i)(a)))
 #define sfw_i32_from_i8(a) ((sfw_i32)_mm512_cvtepi8_epi32((__m128i)(a)))
 
+/* ---- Integer extremes ---- */
+
+#define sfw_minimum_u16(a, b) SF_ON_REGISTERS(sfw_u16, __m256i, _mm256_min_epu16, a, b)
+#define sfw_maximum_u16(a, b) SF_ON_REGISTERS(sfw_u16, __m256i, _mm256_max_epu16, a, b)
+#define sfw_minimum_i32(a, b) SF_ON_REGISTERS(sfw_i32, __m512i, _mm512_min_epi32, a, b)
+#define sfw_maximum_i32(a, b) SF_ON_REGISTERS(sfw_i32, __m512i, _mm512_max_epi32, a, b)
+#define sfw_minimum_u32(a, b) SF_ON_REGISTERS(sfw_u32, __m512i, _mm512_min_epu32, a, b)
+#define sfw_maximum_u32(a, b) SF_ON_REGISTERS(sfw_u32, __m512i, _mm512_max_epu32, a, b)
+
 /* ---- Masks ---- */
 
 SF_INLINE sfw_u32 sfw_words_of(sfw_b mask) { return (sfw_u32)_mm512_maskz_set1_epi32(mask, -1); }

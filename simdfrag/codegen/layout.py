@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 from typing import NamedTuple, TypeAlias
 
 from ..ir.dtypes import DType
@@ -26,12 +26,13 @@ class Layout(NamedTuple):
     width: int  # lanes in a chunk
     prefix: str  # of the types and primitives in csrc/ that have this width
 
-    @classmethod
-    def of(cls, shape: Shape, widths: Sequence[int]) -> Layout:
+    @staticmethod
+    @functools.lru_cache(maxsize=1024)
+    def of(shape: Shape, widths: tuple[int, ...]) -> Layout:
         """In the narrowest of a target's vectors that holds a row, or else the widest."""
         rows, columns = rows_and_columns(shape)
         width = next((width for width in (1, *widths) if width >= columns), widths[-1])
-        return cls(rows, columns, width, PREFIXES[(1, *widths).index(width)])
+        return Layout(rows, columns, width, PREFIXES[(1, *widths).index(width)])
 
     @property
     def per_row(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ..ir.nodes import EACH, Function, Node
 from .lanes import is_literal, literal
@@ -29,7 +29,7 @@ class Values:
     STACK_ARRAY = 2048
     STACK_TOTAL = 128 << 10
 
-    def __init__(self, function: Function, widths: Sequence[int], out: Writer) -> None:
+    def __init__(self, function: Function, widths: tuple[int, ...], out: Writer) -> None:
         self.widths = widths
         self.lanes = widths[-1]
         self.step = self.lanes  # elements in one trip of a kernel's loop

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from .ir.dtypes import ALL, BFLOAT16, FLOAT32, HALF, INT8, UINT8, DType
+from .ir.ops import PORTABLE, Native
 
 WARP = 32
 OLDEST_ARCH = 60  # the first with half2 arithmetic at full rate
@@ -61,8 +62,8 @@ class TargetSpec(Target):
 
     header: str = ""
     """The file of primitives in csrc/."""
-    native: frozenset[tuple[str, DType]] = frozenset()
-    """The pairs of op and type that the header has a primitive for, beyond the op table's."""
+    native: Native = PORTABLE
+    """What the header can do, beyond what every one can."""
     flags: tuple[str, ...] = ()
     """For the C compiler."""
     machines: tuple[str, ...] = ()
@@ -94,7 +95,7 @@ def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int
 
 
 _KIB = 1 << 10
-_X86_NATIVE = frozenset({("mac", BFLOAT16)})
+_X86_NATIVE = Native(frozenset({("mac", BFLOAT16)}), simd=True)
 
 # Best first.
 CPU_TARGETS = {
@@ -140,6 +141,7 @@ CPU_TARGETS = {
             flags=("-march=armv8.2-a+fp16",),
             machines=("aarch64", "arm64"),
             needs="an ARMv8.2 CPU with half arithmetic",
+            native=Native(simd=True),
         ),
         TargetSpec(
             "scalar",
@@ -182,7 +184,7 @@ def gpu(arch: int) -> TargetSpec:
         line_bytes=128,
         arch=arch,
         header="simd_sm60.cu",
-        native=native,
+        native=Native(native),
     )
 
 
@@ -199,7 +201,9 @@ def with_pairs(target: TargetSpec) -> TargetSpec:
     """The record for those of the target's CPUs that have a fast `sf.mac_pairs`."""
     if not target.may_multiply_pairs:
         return target
-    native = target.native | {("mac_pairs", FLOAT32)}
+    native = dataclasses.replace(
+        target.native, pairs=target.native.pairs | {("mac_pairs", FLOAT32)}
+    )
     return dataclasses.replace(target, multiplies_pairs=True, native=native)
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from ..ir.dtypes import HALF
 from ..ir.kinds import no_rule
 from ..ir.nodes import Function, Node
-from ..ir.ops import OPS
-from ..ir.passes.lower import Native, expansion, is_expanded
+from ..ir.ops import OPS, Native
+from ..ir.passes.lower import expansion, is_expanded
 from . import moves
 from .abi import tables_of
 from .groups import Group, Grouping
@@ -171,7 +171,7 @@ class Body:
         return f"{self._routines[function, width]}({', '.join(operands)})"
 
     def _define(self, function: Function, name: str, width: int) -> None:
-        values, (result,) = type(self.values)(function, width, self.out), function.results
+        values, (result,) = self.values.of_routine(function, width), function.results
         params = [f"{values.type(param)} {values.name(param)}" for param in function.params]
         params += (table_parameter(*table) for table in tables_of(function))
         header = f"SF_OUTLINED {values.type(result)} {name}({', '.join(params)})"

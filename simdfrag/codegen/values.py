@@ -50,6 +50,12 @@ class Values:
             return literal(node.constant.flat[0], node.dtype)
         return self._names[node]
 
+    def of_routine(self, function: Function, width: int) -> Values:
+        """Those of a lane-wise function that works on one chunk of this width."""
+        values = type(self)(function, self.widths, self.out)
+        values.step = width
+        return values
+
     def with_names(self, names: dict[Node, str]) -> Values:
         """These values and a few more, for writing a routine."""
         values = copy.copy(self)

@@ -198,6 +198,23 @@ OPS = {op.name: op for section in SECTIONS.values() for op in section}
 KINDS.update({op.name: Kind(op.name, op.params, op.doc, lanewise=True) for op in OPS.values()})
 
 
+@dataclass(frozen=True)
+class Native:
+    """What lowering knows of a target."""
+
+    pairs: frozenset[tuple[str, DType]] = frozenset()
+    """The ops and operand types that its header has a primitive for, beyond the table's."""
+    simd: bool = False
+    """Whether it has the vectors of x86 or Arm. They are slow to read a table, and their
+    arithmetic gives a NaN the payload of an operand, or none."""
+
+    def has(self, op: str, operand: DType) -> bool:
+        return (op, operand) in self.pairs or (op in OPS and operand in OPS[op].primitive)
+
+
+PORTABLE = Native()
+
+
 def is_lanewise(op: str) -> bool:
     """Whether this kind of node is a row of the table, a conversion or a broadcast."""
     return kind_of(op).lanewise

@@ -34,7 +34,7 @@ def prelude(target: TargetSpec) -> str:
 
 def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool = False) -> Source:
     """The definition of `symbol`, to follow the target's prelude."""
-    lowered = lower(function, target.native, simd=target.widths != (1,))
+    lowered = lower(function, target.native)
     if target.balanced:
         lowered = balance(lowered)
     out = Writer(annotate)

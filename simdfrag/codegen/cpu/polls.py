@@ -11,8 +11,8 @@ import math
 from collections.abc import Iterable
 
 from ...ir.nodes import Access, Function, Node
+from ...ir.ops import Native
 from ...ir.passes.intervals import Intervals
-from ...ir.passes.lower import Native
 from ..abi import CREDIT
 from ..body import Body, MemoryWriter
 from ..groups import Group

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,10 @@ from ..dtypes import BFLOAT16, BOOL, FLOAT32, HALF, INT32, INT64, UINT8, DType
 from ..expansions import mac_pairs
 from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
-from ..ops import OPS, Op
+from ..ops import OPS, PORTABLE, Native, Op
 from .peel import Peeler
 from .rewrite import remove_dead_code
 from .simplify import Simplifier
-
-Native: TypeAlias = frozenset[tuple[str, DType]]
-"""Pairs of op and operand type that a target has a primitive for, beyond those in the table."""
 
 UNROLLED_DEPTH = 8
 """A `dot` or `mma` over more steps than this becomes a loop. In a long function, any does."""
@@ -43,12 +40,10 @@ _EXACT = frozenset({"minimum", "maximum", "fmin", "fmax", "clip", "ceil", "floor
 _BASIC = frozenset({"add", "subtract", "multiply", "divide", "reciprocal", "sqrt"})
 
 
-def lower(function: Function, native: Native = frozenset(), *, paired: bool = False) -> Function:
+def lower(function: Function, native: Native = PORTABLE, *, paired: bool = False) -> Function:
     """The function in primitives, simplified, with bounds checks moved out of its inner loops.
 
-    With `paired`, an access is only direct if it also starts on a whole pair of elements. `simd`
-    is for the vectors of x86 and Arm. They are slow to read a table, and their arithmetic gives a
-    NaN the payload of an operand, or none.
+    With `paired`, an access is only direct if it also starts on a whole pair of elements.
     """
     function = remove_dead_code(Lowering(native, MAX_EXPANDED).rewrite(function))
     return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
@@ -58,11 +53,7 @@ def is_expanded(node: Node, native: Native) -> bool:
     """Whether a node of a lowered function stands for its `expansion`."""
     if node.op == "cast":
         return len(expansion(node, native).body) > 1
-    return node.op in OPS and not _is_primitive(node.op, node.args[-1].dtype, native)
-
-
-def _is_primitive(op: str, operand: DType, native: Native) -> bool:
-    return operand in OPS[op].primitive or (op, operand) in native
+    return node.op in OPS and not native.has(node.op, node.args[-1].dtype)
 
 
 def expansion(node: Node, native: Native) -> Function:
@@ -84,7 +75,7 @@ def _expansion(
 class Lowering(Simplifier):
     """Expands an op as it is emitted, so the ops of an expansion are expanded in turn."""
 
-    def __init__(self, native: Native = frozenset(), budget: float = math.inf) -> None:
+    def __init__(self, native: Native = PORTABLE, budget: float = math.inf) -> None:
         super().__init__()
         self.native = native
         self._budget = budget
@@ -96,11 +87,11 @@ class Lowering(Simplifier):
         if self.count > self._budget and self._stays_whole(op, args, dtype, attr):
             return super().emit(op, args, dtype, shape, attr)
         if op in OPS:
-            if not _is_primitive(op, args[-1].dtype, self.native):
+            if not self.native.has(op, args[-1].dtype):
                 expanded = self._expand(OPS[op], [Expr(self, arg) for arg in args], dtype)
         elif op == "cast" and (attr or args[0].dtype is not dtype):
             expanded = expand_cast(Expr(self, args[0]), dtype, attr)
-        elif op == "mac_pairs" and (op, dtype) not in self.native:
+        elif op == "mac_pairs" and not self.native.has(op, dtype):
             expanded = mac_pairs(*(Expr(self, arg) for arg in args))
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)
@@ -121,11 +112,11 @@ class Lowering(Simplifier):
 
     def _has_dot(self, a: Node, b: Node, total: Node) -> bool:
         alike = a.dtype is b.dtype and a.lanes > 1
-        return alike and total.dtype is INT32 and ("dot", a.dtype) in self.native
+        return alike and total.dtype is INT32 and self.native.has("dot", a.dtype)
 
     def _expand(self, op: Op, args: list[Expr], result: DType) -> Expr:
         dtype = args[0].dtype
-        if dtype is HALF and op.half and self.simd:
+        if dtype is HALF and op.half and self.native.simd:
             return op.half(*args)
         if dtype.is_narrow and op.tabulated:
             return Expr(self, self.lanewise("lookup", [args[0].node], dtype, op.name))
@@ -139,7 +130,7 @@ class Lowering(Simplifier):
             wide = first.call(op.name, *others, dtype=BOOL if op.predicate else None)
             if result is BFLOAT16 and op.name in _EXACT:
                 return high_half(wide.bits)
-            if result is BFLOAT16 and op.name in _BASIC and self.simd:
+            if result is BFLOAT16 and op.name in _BASIC and self.native.simd:
                 return high_half(carry_rounding(wide.bits, 16))  # a NaN has no low bits to carry
             return wide.to(result)
         expansion = op.float32 if dtype is FLOAT32 and op.float32 else op.expand

@@ -11,8 +11,10 @@ import json
 import os
 import platform
 import shlex
+import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,23 +31,41 @@ from simdfrag.api import builtins
 from simdfrag.backends.cpu import loader
 from simdfrag.codegen.cpu import c
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import built_for, with_pairs
+from simdfrag.targets import TargetSpec, built_for, with_pairs
 
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
 WARNINGS = ["-Wall", "-Wextra", *["-Werror"] * (os.environ.get("SIMDFRAG_WERROR") == "1")]
+BUILTINS = os.environ.get("SIMDFRAG_BUILTINS")
 PLAIN = [*compiler.FLAGS, "-pthread"]
 UNIT_SIZE = 200_000  # characters of C in one compiler run
 
 Unit = tuple[str, list[str]]  # source text and flags
 
 
-def builtin_units() -> Iterator[Unit]:
+def runs_here(command: list[str], target: TargetSpec) -> bool:
+    """Asks what the extension will ask."""
+    test = f'int main(void) {{ return !sf_cpu_supports("{target.name}"); }}'
+    with tempfile.TemporaryDirectory(dir=OBJECTS) as folder:
+        probe = Path(folder, "probe")
+        compiler.run(command, f'#include "runtime/system.c"\n{test}\n', probe, [*PLAIN, "-ldl"])
+        return not subprocess.call([probe])
+
+
+def chosen_targets(command: list[str]) -> list[TargetSpec]:
+    """Each adds about as much to the time of a build, so an optional one has to be of use."""
+    return [
+        with_pairs(target)
+        for target in built_for(platform.machine())
+        if BUILTINS == "all" or not target.optional or runs_here(command, target)
+    ]
+
+
+def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
     symbols: dict[str, str] = {}
-    # One that is never chosen automatically would add half again to every install.
-    for target in (with_pairs(t) for t in built_for(platform.machine()) if t.proven):
-        functions = [] if os.environ.get("SIMDFRAG_BUILTINS") == "0" else builtins.functions(target)
+    for target in targets:
+        functions = [] if BUILTINS == "0" else builtins.functions(target)
         named = {loader.builtin_symbol(function, target): function for function in functions}
         text = ""
         for count, (symbol, function) in enumerate(named.items(), 1):
@@ -55,11 +75,12 @@ def builtin_units() -> Iterator[Unit]:
             if len(text) > UNIT_SIZE or count == len(named):
                 yield c.prelude(target) + text, compiler.flags(target)
                 text = ""
-    yield index_source(symbols), PLAIN
+    yield index_source(symbols, targets), PLAIN
 
 
-def index_source(symbols: dict[str, str]) -> str:
+def index_source(symbols: dict[str, str], targets: list[TargetSpec]) -> str:
     """The table that finds a built-in by name, and the stamps that catch a stale build."""
+    names = " ".join(target.name for target in targets)
     declarations = "".join(f"void {symbol}(void);\n" for symbol in symbols)
     rows = "".join(
         f'    {{"{symbol}", {json.dumps(symbols[symbol])}, {symbol}}},\n'
@@ -81,6 +102,7 @@ void *sf_builtin(const char *name, const char **summary) {{
     return found ? (void *)found->code : NULL;
 }}
 
+const char *sf_built_targets(void) {{ return "{names}"; }}
 const char *sf_runtime_stamp(void) {{ return "{sources.runtime_stamp()}"; }}
 const char *sf_generator_stamp(void) {{ return "{sources.generator_stamp()}"; }}
 """
@@ -118,8 +140,8 @@ class BuildExtension(build_ext):
         super().run()
 
     def build_extension(self, ext: Extension) -> None:
-        units = itertools.chain(runtime_units(), builtin_units())
         OBJECTS.mkdir(parents=True, exist_ok=True)
+        units = itertools.chain(runtime_units(), builtin_units(chosen_targets(self.command)))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(self.command, unit), units))
         for unused in set(OBJECTS.glob("*.o")) - set(objects):

@@ -141,6 +141,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "mac",
+    "mac_pairs",
     "mask_fill",
     "mask_where",
     "matmul",
@@ -1091,6 +1092,13 @@ def mac(a: _Foreign, b: _Operand, c: _Operand, /, *, out: _Out | None = None) ->
 def mac(a: _Scalar, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def mac(a: _Operand, b: _Operand, c: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def mac_pairs(a: Value, b: Value, c: Value) -> Value:
+    """In traced code, two `mac`s into float32 `c`, of the bfloat16 halves of uint32 `a` and `b`.
+
+    The high halves come first. Subnormal operands and sums are taken as zeros of their sign. It is
+    fast only where the target's `multiplies_pairs` is true.
+    """
+
 @overload
 def mask_fill(x: _Lanes, mask: _Operand, value: _Operand, /, *, out: _Out | None = None) -> _Lanes:
     """The scalar `value` where `mask` is true and `x` elsewhere, in the type of `x`."""

@@ -70,8 +70,8 @@ class TargetSpec(Target):
     """As `platform.machine()` names them. Empty means any."""
     needs: str = ""
     """The hardware, in words."""
-    proven: bool = True
-    """Whether it may be chosen automatically, and has built-in ops."""
+    optional: bool = False
+    """Whether a build leaves out its ops unless it is asked for them, or its own CPU runs it."""
     balanced: bool = False
     """Whether its CPUs gain from moving additions to the multipliers."""
     rounds_down: bool = False
@@ -113,6 +113,7 @@ CPU_TARGETS = {
             needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
             native=_X86_NATIVE,
             balanced=True,
+            optional=True,
             masks=True,
             may_multiply_pairs=True,
             narrow_lanes=8,

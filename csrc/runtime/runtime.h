@@ -43,7 +43,9 @@ int sf_compile_with_room(void *compile, uintptr_t program, int count, const char
 
 /* Whether this CPU and its operating system can run a target. */
 int sf_cpu_supports(const char *target);
-int sf_multiplies_pairs(void); /* whether this CPU has a fast vdpbf16ps */
+
+/* Whether this CPU has a vdpbf16ps that is fast, and means what sf.mac_pairs does. */
+int sf_multiplies_pairs(void);
 
 /* Describes the CPU's model and instruction sets in up to 16 words. Returns how many. */
 int sf_cpu_features(uint64_t *words);
@@ -54,6 +56,9 @@ void sf_leave_default_mode(uint64_t saved);
 
 /* A function built into the extension, or NULL. `summary` is what loader.py noted of its source. */
 void *sf_builtin(const char *name, const char **summary);
+
+/* The names of the targets that the extension was built for, with spaces between them. */
+const char *sf_built_targets(void);
 
 /* Digests of the sources that the runtime and the built-in functions were made from. */
 const char *sf_runtime_stamp(void);

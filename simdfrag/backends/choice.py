@@ -56,10 +56,10 @@ def named(name: str, origin: str = "target") -> Backend:
 
 @functools.cache
 def default() -> Backend:
-    """That of `SIMDFRAG_TARGET`, or else of the best proven target."""
+    """That of `SIMDFRAG_TARGET`, or else of the best target that the extension was built for."""
     if name := os.environ.get("SIMDFRAG_TARGET"):
         return named(name, "SIMDFRAG_TARGET")
-    return _cpu(next(name for name in targets() if CPU_TARGETS[name].proven))
+    return _cpu(next(name for name in targets() if name in native.built_targets()))
 
 
 def current() -> Backend:

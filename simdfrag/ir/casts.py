@@ -72,7 +72,7 @@ def _widen(x: Expr) -> Expr:
 
 
 def carry_rounding(bits: Expr, dropped: int) -> Expr:
-    """Rounds to nearest even the bits above the `dropped` low ones, and leaves anything in those."""
+    """Rounds away the `dropped` low bits, to nearest even, and leaves anything in their place."""
     return bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)
 
 

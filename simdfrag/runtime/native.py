@@ -57,6 +57,12 @@ def builtins_are_current() -> bool:
     return False
 
 
+def built_targets() -> list[str]:
+    """The targets that the build took on, even if it left out the ops of all."""
+    names: bytes = extension().ffi.string(extension().lib.sf_built_targets())
+    return names.decode().split()
+
+
 def builtin(symbol: str) -> tuple[Pointer | None, str]:
     """The address of a function built into the extension, and the summary of its source."""
     if not builtins_are_current():

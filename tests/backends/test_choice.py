@@ -10,14 +10,21 @@ from support.replays import WARM
 import simdfrag as sf
 from simdfrag.backends import choice
 from simdfrag.ir.dtypes import BY_NUMPY
+from simdfrag.runtime import native
 from simdfrag.runtime.sources import CSRC
 from simdfrag.targets import CPU_TARGETS
 
 
-def test_avx512_is_not_chosen_automatically(monkeypatch):
+@pytest.mark.parametrize("best", ["avx512", "avx2"])
+def test_the_best_target_that_was_built_is_chosen(monkeypatch, best):
     monkeypatch.delenv("SIMDFRAG_TARGET", raising=False)
     monkeypatch.setattr(choice, "targets", lambda: ["avx512", "avx2", "scalar", "reference"])
-    assert choice.default.__wrapped__().target.name == "avx2"
+    monkeypatch.setattr(native, "built_targets", lambda: ["scalar", "avx2", best])
+    assert choice.default.__wrapped__().target.name == best
+
+
+def test_a_build_has_every_target_that_its_cpu_runs():
+    assert set(sf.targets()[:-1]) <= set(native.built_targets())
 
 
 @sf.program
@@ -69,5 +76,5 @@ def test_a_function_that_does_not_ask_is_traced_once_for_all_targets(capsys):
 @pytest.mark.parametrize("record", CPU_TARGETS.values(), ids=CPU_TARGETS)
 def test_a_record_has_the_lanes_of_its_header(record):
     stated = re.search(r"#define SF_LANES (\d+)", (CSRC / record.header).read_text())
-    assert record.vector_lanes == (int(stated[1]) if stated else 1)
+    assert record.widths[-1] == (int(stated[1]) if stated else 1)
     assert record.lanes.keys() == BY_NUMPY.keys()

@@ -1,30 +1,32 @@
 /* Sixteen lanes on an AVX2 CPU: the code that is generated for "avx512", without its intrinsics. */
+#include "simd_avx2.h"
+
 #define SF_LANES 16
-#include "simd_x86.h"
+#define SF_VECTOR_PREFIX sfw
 #include "simd_vector.h"
 
-typedef union {
-    sfv_f32 lanes;
-    __m256 part[2];
-} sixteen_floats;
+#define SIXTEEN_MASKED(P, T, lanes) \
+    SF_INLINE P##_##T P##_load_masked_##T(const char *p, sf_u64 mask, P##_##T fill) { \
+        for (int i = 0; i < lanes; i++) \
+            if (mask >> i & 1) fill[i] = sf_load_##T(p + i * sizeof(sf_##T)); \
+        return fill; \
+    } \
+    SF_INLINE void P##_store_masked_##T(char *p, P##_##T a, sf_u64 mask) { \
+        for (int i = 0; i < lanes; i++) \
+            if (mask >> i & 1) sf_store_##T(p + i * sizeof(sf_##T), a[i]); \
+    }
+#define SIXTEEN_BOTH_MASKED(T, U) SIXTEEN_MASKED(sfv, T, 8) SIXTEEN_MASKED(sfw, T, 16)
+SF_EACH_UNSIGNED(SIXTEEN_BOTH_MASKED)
 
-typedef union {
-    sfv_u16 lanes;
-    __m128i part[2];
-} sixteen_halves;
+#define SIXTEEN_BY_LANE(T, name, params, args) \
+    SF_INLINE sfw_##T sfw_##name params { \
+        sfw_##T result = {0}; \
+        for (int i = 0; i < 16; i++) result[i] = sf_##name args; \
+        return result; \
+    }
+SIXTEEN_BY_LANE(f32, f32_from_f16, (sfw_u16 a), (a[i]))
+SIXTEEN_BY_LANE(u16, f16_from_f32, (sfw_f32 a), (a[i]))
+SIXTEEN_BY_LANE(u16, mac_bf16, (sfw_u16 a, sfw_u16 b, sfw_u16 c), (a[i], b[i], c[i]))
 
-SF_INLINE sfv_f32 sfv_f32_from_f16(sfv_u16 a) {
-    const sixteen_halves in = {a};
-    const sixteen_floats out = {.part = {_mm256_cvtph_ps(in.part[0]), _mm256_cvtph_ps(in.part[1])}};
-    return out.lanes;
-}
-
-SF_INLINE sfv_u16 sfv_f16_from_f32(sfv_f32 a) {
-    const sixteen_floats in = {a};
-    const sixteen_halves out = {.part = {_mm256_cvtps_ph(in.part[0], SF_NEAREST),
-                                         _mm256_cvtps_ph(in.part[1], SF_NEAREST)}};
-    return out.lanes;
-}
-
-#define SF_HALF_PREFIX sfv
+#define SF_HALF_PREFIX sfw
 #include "simd_half.h"

@@ -411,7 +411,8 @@ def every_kind(x, out, scale):
     tile = sf.gather(x, Array[int32, 2]([1, 0]), lanes=16)
     product = sf.mma(tile, tile.T, Tile[float32, 2, 2].zeros()).sum()
     out[row, 0] = product + sf.dot(stash.load(0, 16), total.value)
-    out[row, 1] = product.astype(int32).bitcast(float32)
+    pair = product.astype(int32).bitcast(sf.uint32)
+    out[row, 1] = sf.mac_pairs(pair, pair, product)
 
 
 def every_kind_arguments():

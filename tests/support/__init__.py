@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.targets import CPU_TARGETS
+from simdfrag.runtime import native
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -29,7 +29,7 @@ def all_targets():
 
 def built_in_targets():
     """The targets here that the extension has ops for, best first."""
-    return [name for name in sf.targets()[:-1] if CPU_TARGETS[name].proven]
+    return [name for name in sf.targets()[:-1] if name in native.built_targets()]
 
 
 def later(*values):

@@ -137,19 +137,9 @@ OTHER_RESULTS = {
 """These take arrays but return none. producers.py has a case for each in `CONSUMERS`."""
 
 NO_ARRAYS = {
-    *(
-        "interleave",
-        "mma",
-        "mac_pairs",
-        "range",
-        "when",
-        "scratch",
-        "program_id",
-        "num_programs",
-        "Carry",
-    ),
+    *("interleave", "mma", "range", "when", "scratch", "program_id", "num_programs", "Carry"),
     *("target", "targets", "current_target", "get_num_threads", "set_num_threads", "load"),
-    *("accuracy.sweep", "tail_mask", "cdiv", "no_replay"),
+    *("accuracy.sweep", "tail_mask", "cdiv", "no_replay", "mac_pairs"),
 }
 
 FOR_OP_BODIES = {"empty", "asarray", "copyto", "result_type", "target_of", "launch_rows"}

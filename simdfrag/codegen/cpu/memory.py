@@ -35,7 +35,7 @@ class Memory:
         if node in self.values.places:
             self.values.declare(node)
         else:
-            self.values.array("char", name, size, 1)
+            self._bytes(name, math.prod(shape), node)
         if zeroed:
             self.out.line(f"memset({name}, 0, {size});")
 
@@ -50,7 +50,7 @@ class Memory:
             self.out.line(f"char *const {name}_at = {address(self.values, node, axes)};")
             self._pitch[node] = axes[-2].stride if len(node.shape) == 2 else 0
             return
-        self._buffer(f"{name}_buffer", node)
+        self._bytes(f"{name}_buffer", node.lanes, node)
         self._pitch[node] = f"{name}_pitch"
         if not self.values.terse:
             self._settle(node)
@@ -146,7 +146,7 @@ class Memory:
         height, width = geometry(values, table)
         self.gathers.append(node.loc)
         self._pitch[node] = columns * size
-        self._buffer(f"{name}_at", node)
+        self._bytes(f"{name}_at", node.lanes, node)
         with self.out.block():
             values.array("sf_i64", "indices", count + values.lanes, 8)
             moves.spill(values, indices, "indices")
@@ -165,11 +165,10 @@ class Memory:
         offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
         self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
 
-    def _buffer(self, name: str, node: Node) -> None:
-        """Room for the node's lanes. To a compiler, a masked access is a whole vector long."""
-        layout = self.values.layout(node)
-        spare = layout.per_row * layout.width - layout.columns + 8 if self._masks else 0
-        self.values.array("char", name, (node.lanes + spare) * node.dtype.size, 1)
+    def _bytes(self, name: str, count: int, node: Node) -> None:
+        """Room for elements. A masked access names a whole vector, which compilers want inside."""
+        spare = self.values.lanes * self._masks
+        self.values.array("char", name, (count + spare) * node.dtype.size, 1)
 
     def _test(self, node: Node, axes: list[Axis]) -> str:
         """The condition under which the array can be used directly; empty if it always can."""

@@ -30,7 +30,7 @@ memory. Both are seen at run time, so that one compiled program serves all cases
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -256,7 +256,8 @@ def matmul_blocks(
     """
     lanes, block = schedule.lanes, (sf.program_id(2), sf.program_id(1), sf.program_id(0))
     pairs = [Paired(schedule.square) for _ in "ab"] if schedule.paired else []
-    a_form, b_form = pairs or [Widened(accumulator)] * 2
+    forms: Sequence[Widened | Paired] = pairs or [Widened(accumulator)] * 2
+    a_form, b_form = forms
     steps = sf.cdiv(sf.where(a_transposed, a.shape[2], a.shape[3]), a_form.steps)
     stop = sf.maximum(steps, 1)  # with no steps, zeros are stored
     if not pairs:

@@ -25,7 +25,7 @@ from ..lang.value import MAX_LANES
 from ..replay import cache
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
-from ..runtime.interrupts import defer_sigint
+from ..runtime.interrupts import defer_sigint, privately
 from .captures import Captures
 from .immutables import is_library
 
@@ -40,6 +40,7 @@ class _Boundary:
 
     def __init__(self, body: Callable[..., Any], arrays: Collection[str], keep_0d: bool) -> None:
         self._body, self._keep_0d = body, keep_0d
+        self._is_ours = is_library(body)  # and so writes to no input
         self._name = getattr(body, "__name__", type(body).__name__)
         parameters = inspect.signature(body).parameters
         positional = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -75,7 +76,8 @@ class _Boundary:
         deliver = functools.partial(
             self._deliver, backend, _as_fragment if on_fragment else unboxed
         )
-        return map_nested(deliver, self._run(given, len(args)))
+        run = functools.partial(self._run, given, len(args))
+        return map_nested(deliver, privately(run) if self._is_ours else run())
 
     def _run(self, given: Arguments, positional: int) -> Any:
         args = [*map(given.pop, range(positional))]
@@ -88,7 +90,7 @@ class _Boundary:
         if type(value) is not np.ndarray:
             if isinstance(value, (Traced, Memory)):
                 raise TraceError(
-                    f"{'sf.' * is_library(self._body)}{self._name} is a tensor op, which takes "
+                    f"{'sf.' * self._is_ours}{self._name} is a tensor op, which takes "
                     "whole arrays and cannot be traced. Call it outside the kernel or program, or "
                     "compose it from the lane-wise functions, sf.sum, sf.max, sf.dot and sf.mma"
                 )

@@ -21,6 +21,7 @@ from ..lang.memory import array_param, fragment_param
 from ..lang.trace import Trace
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
+from .immutables import is_library
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 
@@ -66,7 +67,9 @@ class Program(TracedFunction[None]):
     def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
             raise TraceError(
-                f"traced code cannot launch a grid; call {self.__name__}(...) in place"
+                "a tensor op cannot be traced; call it outside the kernel or program"
+                if is_library(self._python_function)
+                else f"traced code cannot launch a grid; call {self.__name__}(...) in place"
             )
         bound, constants = self._bind(args, kwargs)
         if is_foreign(bound):

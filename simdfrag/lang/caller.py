@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import os
 import sys
@@ -11,6 +12,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from ..backends.choice import no_replay
 from ..ir.nodes import Location
 from ..runtime.scopes import Scope, scope
@@ -18,10 +21,11 @@ from ..runtime.scopes import Scope, scope
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api")
 _LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in _LAYERS), contextlib.__file__)
+_GO_BETWEENS = abc.ABCMeta.__instancecheck__.__code__.co_filename, np.__path__[0] + os.sep
 
 
-def _outside(prefixes: tuple[str, ...]) -> tuple[FrameType, int]:
-    frame, depth = sys._getframe(1), 1
+def _outside(prefixes: tuple[str, ...], start: int = 1) -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(start), start
     while frame.f_back and frame.f_code.co_filename.startswith(prefixes):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
@@ -31,6 +35,12 @@ def location() -> Location:
     """The nearest line that uses the language. A tensor op counts as a user."""
     frame, _ = _outside(_LANGUAGE)
     return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_asked_by_us() -> bool:
+    """Whether the caller's caller is simdfrag, if need be through an abstract class or NumPy."""
+    frame, _ = _outside(_GO_BETWEENS, start=3)
+    return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 def raised_at(error: BaseException) -> Location:

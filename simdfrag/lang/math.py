@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from sys import modules
 from typing import Any, Protocol
 
-from ..ir.dtypes import BOOL, as_dtype
+from ..backends.choice import no_replay
+from ..ir.dtypes import BOOL, E4M3, as_dtype
 from ..ir.ops import OPS
 from ..replay import cache
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from . import single
 from .fragments import Fragment
-from .promotion import WEAK
+from .promotion import WEAK, narrow
 from .value import compute, family, typed
 
 # `astype` is left out: the public one, in api/, also rounds stochastically.
@@ -232,7 +233,12 @@ def astype(x: Any, dtype: Any, /, *, saturate: bool = False, out: Any = None) ->
     floats overflow to infinity (float8_e4m3fn, to NaN), unless `saturate` clamps them to the
     largest finite value.
     """
-    return apply("cast", (x,), out, (as_dtype(dtype), bool(saturate)))
+    target = as_dtype(dtype)
+    if target is E4M3 and type(x) in WEAK and not saturate:
+        no_replay()  # a plan would serve any float
+        if not -E4M3.highest <= x <= E4M3.highest:
+            narrow(x, E4M3, converting=True)  # for its warning
+    return apply("cast", (x,), out, (target, bool(saturate)))
 
 
 @cache.lanewise

@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, NDArray
 from ..ir.nodes import EACH, Node, Shape
 from ..ir.ops import OPS
+from . import caller
 from . import trace as tracing
 from .caller import TraceError
 from .promotion import WEAK, Typed, narrow, operand_types
@@ -37,6 +38,15 @@ class Traced(Value):
             self._checked()
             raise NeedsLanes
         return self._node.shape
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To a user's `isinstance`, a Python scalar is the bool, int or float it stands for."""
+        if not self._weak or caller.is_asked_by_us():
+            return Traced
+        if self._trace.scalars.is_power(self._node):
+            raise TraceError("whether this power is an int or a float is not known when tracing")
+        return next(kind for kind, dtype in WEAK.items() if dtype is self._type)
 
     def _checked(self) -> Node:
         tracing.check_scope(self._trace, self._block, "a traced value", self._node.loc)
@@ -122,7 +132,7 @@ class Traced(Value):
             "number that must be known when tracing"
         )
 
-    __index__ = __int__ = __float__ = __array__ = _unknown
+    __index__ = __int__ = __float__ = __round__ = __trunc__ = __array__ = _unknown
 
 
 _WEAK = frozenset(WEAK.values())

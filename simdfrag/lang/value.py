@@ -265,6 +265,12 @@ class Value:
         square = type(other) is int and other == 2 and self._type is not BOOL
         return self * self if square else _binary("pow")(self, other)
 
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
+        return other // self, other % self
+
     __rpow__ = _binary("pow", swap=True)
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("invert")
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)

@@ -24,8 +24,17 @@ Callee = TypeVar("Callee", bound=Entry)
 
 
 def is_compiling() -> bool:
-    """Whether Dynamo is tracing this very line."""
-    return modules["torch"].compiler.is_dynamo_compiling() is True
+    """Whether Dynamo is tracing this very line, or has passed over it and waits for the next call.
+
+    It passes over a function that is given no tensor, or an array of a type that it does not know.
+    """
+    torch = modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    try:
+        return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    except AttributeError:  # that is private
+        return False
 
 
 def _call(entry: Entry, args: Sequence[object], keywords: Mapping[str, object]) -> Any:

@@ -39,6 +39,7 @@ class _Deferral:
 
 class _Thread(threading.local):
     deferral: _Deferral | None = None  # only the main thread ever has one
+    private = False  # whether no user can see what is being written
 
 
 _thread = _Thread()
@@ -48,7 +49,7 @@ def defer_sigint(
     function: Callable[Parameters, Result], /, *args: Parameters.args, **keywords: Parameters.kwargs
 ) -> Result:
     """Calls `function`, which from its first launch on finishes before one Ctrl-C takes effect."""
-    if _thread.deferral or not _on_main_thread():
+    if _thread.deferral or _thread.private or not _on_main_thread():
         return function(*args, **keywords)
     try:
         calls = native.calls()
@@ -65,6 +66,16 @@ def defer_sigint(
         _thread.deferral, deferral.writing = None, False
         if deferral.pending is not None:
             raise deferral.pending
+
+
+def privately(function: Callable[[], Result]) -> Result:
+    """Calls `function`, which writes only to arrays of its own, and so has nothing to finish."""
+    outer = _thread.private
+    try:
+        _thread.private = True
+        return function()
+    finally:
+        _thread.private = outer
 
 
 def _on_main_thread() -> bool:

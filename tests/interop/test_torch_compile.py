@@ -66,6 +66,27 @@ def test_every_function_of_arrays():
         assert torch.equal(result, call()), name
 
 
+WEIGHT, GAIN = np.full(4, 3, sf.bfloat16), sf.bfloat16(2)
+scaled = sf.kernel(lambda x, gain: x * gain)
+WITHOUT_TENSORS = {
+    "arange": lambda x: sf.add(x, sf.arange(4)),
+    "full": lambda x: sf.add(x, sf.full(4, 1.5)),
+    "normal": lambda x: sf.add(x, sf.normal(4, seed=0)),
+    "numbers": lambda x: x * sf.mac(0.1, sf.rsqrt(3.0), 0.3),
+    "a list": lambda x: x * sf.sum([1.0, 2.0]),
+    "a bfloat16 array": lambda x: sf.rms_norm(x, WEIGHT),
+    "a bfloat16 scalar": lambda x: scaled(x, GAIN),
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_TENSORS)
+def test_arguments_that_dynamo_passes_over(name):
+    function, x = WITHOUT_TENSORS[name], torch.arange(4.0)
+    compiled = torch.compile(function, backend="aot_eager")
+    for _ in range(WARM):
+        assert torch.equal(compiled(x), function(x))
+
+
 def test_pytorchs_own_ops_are_still_compiled():
     graphs = []
     compiled = torch.compile(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 import operator
 import random
 
@@ -202,3 +203,31 @@ CONVERSIONS = {
 def test_no_scalar_becomes_nan_in_silence(case):
     with sf.target("reference"), pytest.raises((OverflowError, RuntimeWarning), match="NaN"):
         CONVERSIONS[case]()
+
+
+@pytest.mark.parametrize("value", [True, 3, 2.5])
+def test_a_scalar_is_an_instance_of_its_python_type(value):
+    def answers(a):
+        kinds = bool, int, float, numbers.Integral, numbers.Real, np.generic
+        return [isinstance(x, kind) for x in (a, a + 1, a / 2) for kind in kinds], np.isscalar(a)
+
+    seen = []
+    with sf.target("reference"):
+        assert sf.kernel(lambda x, a: seen.append(answers(a)) or x * a)(ONE, value) == value
+    assert seen[0] == answers(value)
+
+
+def test_divmod():
+    with sf.target("reference"):
+        assert sf.kernel(lambda x, a: x * divmod(a, 2)[0] + divmod(9, a)[1])(ONE, -7) == -4 - 5
+
+
+@pytest.mark.parametrize("value", [1000, 1000.0, -math.inf])
+def test_a_scalar_that_is_converted_to_nan_warns(value):
+    out = E4M3.copy()
+    for _ in range(WARM):
+        sf.copyto(out, type(value)(3))
+    with pytest.warns(RuntimeWarning, match="becomes NaN"):
+        sf.copyto(out, value)
+    assert np.isnan(out).all()
+    assert abs(sf.astype(value, out.dtype, saturate=True)) == 448

@@ -180,6 +180,18 @@ def test_an_op_that_makes_its_own_result_stops(any_threads, monkeypatch, op):
     assert_same_bits(call(a[:8, :8]), expected)
 
 
+def test_only_a_users_out_holds_ctrl_c_back(monkeypatch):
+    """These fill their own result through `out=`."""
+    made = []
+    monkeypatch.setattr(interrupts, "_Deferral", lambda handler: made.append(handler) or 1 / 0)
+    x = np.ones((71, 73), sf.half)  # a first call of each, so in Python
+    sf.copy(x.T), sf.concat([x, x]), sf.tile(x, 2), sf.repeat(x, 2), sf.reshape(x.T, -1)
+    sf.full(x.shape, 1.0)
+    assert not made
+    with pytest.raises(ZeroDivisionError):
+        sf.copy(x.T, out=np.empty((73, 71), sf.half))
+
+
 def writers():
     """Calls of some tenths of a second, with the shape of their `out` and what it should hold."""
     a, x = np.ones((32, 3, 128, 128), sf.half), np.broadcast_to(sf.float32(99), 1 << 21)

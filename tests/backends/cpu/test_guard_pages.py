@@ -128,6 +128,8 @@ def smear(x, out):
         out.store((0, i), x.load((0, i), 19) + x.load((x.shape[0] - 1, i), 19))
     for i in sf.range(-5, x.shape[1] + 5, 16):
         out.store((1, i), x.load((-1, i - 1), (5, 16)) + x.load((0, i + 1), (5, 16), fill=1))
+    for i in sf.range(-2, x.shape[1], 5):  # narrower than a vector
+        out.store((1, i), x.load((0, i + 1), (3, 5), fill=1))
     for i in sf.range(-1, x.shape[1] + 1):
         out[2, i] = out[2, i] + x[2, i + 1] + x[0, i - 1]
 

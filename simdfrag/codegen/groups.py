@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..ir.dtypes import HALF
+from ..ir.dtypes import BFLOAT16, HALF
 from ..ir.nodes import Access, Node
 from ..ir.ops import OPS
 from . import moves
@@ -123,6 +123,8 @@ class Grouping:
         if node.op == "lookup" or calls_a_function(node):
             return 2 * width if node.op == "lookup" else BRANCH * width
         types = {node.dtype, *(arg.dtype for arg in node.args)}
+        if node.op == "mac" and node.dtype is BFLOAT16:
+            return 12
         if HALF in types and (node.op == "cast" or node.op in OPS) and node.op != "where":
             in_software = self._values.lanes == 1
             return (12 if node.op == "mac" else 1 if node.op == "cast" else 3) + 20 * in_software

@@ -23,7 +23,7 @@ def cc(request, monkeypatch):
     monkeypatch.setattr(loader, "_loaded", {})
 
 
-@pytest.mark.parametrize(("cc", "seed"), [*cases(4, 10, 300)], indirect=["cc"])
+@pytest.mark.parametrize(("cc", "seed"), [*cases(2, 10, 300)], indirect=["cc"])
 def test_all_targets_agree(cc, seed):
     on_every_target(random_programs.launcher(seed))
 

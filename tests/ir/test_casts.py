@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracles import exact as oracle
 from oracles.exact import FLOATS, TYPES
-from support import all_targets, assert_same_bits
+from support import all_targets, assert_same_bits, only
 from support.op_table import CASTS, alike, every_cast
 
 import simdfrag as sf
@@ -17,7 +17,9 @@ def test_the_oracle_knows_every_type():
     assert set(TYPES) == {dtype.numpy for dtype in dtypes.ALL}
 
 
-@pytest.mark.parametrize("source", TYPES, ids=str)
+@pytest.mark.parametrize(
+    "source", only([sf.half, sf.bfloat16, sf.float32, sf.float64, sf.int32], TYPES), ids=str
+)
 def test_casts_round_once_and_bitcasts_keep_every_bit(source):
     x = oracle.cast_inputs(source)
     expected = list(oracle.casts(x))

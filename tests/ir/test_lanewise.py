@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from oracles import exact as oracle
 from oracles.exact import TYPES
-from support import all_targets, assert_same_bits, bits, is_float, later
+from support import all_targets, assert_same_bits, bits, is_float, later, only
 from support.op_table import arguments, every_op, fused, inputs, rows_for
 
 import simdfrag as sf
@@ -45,7 +45,9 @@ def within_one_ulp(actual, expected):
     return np.where(finite & ((steps == 1) | (steps == -1)), actual, expected)
 
 
-@pytest.mark.parametrize("dtype", [later(t) if "float8" in t.name else t for t in TYPES], ids=str)
+@pytest.mark.parametrize(
+    "dtype", only([sf.half, sf.bfloat16, sf.float32, sf.int32, sf.uint8, sf.bool_], TYPES), ids=str
+)
 def test_every_op_equals_its_oracle_on_every_target(dtype):
     data, results = inputs(dtype), {}
     for name in all_targets():

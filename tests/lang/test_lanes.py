@@ -36,7 +36,14 @@ def fold(lanes, combine=np.add, identity=-0.0):
 
 @pytest.mark.parametrize(
     ("dtype", "n"),
-    [(half, 3), (half, 17), (np.bool_, 21), (np.int8, 64), (np.float64, 9), (float32, 700)],
+    [
+        (half, 3),
+        (half, 17),
+        (np.bool_, 21),
+        later(np.int8, 64),
+        later(np.float64, 9),
+        later(float32, 700),
+    ],
 )
 def test_moving_lanes(dtype, n):
     a, b = any_bits(np.random.default_rng(n), (2, n), dtype)

@@ -285,6 +285,7 @@ def test_scores_sums_and_scale_are_wider_than_half():
     assert sf.attention(q, k, v, scale=1e-9) == sf.half(1 / (1 + np.exp(-3.6)))
 
 
+@pytest.mark.wide
 def test_mixed_types_promote():
     q, k, v = operands(3, 4, 2, 2, sf.half)
     wide = [x.astype(np.float32) for x in (q, k, v)]

@@ -103,7 +103,7 @@ def test_bits_do_not_depend_on_target_threads_or_batch(name, threads):
     [
         later(np.int8, ["sum", "prod", "max", "argmin", "mean", "any"]),
         later(np.uint64, ["sum", "min", "argmax"]),
-        (np.bool_, ["sum", "max", "all", "var"]),
+        later(np.bool_, ["sum", "max", "all", "var"]),
         later(np.float64, ["sum", "std", "argmax"]),
     ],
 )

@@ -92,7 +92,7 @@ def test_programs_are_traced_with_the_targets_schedule():
 
 @pytest.mark.parametrize("accumulator", [np.dtype(float32), np.dtype(half)], ids=str)
 def test_avx2_gets_the_schedules_that_were_timed(accumulator):
-    blocks = 6, 16, 16, 48, 512, 512, 1 << 16, 1 << 17, 64
+    blocks = 6, 16, 16, 48, 512, 512, 1 << 16, 1 << 17, 64, False
     assert matmul.block_schedule(AVX2, accumulator) == blocks
     assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, 4096)
     assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128)

@@ -17,7 +17,7 @@ from simdfrag.ir.eval import reference
 
 EVERY_LENGTH = range(131)  # two steps of a kernel, and more
 LONG = [191, 192, 193, 255, 257, 511, 513, 4095, 4096, 4097, 8193]  # around buffers and blocks
-SIZES = [sf.int8, sf.half, sf.float32, sf.float64]
+SIZES = only([sf.half, sf.float32], [sf.int8, sf.half, sf.float32, sf.float64])
 later = functools.partial(pytest.param, marks=pytest.mark.integration)  # to keep `make test` short
 FLOATS = [sf.half, sf.float32, later(sf.bfloat16), later(sf.float64)]
 TENSOR_TYPES = [*FLOATS, later(sf.int8)]
@@ -272,6 +272,7 @@ PLANTED = """
 """
 
 
+@pytest.mark.wide
 def test_a_moat_catches_a_load_or_store_one_byte_too_far(cpu):
     done = run_python(PLANTED, ROOT / "tests", SIMDFRAG_TARGET=cpu)
     statuses = [*map(int, done.stdout.split())]

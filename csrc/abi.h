@@ -11,7 +11,8 @@
  * tables and then the results. A result may be one of the parameters, element for element. */
 typedef void sf_kernel(int64_t n, char *const *operands);
 
-/* A gather index that was out of range. `site` counts the program's gathers from 1. */
+/* A gather index that was out of range, or with rows = -1 an assert that failed. `site` counts the
+ * program's gathers and asserts from 1. */
 typedef struct {
     int64_t site, index, rows;
 } sf_fault;

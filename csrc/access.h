@@ -33,6 +33,15 @@ static inline __attribute__((unused)) uint64_t sf_first_lanes(int64_t count) {
     return count <= 0 ? 0 : count >= 64 ? ~(uint64_t)0 : ((uint64_t)1 << count) - 1;
 }
 
+/* Atomics on an aligned integer of the type T. The end of a launch orders them. */
+#define sf_atomic_add(T, p, a) (void)__atomic_fetch_add((sf_##T *)(p), a, __ATOMIC_RELAXED)
+#define sf_atomic_minimum(T, p, a) SF_ATOMIC_EXTREME(sf_##T, <, p, a)
+#define sf_atomic_maximum(T, p, a) SF_ATOMIC_EXTREME(sf_##T, >, p, a)
+#define SF_ATOMIC_EXTREME(T, beats, p, a) \
+    for (T *const at = (T *)(p), wanted = a, seen = __atomic_load_n(at, __ATOMIC_RELAXED); \
+         wanted beats seen && \
+         !__atomic_compare_exchange_n(at, &seen, wanted, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED);) {}
+
 /* Copies n elements of `size` bytes between two strided runs. A stride of 0 repeats one. */
 SF_OUTLINED void sf_copy(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                          int64_t n, int size) {

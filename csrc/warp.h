@@ -133,6 +133,28 @@ SF_INLINE void sf_zero(char *p, int words) {
     for (int i = sf_thread(); i < words; i += SF_WARP) sf_write<sf_u32>(p + 4 * i, 0);
 }
 
+/* ---- Atomics. The hardware has them for 32 and 64 bits; a smaller integer swaps its word. ---- */
+
+#define SF_ATOMIC(op, native, Operand, combined) \
+    template <class T> SF_INLINE void sf_atomic_##op(char *p, T a) { \
+        if constexpr (sizeof(T) >= 4) { \
+            native((Operand *)p, (Operand)a); \
+        } else { \
+            unsigned *const word = (unsigned *)((intptr_t)p & -4); \
+            const int shift = 8 * ((intptr_t)p & 3); \
+            const unsigned mask = ((1u << 8 * sizeof(T)) - 1) << shift; \
+            for (unsigned seen = *word, before = ~seen; before != seen;) { \
+                const T b = (T)((before = seen) >> shift); \
+                seen = atomicCAS(word, seen, (seen & ~mask) | ((unsigned)(combined) << shift & mask)); \
+            } \
+        } \
+    }
+template <class T> struct sf_unsigned { typedef T type; };
+template <> struct sf_unsigned<sf_i64> { typedef sf_u64 type; };
+SF_ATOMIC(add, atomicAdd, typename sf_unsigned<T>::type, a + b)
+SF_ATOMIC(minimum, atomicMin, T, a < b ? a : b)
+SF_ATOMIC(maximum, atomicMax, T, a > b ? a : b)
+
 /* ---- Moving lanes ---- */
 
 /* Applies a shuffle to each register of a value. */

@@ -18,7 +18,7 @@ class Source(NamedTuple):
 
     text: str
     tables: list[tuple[str, DType]]  # as op and type, in the order they are passed
-    gathers: list[Location]  # by fault site, from 1
+    faults: list[Location]  # by fault site, from 1
     arena: int  # bytes for each thread
     cost: int  # lane-wise nodes, as a measure of the work for each element
 

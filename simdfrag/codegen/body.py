@@ -12,8 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from ..ir.dtypes import HALF
+from ..ir.eval.interpreter import ASSERTED
 from ..ir.kinds import no_rule
-from ..ir.nodes import Function, Node
+from ..ir.nodes import Function, Location, Node, is_endless
 from ..ir.ops import OPS, Native
 from ..ir.passes.lower import expansion, is_expanded
 from . import moves
@@ -30,6 +31,8 @@ LONG_CHAIN = 6  # dependent instructions
 class MemoryWriter(Protocol):
     """The part of a code generator that depends on how the target reaches memory."""
 
+    faults: list[Location]
+
     def scratch(self, node: Node) -> None: ...
     def dense(self, array: Node) -> str: ...
     def open(self, node: Node) -> None: ...
@@ -37,6 +40,7 @@ class MemoryWriter(Protocol):
     def load(self, node: Node, chunk: Chunk) -> str: ...
     def store(self, node: Node, chunk: Chunk, value: str) -> None: ...
     def gather(self, node: Node) -> None: ...
+    def atomic(self, node: Node) -> None: ...
     def prefetch(self, node: Node) -> None: ...
 
 
@@ -53,6 +57,10 @@ class Body:
         self.statements: dict[str, Callable[[Node], None]] = {
             "loop": self._loop,
             "if": self._if,
+            "block": self._block,
+            "leave": lambda node: self._leave(node.args[0]),
+            "assert": self._assert,
+            "atomic": memory.atomic,
             "scratch": memory.scratch,
             "gather": self._gather,
             "prefetch": memory.prefetch,
@@ -61,6 +69,7 @@ class Body:
         }
         self.grouping = Grouping(self._outermost(), values)
         self.parts: Parts | None = None
+        self._left: set[Node] = set()  # the blocks that need a label
         self._routines: dict[Hashable, str] = {}
         self._users: dict[Node, list[Node]] = {}
         for node in function.nodes():
@@ -82,7 +91,7 @@ class Body:
         """Writes the function's body, or a block of one of its nodes."""
         if self.parts and self.parts.cutting:
             self.parts.give([counter] if counter else [])
-            self.parts.call(nodes, self.write)
+            self.parts.call(nodes, self.write, self._leave)
         else:
             for group in self.grouping.of(nodes):
                 self.write(group)
@@ -197,6 +206,26 @@ class Body:
 
     def _begin_trip(self, loop: Node) -> None:
         """Writes whatever a target does before each trip."""
+        if is_endless(loop):  # a compiler may drop a loop that does nothing
+            self.out.line('asm volatile("");')
+
+    def _block(self, node: Node) -> None:
+        with self.out.block():
+            self.block(node.body)
+        if node in self._left:
+            self.out.line(f"after_{self.values.name(node)}:;")
+
+    def _leave(self, block: Node) -> None:
+        if not (self.parts and self.parts.leave(block)):
+            self._left.add(block)
+            self.out.line(f"goto after_{self.values.name(block)};")
+
+    def _assert(self, node: Node) -> None:
+        self.memory.faults.append(node.loc)
+        with self.out.block(f"if (!{self.values.name(node.args[0])})"):
+            site = len(self.memory.faults)
+            self.out.line(f"fault->site = {site}, fault->index = 0, fault->rows = {ASSERTED};")
+            self.out.line("return 1;")
 
     def _if(self, node: Node) -> None:
         then, otherwise = node.blocks

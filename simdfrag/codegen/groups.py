@@ -90,8 +90,8 @@ class Grouping:
             elif fuses:
                 ends = node.shape != group[0].shape or weight > MAX_WEIGHT or _races(node, group)
             else:  # index arithmetic and the like move ahead of the group instead of ending it
-                ordered = bool(node.blocks) or node.kind.may_fault or _races(node, group)
-                ends = ordered or any(arg in group for arg in node.args)
+                ordered = bool(node.blocks) or node.kind.may_fault or node.kind.jumps
+                ends = ordered or _races(node, group) or any(arg in group for arg in node.args)
             if ends:
                 yield group
                 group, weight = [], 0

@@ -4,11 +4,13 @@ A compiler's time, its memory and the frame that it makes grow much faster than 
 Over parts of a bounded weight they grow with their number.
 
 A value that another part uses is a field of one struct, the frame. A part works on its own copy of
-one that could be in registers, and on any other where it lies.
+one that could be in registers, and on any other where it lies. A part returns 1 to end the launch,
+or the number of a `block` outside it to leave that.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,12 +27,19 @@ class _Part:
     groups: list[Group]
     nodes: list[Node]  # with those of their blocks
     inputs: list[Node]
+    exits: list[Node]  # the blocks around it that it may leave
 
     @property
     def is_cut(self) -> bool:
         """Whether it is one loop or branch, whose blocks only call further parts."""
         first = self.groups[0]
         return first.weight > LONG_BLOCK and bool(first.nodes[0].blocks)
+
+    @functools.cached_property
+    def changed(self) -> list[Node]:
+        """The variables among its inputs that it assigns to itself."""
+        assigned = {node.args[0] for node in self.nodes if node.op == "set" and not self.is_cut}
+        return [*filter(assigned.__contains__, self.inputs)]
 
 
 class Parts:
@@ -52,6 +61,8 @@ class Parts:
         self._parts: dict[int, list[_Part]] = {}  # by the id of their block
         self._shared = dict.fromkeys(function.results)
         self._written = 0
+        self._open: list[_Part] = []  # being defined
+        self._numbers: dict[Node, int] = {}  # of the exits
         self.cutting = True  # whether a block that is written now is one that was cut
         for block in grouping.outermost:
             self._cut(block)
@@ -111,7 +122,20 @@ class Parts:
             else:
                 self._out.line(self._values.places[node])
 
-    def call(self, block: Sequence[Node], write: Callable[[Group], None]) -> None:
+    def leave(self, block: Node) -> bool:
+        """Returns from the part that is being written, if the block is outside it."""
+        if block not in (part := self._open[-1]).exits:
+            return False
+        self.give(part.changed)
+        self._out.line(f"return {self._number(block)};")
+        return True
+
+    def _number(self, block: Node) -> int:
+        return self._numbers.setdefault(block, len(self._numbers) + 2)
+
+    def call(
+        self, block: Sequence[Node], write: Callable[[Group], None], leave: Callable[[Node], None]
+    ) -> None:
         """Defines the parts of a block, and calls them in turn."""
         out = self._out
         for part in self._parts[id(block)]:
@@ -122,9 +146,18 @@ class Parts:
             params += (table_parameter(*table) for table in tables)
             with out.apart(), out.block(f"SF_OUTLINED int {name}({', '.join(params)})"):
                 out.line(", ".join(f"(void){name}" for name in names) + ";")
+                self._open.append(part)
                 self._define(part, write)
+                self._open.pop()
             call = f"{name}({', '.join([*names, *(table_name(*table) for table in tables)])})"
-            out.line(f"if ({call}) return 1;" if self._context else f"{call};")
+            if not part.exits:
+                out.line(f"if ({call}) return 1;" if self._context else f"{call};")
+                continue
+            with out.block(f"switch ({call})"):
+                for target in part.exits:
+                    out.line(f"case {self._number(target)}:")
+                    leave(target)
+                out.line("case 1: return 1;")
 
     def _define(self, part: _Part, write: Callable[[Group], None]) -> None:
         self._values.begin_function()
@@ -138,8 +171,7 @@ class Parts:
             for group in part.groups:
                 write(group)
             self.cutting = True
-            assigned = {node.args[0] for node in part.nodes if node.op == "set"}
-            self.give([*filter(assigned.__contains__, part.inputs), *own])
+            self.give([*part.changed, *own])
         self._out.line("return 0;")
 
     def _is_copied(self, node: Node) -> bool:
@@ -156,4 +188,6 @@ def _part(groups: list[Group]) -> _Part:
     nodes = [*walk(node for group in groups for node in group.nodes)]
     own = set(nodes)
     used = dict.fromkeys(arg for node in nodes for arg in node.args)
-    return _Part(groups, nodes, [arg for arg in used if not (arg in own or is_literal(arg))])
+    outer = [arg for arg in used if not (arg in own or is_literal(arg))]
+    exits = [arg for arg in outer if arg.op == "block"]
+    return _Part(groups, nodes, [arg for arg in outer if arg.op != "block"], exits)

@@ -28,6 +28,8 @@ def _lines(function: Function, exact: bool) -> Iterator[str]:
             line = f"{node.op}({operands})"
             if node.op == "loop":
                 line = f"for {names[node]} in {line}:"
+            elif node.op == "block":
+                line = f"block {names[node]}:"
             elif node.op == "if":
                 line = f"if {operands}:"
             elif node.kind.gives_value:
@@ -63,6 +65,6 @@ def _attribute(node: Node, exact: bool) -> list[str]:
         items = node.attr if node.op == "permute" else node.constant.ravel().tolist()
         text = " ".join(map(str, items[:8])) + (" ..." if len(items) > 8 else "")
         return [f"[{text}]" if node.shape else text]
-    if node.op == "cast":
-        return ["saturate"]
+    if node.attr is True:
+        return ["saturate" if node.op == "cast" else "endless"]
     return [node.attr.value if isinstance(node.attr, Access) else str(node.attr)]

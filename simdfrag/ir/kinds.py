@@ -21,6 +21,7 @@ class Kind:
     reads: bool = False  # the contents of its memory or variable
     writes: bool = False
     may_fault: bool = False  # it can end the launch with an error
+    jumps: bool = False  # the rest of its list does not run
     hint: bool = False  # it changes no value, but is there to be executed
     declares: bool = False  # each such node is a parameter, memory or variable of its own
     gives_value: bool = True
@@ -60,7 +61,8 @@ class Kind:
     @cached_property
     def pure(self) -> bool:
         """Whether any two with the same operands are interchangeable, wherever they stand."""
-        return not (self.observable or self.reads or self.writes or self.declares or self.blocks)
+        acts = self.observable or self.reads or self.writes or self.jumps
+        return not (acts or self.declares or self.blocks)
 
     def _operand(self, name: str) -> int | None:
         names = self.operands.split()
@@ -109,6 +111,12 @@ _MEMORY = [
          reads=True, access=True, chunked=True),
     Kind("store", "memory value *index", "Writes the lanes that fall inside the memory.",
          writes=True, gives_value=False, access=True, chunked=True),
+    Kind("take", "memory fill *index", "An element for each lane of `index`. attr: an Access.",
+         reads=True),
+    Kind("scatter", "memory value *index", "Writes each lane, in order. attr: an Access.",
+         writes=True, gives_value=False),
+    Kind("atomic", "memory value *index", "Combines each lane with an element. attr: the op.",
+         reads=True, writes=True, gives_value=False),
     Kind("gather", "memory rows column", "Rows of a table, from `column` on. A bad row is a fault.",
          reads=True, may_fault=True),
     Kind("prefetch", "memory *index", "Says that an element will be needed soon.",
@@ -121,10 +129,14 @@ _CONTROL = [
     Kind("get", "var", "The variable's value now.", reads=True, chunked=True),
     Kind("set", "var value", "Assigns to the variable.",
          writes=True, gives_value=False, chunked=True),
-    Kind("loop", "start stop", "Runs its block, counting up by one. Its value is the counter.",
+    Kind("loop", "start stop", "Runs its block for each count. attr: whether it is a `while`.",
          blocks=1, repeats=True),
     Kind("if", "condition", "Runs its first block if a scalar bool is true, and else its second.",
          blocks=2, gives_value=False),
+    Kind("block", "", "Runs its block once. Its value only names it.", blocks=1),
+    Kind("leave", "block", "Goes on after a `block` that it is in.", jumps=True, gives_value=False),
+    Kind("assert", "condition", "A fault, unless a scalar bool is true.",
+         may_fault=True, gives_value=False),
 ]
 # fmt: on
 

@@ -1,8 +1,8 @@
 """Nodes and functions.
 
-A function is a list of nodes in execution order; a `loop` or an `if` holds lists of its own, and a
-value is used only inside the list that made it. A value is a scalar `()`, a fragment `(N,)` or a
-tile `(R, C)`. kinds.py lists the kinds of node.
+A function is a list of nodes in execution order; a `loop`, an `if` or a `block` holds lists of its
+own, and a value is used only inside the list that made it. A value is a scalar `()`, a fragment
+`(N,)` or a tile `(R, C)`. kinds.py lists the kinds of node.
 
 Lane-wise operands have one type and broadcast against each other.
 """
@@ -69,7 +69,7 @@ class Node:
 
     @property
     def body(self) -> list[Node]:
-        """What a `loop` repeats, or what an `if` runs when its condition is true."""
+        """What a `loop` or a `block` runs, or what an `if` runs when its condition is true."""
         return self.blocks[0]
 
     @property
@@ -112,6 +112,11 @@ class Function:
         """The indices of the parameters that it may store to."""
         stored = {node.memory for node in self.nodes() if node.kind.writes_memory}
         return tuple(i for i, param in enumerate(self.params) if param in stored)
+
+
+def is_endless(node: Node) -> bool:
+    """Whether this is a `while`, which has to run even if it does nothing."""
+    return node.op == "loop" and bool(node.attr)
 
 
 def walk(block: Iterable[Node]) -> Iterator[Node]:

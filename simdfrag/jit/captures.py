@@ -15,9 +15,10 @@ import types
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
+from ..lang.origins import is_library
 from ..replay.cache import new_number
 from .bytecode import outline
-from .immutables import Purity, frozen, is_library, purity
+from .immutables import Purity, frozen, purity
 
 Namespace: TypeAlias = Mapping[str, object]
 
@@ -58,6 +59,11 @@ class Captures:
             self._function(function, name)
         if not self._may_probe:
             self._sizes.clear()
+
+    @property
+    def functions(self) -> list[types.FunctionType]:
+        """The user's, that it can reach."""
+        return [function for function, *_ in self._functions]
 
     def reaches(self, function: types.FunctionType) -> bool:
         return (id(function), "") in self._seen

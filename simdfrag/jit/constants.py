@@ -8,9 +8,10 @@ import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from ..lang.origins import is_library
 from ..replay.cache import new_number
 from .captures import Captures, contents
-from .immutables import frozen, is_library
+from .immutables import frozen
 
 
 class Mutable(Exception):

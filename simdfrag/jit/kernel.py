@@ -18,6 +18,7 @@ from ..lang.promotion import plain
 from ..lang.trace import NeedsLanes, Trace
 from ..lang.traced import Traced, node_of
 from ..lang.value import Value, is_scalar
+from .converting.calls import in_place
 from .program import parameter
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
@@ -51,7 +52,7 @@ class Kernel(TracedFunction[Results]):
         if tracing.current.get() is not None or any(isinstance(arg, Traced) for arg in args):
             if out is not None:
                 raise TraceError("out= is for arrays; in traced code, use the value returned")
-            return self._python_function(*args, **kwargs)
+            return in_place(self._python_function)(*args, **kwargs)
         given = () if out is None else out if isinstance(out, tuple) else (out,)
         outs = [None if x is None else adopt_writable(x, "out") for x in given]
         variant, data, backend = self._specialize(args, kwargs, [x for x in outs if x is not None])
@@ -91,8 +92,8 @@ class Kernel(TracedFunction[Results]):
                 if arrays:
                     raise TraceError(
                         "over arrays, a kernel sees one element at a time, so it has no lanes to "
-                        "count, index, reduce or loop over. Call it on fragments, or write an "
-                        "@sf.program",
+                        "count, index, reduce or loop over, and no branches. Choose with sf.where, "
+                        "call it on fragments, or write an @sf.program",
                         need.loc,
                     ) from None
         return self._trace_fragments(kinds, constants)
@@ -136,7 +137,7 @@ class Kernel(TracedFunction[Results]):
     def _run(
         self, trace: Trace, args: Sequence[Any], constants: dict[str, Any]
     ) -> tuple[bool, list[Node]]:
-        returned = trace.call(self._python_function, *args, **constants)
+        returned = trace.call(in_place(self._python_function), *args, **constants)
         several = isinstance(returned, tuple | list)
         values = list(returned) if several else [returned]
         for value in values or [returned]:

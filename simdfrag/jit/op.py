@@ -20,6 +20,7 @@ from ..lang.caller import TraceError
 from ..lang.fragments import Fragment, from_array
 from ..lang.math import astype
 from ..lang.memory import Memory
+from ..lang.origins import is_library
 from ..lang.traced import Traced
 from ..lang.value import MAX_LANES
 from ..replay import cache
@@ -27,7 +28,6 @@ from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from ..runtime.interrupts import defer_sigint, privately
 from .captures import Captures
-from .immutables import is_library
 
 _OPTIONS = frozenset({bool, int, float, str, type(None)})
 

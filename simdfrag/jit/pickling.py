@@ -2,7 +2,8 @@
 
 A decorated function cannot be found by its name, which now means the kernel. It is given the name
 `kernel.__wrapped__`, so each pickler applies its own rule: `pickle` sends that name, and
-cloudpickle sends the code if the name is in `__main__` or in no module.
+cloudpickle sends the code if the name is in `__main__` or in no module. The source of such
+a function goes along, for its control flow.
 """
 
 from __future__ import annotations
@@ -10,6 +11,9 @@ from __future__ import annotations
 import sys
 import types
 from typing import Any
+
+from .captures import Captures
+from .converting import sources
 
 SUFFIX = ".__wrapped__"
 _DOTTED_NAMES = 4  # the first protocol that has them; an older one would pickle the kernel again
@@ -40,17 +44,20 @@ class _ByName:
 def reduce(traced: Any, arguments: tuple[Any, ...], protocol: int) -> tuple[Any, ...]:
     """The `__reduce_ex__` of what its class makes from these arguments."""
     function, *others = arguments
+    excerpts = sources.excerpts(Captures(function, "").functions)
     holder = _holder(function)
     if holder is not None:
         function.__qualname__ = function.__qualname__.removesuffix(SUFFIX) + SUFFIX
         if protocol < _DOTTED_NAMES:
             function = _ByName(function)
     # The arguments are the state, as a function that refers to its kernel is whole only by then.
-    return _find, (type(traced), function if holder is traced else None), (function, *others)
+    named = function if holder is traced else None
+    return _find, (type(traced), named, excerpts), (function, *others)
 
 
-def _find(kind: type, function: Any) -> Any:
+def _find(kind: type, function: Any, excerpts: sources.Excerpts = ()) -> Any:
     """The kernel that this process has under that name, with its traces, or else a blank one."""
+    sources.receive(excerpts)
     holder = _holder(function)
     return holder if type(holder) is kind else object.__new__(kind)
 

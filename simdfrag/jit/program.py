@@ -18,10 +18,11 @@ from ..lang import trace as tracing
 from ..lang.caller import TraceError
 from ..lang.fragments import Fragment
 from ..lang.memory import array_param, fragment_param
+from ..lang.origins import is_library
 from ..lang.trace import Trace
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
-from .immutables import is_library
+from .converting.calls import in_place
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 
@@ -62,7 +63,7 @@ class Program(TracedFunction[None]):
         """Inside another program, traces the body in place."""
         if tracing.current.get() is None:
             raise TypeError(f"a program needs a grid: call it as {self.__name__}[grid](...)")
-        return self._python_function(*args, **kwargs)
+        return in_place(self._python_function)(*args, **kwargs)
 
     def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
@@ -95,7 +96,7 @@ class Program(TracedFunction[None]):
         with trace.recording():
             args = [kind and parameter(trace, kind) for kind in kinds]
             trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
-            if trace.call(self._python_function, *args, **constants) is not None:
+            if trace.call(in_place(self._python_function), *args, **constants) is not None:
                 raise TraceError(f"{self.__name__} returned a value; a program stores its results")
         function = trace.finish()
         return Specialized(function, ScalarChecks(trace), None, trace.guards)

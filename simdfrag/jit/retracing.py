@@ -11,8 +11,8 @@ from ..backends.base import Tensor
 from ..ir.dump import fingerprint
 from ..ir.nodes import Function
 from ..lang import caller
+from ..lang.origins import is_library
 from ..targets import TargetSpec
-from .immutables import is_library
 
 # A few traces are usual, so each cause has a count that tells a habit from a beginning.
 MUTABLE_TRACES = 3

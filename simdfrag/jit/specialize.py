@@ -22,6 +22,7 @@ from ..ir.dump import dump, fingerprint
 from ..ir.nodes import Function, Shape
 from ..ir.passes.lower import lower
 from ..lang.fragments import Fragment, unwrap
+from ..lang.origins import is_library
 from ..lang.promotion import WEAK, narrow, plain
 from ..lang.trace import Trace
 from ..lang.traced import Traced
@@ -33,7 +34,6 @@ from ..targets import CPU_TARGETS, REFERENCE, TargetSpec
 from . import pickling
 from .captures import Captures
 from .constants import Constants, Mutable, is_function
-from .immutables import is_library
 from .retracing import Retraces
 from .scalars import ScalarChecks
 from .source import annotated, target_named

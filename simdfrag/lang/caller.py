@@ -23,12 +23,25 @@ _LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api
 _LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in _LAYERS), contextlib.__file__)
 _GO_BETWEENS = abc.ABCMeta.__instancecheck__.__code__.co_filename, np.__path__[0] + os.sep
 
+NO_SOURCE = (
+    "Plain control flow needs the function's source, which is missing after exec or `python -c`, "
+    "or once its file is edited; and it needs a direct call, not one through map or a property"
+)
+
 
 def _outside(prefixes: tuple[str, ...], start: int = 1) -> tuple[FrameType, int]:
     frame, depth = sys._getframe(start), start
     while frame.f_back and frame.f_code.co_filename.startswith(prefixes):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
+
+
+def is_language(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_LANGUAGE)
+
+
+def is_in_package(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 def location() -> Location:
@@ -40,7 +53,7 @@ def location() -> Location:
 def is_asked_by_us() -> bool:
     """Whether the caller's caller is simdfrag, if need be through an abstract class or NumPy."""
     frame, _ = _outside(_GO_BETWEENS, start=3)
-    return frame.f_code.co_filename.startswith(_PACKAGE)
+    return is_in_package(frame)
 
 
 def raised_at(error: BaseException) -> Location:
@@ -62,7 +75,7 @@ def tensor_op() -> str | None:
     """The name of the outermost tensor op between here and the user's line."""
     frame: FrameType | None = sys._getframe(1)
     name = None
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame and is_in_package(frame):
         if frame.f_code.co_filename.startswith(_PACKAGE + "tensor" + os.sep):
             name = frame.f_code.co_name
         frame = frame.f_back

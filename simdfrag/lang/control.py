@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import builtins
+from collections.abc import Callable, Collection, Iterator
+from types import TracebackType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,8 +13,10 @@ from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
 from . import trace as tracing
 from .caller import TraceError
+from .flow import unconverted
+from .flow.constructs import Branch, Jump, Loop
+from .flow.skipping import Skip
 from .memory import index_node
-from .trace import Trace
 from .traced import Traced, as_mask, node_as, node_of
 from .value import Value, compute, lanes_or_scalars, typed
 
@@ -37,74 +40,117 @@ def num_programs(axis: int = 0) -> Value:
     return _grid_value("num_programs", axis)
 
 
-@contextlib.contextmanager
-def _body_of(trace: Trace, node: Node) -> Iterator[None]:
-    """Traces into the body of a `loop` or an `if`, which must be left by its end."""
-    outer = trace.scalars.conditions
-    with trace.inside(node.body):
-        trace.scalars.conditions = (*outer, node.args[-1])  # its trips, or its condition
+class Range:
+    """The items of a run-time loop: `item(k)` for each k below `trips`."""
+
+    def __init__(self, trips: Traced, item: Callable[[Any], Any], sure: bool) -> None:
+        self.trips, self.item, self.sure = trips, item, sure
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.carrying(())
+
+    def __reversed__(self) -> Range:
+        return Range(self.trips, lambda k: self.item(self.trips - 1 - k), self.sure)
+
+    def carrying(self, updated: Collection[str]) -> Iterator[Any]:
+        """`updated` names variables that the body is known to change, which saves it a pass."""
+        trace, count = tracing.active("sf.range"), node_of(self.trips)
+        if trace.is_eager:
+            for k in builtins.range(self.trips):
+                yield self.item(Traced(trace, trace.number(k, INT64), weak=True))
+            return
+        construct = Loop(trace, count, self.sure)
+        unconverted.check_loop(construct.frames)
         try:
-            yield
+            for _ in construct.passes(updated):
+                yield self.item(Traced(trace, construct.node, weak=True))
         except GeneratorExit:
-            trace.failure = tracing.unfinished_loop(node.loc)
+            trace.abandoned = trace.abandoned or construct.loc
             raise
-        finally:
-            trace.scalars.conditions = outer
-        if trace.blocks[-1] is not node.body:
-            raise TraceError("run-time loops must nest; they cannot be zipped", node.loc)
 
 
 def loop(
     start: int | np.integer | Value,
     stop: int | np.integer | Value | None = None,
     step: int | np.integer | Value = 1,
-) -> Iterator[Value]:
-    """A run-time loop, with the arguments of Python's `range`. Its body is traced once.
+) -> Range:
+    """A loop that is never unrolled, with the arguments of Python's `range`.
 
-    Values that change from trip to trip live in an `sf.Carry`. A run-time step of 0 makes no trips.
+    Python's own gives the same if an argument is a run-time value. A run-time step of 0 makes no
+    trips.
     """
     trace = tracing.active("sf.range")
     if type(step) is int and step == 0:
         raise ValueError("the step of sf.range must not be zero")
-    start, stop = (0, start) if stop is None else (start, stop)
+    bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     first, last, stride = (
-        Traced(trace, index_node(bound, "an argument of sf.range"), weak=True)
-        for bound in (start, stop, step)
+        Traced(trace, index_node(bound, "an argument of sf.range"), weak=True) for bound in bounds
     )
     if type(step) is int and step == 1:
         trips = last - first
     else:  # not `//`, which for a step of 0 raises
         trips = -compute("floor_divide", (first - last, stride))
-
-    def once() -> Iterator[Value]:
-        count = node_of(trips)
-        counter = trace.loop(trace.number(0, INT64), count)
-        with _body_of(trace, counter):
-            yield first + Traced(trace, counter, weak=True) * stride
-
-    return once()
+    sure = all(type(bound) is int for bound in bounds) and bool(builtins.range(*bounds))
+    return Range(trips, lambda k: first + k * stride, sure)
 
 
 range = loop  # pickles of 0.1 know it as `loop`
 
 
-@contextlib.contextmanager
-def when(condition: Value | bool | np.bool_) -> Iterator[None]:
-    """`with sf.when(condition):` runs its stores and its updates of carried values only if true."""
-    trace = tracing.active("sf.when")
-    node = node_of(as_mask(condition))
-    if node.dtype is not BOOL or node.shape:
-        raise TraceError(
-            "sf.when takes one bool; reduce lanes with sf.any or sf.all, or use sf.where"
-        )
-    with _body_of(trace, trace.branch(node)):
-        yield
+class _When:
+    def __init__(self, condition: Value | bool | np.bool_) -> None:
+        self._condition = condition
+
+    def __enter__(self) -> None:
+        trace = self._trace = tracing.active("sf.when")
+        node = node_of(as_mask(self._condition))
+        if node.dtype is not BOOL or node.shape:
+            raise TraceError(
+                "sf.when takes one bool; reduce lanes with sf.any or sf.all, or use sf.where"
+            )
+        if trace.is_eager:
+            self._skip = None if trace.value_of(node) else Skip(trace)
+            return self._skip and self._skip.arm()
+        self._branch = Branch(trace, node)
+        self._exits = unconverted.WithExits(self._branch.frames)
+        return None
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if self._trace.is_eager:
+            return bool(self._skip and self._skip.end(error))
+        if isinstance(error, GeneratorExit):
+            self._trace.abandoned = self._trace.abandoned or self._branch.loc
+        if error and not (isinstance(error, Jump) and not error.target):
+            self._branch.fail(error)
+            return False
+        if not error:
+            self._exits.check()
+        self._branch.otherwise()
+        self._branch.finish()
+        return True
+
+    def __call__(self, function: Callable[..., None]) -> Callable[..., None]:
+        """As a decorator."""
+
+        def guarded(*args: object, **keywords: object) -> None:
+            with _When(self._condition):
+                return function(*args, **keywords)
+            return None
+
+        return guarded
+
+
+def when(condition: Value | bool | np.bool_) -> _When:
+    """`with sf.when(condition):` means `if condition:`, and needs no source to be read."""
+    return _When(condition)
 
 
 class Carry:
-    """A variable that a run-time loop can update: read and assign its `value`.
+    """A variable that can live anywhere, as in a list or an attribute: read and assign its `value`.
 
-    The first value fixes its type and shape.
+    The first value fixes its type and shape. A plain local variable is carried without one.
     """
 
     __slots__ = ("_block", "_trace", "_var", "_weak")
@@ -138,3 +184,4 @@ class Carry:
         if common_shape([var.shape, node.shape]) != var.shape:
             raise TraceError(f"the sf.Carry has shape {var.shape}, but the value has {node.shape}")
         self._trace.emit("set", [var, node], var.dtype, var.shape)
+        self._trace.effects += 1

@@ -129,7 +129,7 @@ class PythonScalars:
         if op in _BITWISE and {*types} == {BOOL}:
             return self._logical(op, operands)
         for operand in operands:
-            self._check_not_inverted(operand)
+            self.check_not_inverted(operand)
         counts = all(t is BOOL or x in self._counts for x, t in zip(operands, types, strict=True))
         if op != "multiply":  # whose result is 0 or 1 either way, and so may stay a mask
             types = [INT64 if dtype is BOOL else dtype for dtype in types]
@@ -157,7 +157,7 @@ class PythonScalars:
     def convert(self, node: Node, dtype: DType, wraps: bool = False) -> Node:
         """A weak value in `dtype`, for anything but one of Python's operators."""
         if dtype is not BOOL:
-            self._check_not_inverted(node)
+            self.check_not_inverted(node)
         if node.dtype.is_float and not dtype.is_float:
             raise TraceError(f"a float argument is used where {dtype} is needed")
         source = self._powers[node].value if dtype.is_float and node in self._powers else node
@@ -175,6 +175,13 @@ class PythonScalars:
                 f"past {dtype.highest:g}; convert it with astype, which can saturate"
             )
         return converted
+
+    def negation(self, condition: Node) -> Node:
+        """The condition of an `else`. It is for the host alone, so it is in no block."""
+        node = Node("invert", (condition,), BOOL, (), None, condition.loc)
+        if self.is_known(condition):
+            self._add_formula(node, operator.not_, [condition], may_differ=False)
+        return node
 
     def is_power(self, node: Node) -> bool:
         """Whether this int may in Python be a float."""
@@ -207,11 +214,11 @@ class PythonScalars:
             self._hand_over(op, operands, node, BOOL)
         return node
 
-    def _check_not_inverted(self, operand: Operand) -> None:
+    def check_not_inverted(self, operand: Operand) -> None:
         if operand in self._inverted:
             raise TraceError(
                 "`~` of a Python bool is used as a number, which to Python is -1 or -2. Write "
-                "1 - flag, or convert the mask with astype"
+                "`not flag` or 1 - flag, or convert the mask with astype"
             )
 
     def _with_powers(self, op: str, operands: Sequence[Operand], node: Node) -> Node:

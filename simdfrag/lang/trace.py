@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from types import FrameType
+from typing import Any, Protocol, TypeVar
 
 from ..ir.builder import Builder
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, NDArray
 from ..ir.nodes import Function, Location, Node, Shape
 from ..ir.ops import is_lanewise
 from ..runtime.scopes import Scope, scope
@@ -30,8 +33,22 @@ class NeedsLanes(BaseException):
         self.loc = caller.location()
 
 
+class Numbered(Protocol):
+    """A loop, a branch or a region of flow/constructs.py, or a jump to one."""
+
+    serial: int
+
+
+class Opened(Numbered, Protocol):
+    loc: Location
+    frames: list[FrameType]
+
+
 class Trace(Builder):
     """Builds the nodes of a kernel or a program, each with the line that asked for it."""
+
+    is_eager = False
+    """Whether each node is evaluated as it is made, as under `sf.debug`."""
 
     def __init__(self, name: str, *, is_program: bool = False, lanewise: bool = False) -> None:
         super().__init__()
@@ -47,6 +64,15 @@ class Trace(Builder):
         self.literals: dict[Node, float] = {}
         self.scratch_bytes = 0
         self.failure: Exception | None = None
+        self.abandoned: Location | None = None  # a loop or a branch that Python has jumped out of
+        self.root: FrameType | None = None  # which called the traced function
+        self.given: dict[str, object] = {}  # that function, and its keyword-only arguments
+        self.constructs: list[Opened] = []  # one for each open block but the first
+        self.jumps: list[Numbered] = []
+        self.serials = itertools.count()
+        self.effects = 0  # the stores and the like, and the assignments to an sf.Carry
+        self.skipping = 0  # the false `sf.when`s that an eager trace is in
+        self._ended: list[list[Node]] = []  # the open blocks whose end no path reaches
         self._count = 0
 
     def param(self, op: str, dtype: DType, shape: Shape, attr: Any = None) -> Node:
@@ -63,17 +89,45 @@ class Trace(Builder):
         if self._count > MAX_NODES:
             raise TraceError(
                 f"{self.name} has more than {MAX_NODES} operations. A Python loop is unrolled "
-                "into the trace; write a long one as `for i in sf.range(...)`, with sf.Carry for "
-                "the values it updates"
+                "into the trace; write a long one as `for i in sf.range(...)`"
             )
         self.loc = caller.location()
-        return super().emit(op, args, dtype, shape, attr)
+        node = super().emit(op, args, dtype, shape, attr)
+        self.effects += node.kind.observable
+        return node
+
+    def value_of(self, node: Node) -> NDArray:
+        """In an eager trace."""
+        raise NotImplementedError
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether some path gets to where the next node would go."""
+        return not any(block is self.blocks[-1] for block in self._ended)
+
+    def end_path(self) -> None:
+        still_open = (b for b in self._ended if any(b is block for block in self.blocks))
+        self._ended = [*still_open, self.blocks[-1]]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A way to forget what is noted from now on, for nodes that are then thrown away."""
+        scalars, counts = self.scalars, (self._count, self.scratch_bytes)
+        logs: list[list[Any]] = [scalars.formulas, scalars.uses, scalars.narrowings, self.jumps]
+        lengths = [*map(len, logs)]
+
+        def undo() -> None:
+            self._count, self.scratch_bytes = counts
+            for log, length in zip(logs, lengths, strict=True):
+                del log[length:]
+
+        return undo
 
     def recording(self) -> Scope:
         return scope(current, lambda: self)
 
     def call(self, function: Callable[..., Result], /, *args: object, **keywords: object) -> Result:
         """Runs the user's function, while recording."""
+        self.root, self.given = sys._getframe(), {self.name: function, **keywords}
         try:
             return function(*args, **keywords)
         except TypeError as error:
@@ -81,21 +135,19 @@ class Trace(Builder):
                 raise
             advice = "NumPy's functions cannot be traced; use simdfrag's, such as sf.exp for np.exp"
             raise TraceError(advice, caller.raised_at(error)) from error
+        finally:
+            self.root, self.given = None, {}
 
     def finish(self, results: Sequence[Node] = ()) -> Function:
         if self.failure:
             raise self.failure
-        if len(self.blocks) > 1:
-            raise unfinished_loop(self.blocks[-2][-1].loc)
+        if loc := self.abandoned or (self.constructs and self.constructs[-1].loc):
+            raise TraceError(
+                "a run-time loop must run to its end here: `break` and `return` can leave one "
+                "only in a function whose source can be read, and that is called directly",
+                loc,
+            )
         return Function(self.name, self.params, self.blocks[0], list(results), self.literals)
-
-
-def unfinished_loop(loc: Location) -> TraceError:
-    return TraceError(
-        "a run-time loop must run to its end: `break` and `return` cannot leave it. "
-        "Shorten its range, or skip work with sf.when",
-        loc,
-    )
 
 
 def active(what: str) -> Trace:
@@ -115,6 +167,6 @@ def check_scope(trace: Trace, block: list[Node], what: str, loc: Location) -> No
         )
     if not any(block is open_block for open_block in trace.blocks):
         raise TraceError(
-            f"{what} from {loc} escaped from its run-time loop or sf.when block; make an sf.Carry "
-            "before the loop and assign to its .value inside"
+            f"{what} from {loc} escaped from its run-time loop or branch; keep it in a local "
+            "variable or an sf.Carry that has a value before that"
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..ir.nodes import EACH, Node, Shape
 from ..ir.ops import OPS
 from . import caller
 from . import trace as tracing
-from .caller import TraceError
+from .caller import NO_SOURCE, TraceError
 from .promotion import WEAK, Typed, narrow, operand_types
 from .python_scalars import Operand
 from .trace import NeedsLanes, Trace
@@ -42,11 +42,7 @@ class Traced(Value):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """To a user's `isinstance`, a Python scalar is the bool, int or float it stands for."""
-        if not self._weak or caller.is_asked_by_us():
-            return Traced
-        if self._trace.scalars.is_power(self._node):
-            raise TraceError("whether this power is an int or a float is not known when tracing")
-        return next(kind for kind, dtype in WEAK.items() if dtype is self._type)
+        return Traced if not self._weak or caller.is_asked_by_us() else python_type(self)
 
     def _checked(self) -> Node:
         tracing.check_scope(self._trace, self._block, "a traced value", self._node.loc)
@@ -116,15 +112,17 @@ class Traced(Value):
         sizes = ", ".join(":" if size == EACH else str(size) for size in self._node.shape)
         return f"<traced {self._type}{f'[{sizes}]' if sizes else ''} from {self._node.loc}>"
 
-    def __bool__(self) -> NoReturn:
-        self._checked()
+    def __bool__(self) -> bool:
+        check_condition(self)
+        if self._trace.is_lanewise:
+            raise NeedsLanes
         raise TraceError(
-            "a traced value has no truth value: it is not known until the compiled code runs, so "
-            "`if`, `while`, `and`, `or`, `not`, `min` and `max` cannot use it. Choose lanes with "
-            "sf.where(mask, a, b), combine masks with &, | and ~, or branch with sf.when"
+            "a traced value has no truth value here. It has one in `if`, `while`, `and`, `or` and "
+            f"`not`, but not in a comprehension's `if`, `in`, `match` or a library. {NO_SOURCE}. "
+            "sf.when and sf.where work anywhere"
         )
 
-    def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _unknown(self, *args: Any, **kwargs: Any) -> Any:
         self._checked()
         raise TraceError(
             "a traced value is not known until the compiled code runs, so Python and NumPy cannot "
@@ -133,6 +131,33 @@ class Traced(Value):
         )
 
     __index__ = __int__ = __float__ = __round__ = __trunc__ = __array__ = _unknown
+
+    def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
+        name = function.__name__
+        if name in ("shape", "ndim", "size", "result_type"):  # which read no lane
+            return function._implementation(*args, **keywords)
+        raise TraceError(
+            f"NumPy's {name} cannot be traced; use simdfrag's functions, such as sf.sum for np.sum"
+        )
+
+
+def python_type(value: Traced) -> type:
+    """That of the Python scalar which it stands for, if it does."""
+    if not value._weak:
+        return Traced
+    if value._trace.scalars.is_power(value._node):
+        raise TraceError("whether this power is an int or a float is not known when tracing")
+    return next(kind for kind, dtype in WEAK.items() if dtype is value._type)
+
+
+def check_condition(value: Traced) -> None:
+    """Raises unless it is a scalar."""
+    if value._checked().shape:
+        raise TraceError(
+            "a traced value with lanes has no truth value, so `if`, `while`, `and`, `or`, `not`, "
+            "`min` and `max` cannot use it. Choose lanes with sf.where(mask, a, b), combine masks "
+            "with &, | and ~, or reduce one with sf.any or sf.all"
+        )
 
 
 _WEAK = frozenset(WEAK.values())

@@ -17,7 +17,7 @@ from simdfrag.backends.cpu import loader
 from simdfrag.backends.layout import as_word, broadcast_strides
 from simdfrag.codegen.cpu import c
 from simdfrag.ir.eval import reference
-from simdfrag.ir.eval.interpreter import bad_index
+from simdfrag.ir.eval.interpreter import fault_error
 from simdfrag.runtime import cache, compiler, sources
 from simdfrag.targets import TargetSpec
 
@@ -140,4 +140,4 @@ class ForeignBackend(HostBackend):
         ]
         assert status >= 0, "out of memory"
         if status:
-            raise bad_index(index, rows, source.gathers[site - 1])
+            raise fault_error(index, rows, source.faults[site - 1])

@@ -110,7 +110,12 @@ class _Machine(Interpreter):
 
     def step(self, node: Node, values: list[NDArray], active: NDArray) -> None:
         args = [self._shadows.get(a) or Shadow(v) for a, v in zip(node.args, values, strict=True)]
-        if node.op == "store":
+        if node.op == "atomic":  # of integers, which have no line to blame
+            places = self._places(node, values, active)
+            for memory, lanes in zip(args[0].planes()[:2], args[1].planes(), strict=False):
+                interpreter.write(memory, *places, value=lanes, op=node.attr)
+            return
+        if node.kind.writes_memory:
             places = self._places(node, values, active)
             for memory, lanes in zip(args[0].planes(), args[1].planes(), strict=True):
                 interpreter.write(memory, *places, value=lanes)
@@ -130,7 +135,7 @@ class _Machine(Interpreter):
                     return Shadow(np.where(active, values[1], values[0]))
                 pairs = zip(args[1].planes(), args[0].planes(), strict=True)
                 return Shadow(*(np.where(active, new, old) for new, old in pairs))
-            case "load":
+            case "load" | "take":
                 places = self._places(node, values, active)
                 pairs = zip(args[0].planes(), args[1].planes(), strict=True)
                 return Shadow(*(interpreter.read(m, *places, fill=fill) for m, fill in pairs))

@@ -43,10 +43,10 @@ def builtin_symbol(function: Function, target: TargetSpec) -> str:
 def summary(source: Source) -> str:
     """All of a source but its text, so that a built-in need not be generated again.
 
-    It is empty if there are gathers, whose lines are those of the function that is being loaded.
+    It is empty if there can be faults, whose lines are those of the function that is being loaded.
     """
     tables = [(op, dtype.name) for op, dtype in source.tables]
-    return "" if source.gathers else json.dumps({**source._asdict(), "text": "", "tables": tables})
+    return "" if source.faults else json.dumps({**source._asdict(), "text": "", "tables": tables})
 
 
 def _from_summary(text: str) -> Source:
@@ -81,7 +81,7 @@ def _load(function: Function, target: TargetSpec) -> Loaded:
     symbol = builtin_symbol(function, target)
     # Gathers report the lines of their own function, so those are not shared by fingerprint.
     loaded = _loaded.pop(symbol, None)
-    if loaded is None or loaded.source.gathers:
+    if loaded is None or loaded.source.faults:
         address, known = (loaded.address, "") if loaded else native.builtin(symbol)
         with default_arithmetic():  # lowering computes constants, and tables are computed too
             source = _from_summary(known) if known else c.generate(function, target, ENTRY)

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 
-from ...ir.eval.interpreter import bad_index
+from ...ir.eval.interpreter import fault_error
 from ...ir.nodes import Function
 from ...runtime import interrupts, native
 from ...runtime.threads import get_num_threads
@@ -37,7 +37,7 @@ class NativeProgram:
             else:
                 words.append(as_word(arg))
         entry, source, _ = self._loaded
-        fault = self._ffi.new("int64_t[3]") if source.gathers else self._ffi.NULL
+        fault = self._ffi.new("int64_t[3]") if source.faults else self._ffi.NULL
         packed = self._pack(*words, *self._tables)
         threads, large, watch = get_num_threads(), size >= LARGE_BYTES, interrupts.watch()
         interrupts.launching()
@@ -47,12 +47,12 @@ class NativeProgram:
             raise MemoryError(f"cannot allocate the {source.arena} bytes that an instance needs")
         if status:
             site, index, rows = fault
-            raise bad_index(index, rows, source.gathers[site - 1])
+            raise fault_error(index, rows, source.faults[site - 1])
 
     def step(self, grid: Grid, args: Sequence[Tensor]) -> Step | None:
         """None if the program may fault, which a step has no way to report."""
         entry, source, _ = self._loaded
-        if source.gathers:
+        if source.faults:
             return None
         words: list[Word] = list(grid)
         for arg, is_array in zip(args, self._is_array, strict=True):

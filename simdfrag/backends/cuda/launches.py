@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from ...codegen.cuda.cu import MAX_RANK, VECTOR_BYTES
-from ...ir.eval.interpreter import bad_index
+from ...ir.eval.interpreter import fault_error
 from ...ir.nodes import Function
 from ...runtime import interrupts
 from ...targets import WARP, gpu
@@ -85,7 +85,7 @@ def _axes(arrays: Sequence[DeviceArray]) -> list[strides.Axis]:
 def run_program(
     place: Place, function: Function, grid: Grid, args: Sequence[Tensor]
 ) -> IndexError | None:
-    """Returns the error of a gather that failed. Only a program with gathers is waited for."""
+    """Returns the error of a gather or an assert. Only a program that has one is waited for."""
     loaded, instances = loader.load(function, place.device), math.prod(grid)
     source, words = loaded.source, list(grid)
     for arg in args:
@@ -104,7 +104,7 @@ def run_program(
     shared = source.arena * warps if source.shared else 0
 
     fault = arena = None
-    if source.gathers:
+    if source.faults:
         fault = place.empty((3,), np.dtype(np.int64))
         place.device.call("cuMemsetD8Async", fault.address, 0, fault.nbytes, fault._place.stream)
     if source.arena and not source.shared:
@@ -115,4 +115,4 @@ def run_program(
     if fault is None:
         return None
     site, index, rows = cast(list[int], fault.numpy().tolist())
-    return bad_index(index, rows, source.gathers[site - 1]) if site else None
+    return fault_error(index, rows, source.faults[site - 1]) if site else None

@@ -55,7 +55,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         body = PollingBody(lowered, values, memory, target.native, symbol)
         write_instance(lowered, body, f"int {symbol}", "sf_meter *meter")
     cost = _cost([step for node in lowered.body if node.shape for step in body.steps(node)])
-    return Source(out.text(), tables_of(lowered), memory.gathers, values.arena, cost)
+    return Source(out.text(), tables_of(lowered), memory.faults, values.arena, cost)
 
 
 def _cost(nodes: Sequence[Node]) -> int:

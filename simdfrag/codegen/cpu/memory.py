@@ -24,7 +24,7 @@ class Memory:
     def __init__(self, values: Values, symbol: str, masks: bool) -> None:
         self.values, self._masks = values, masks
         self.out = values.out
-        self.gathers: list[Location] = []
+        self.faults: list[Location] = []
         self._symbol = symbol
         self._pitch: dict[Node, Index] = {}
         self._routines: dict[Hashable, str] = {}
@@ -138,13 +138,19 @@ class Memory:
         test = self._test(node, axes)
         self.out.line(f"if ({test}) {text};" if test else f"{text};")
 
+    def atomic(self, node: Node) -> None:
+        axes = axes_of(self.values, node)
+        test, place = " && ".join(map(_inside, axes)), address(self.values, node, axes)
+        operands = f"{node.dtype.code}, {place}, {self.values.name(node.args[1])}"
+        self.out.line(f"{f'if ({test}) ' * bool(test)}sf_atomic_{node.attr}({operands});")
+
     def gather(self, node: Node) -> None:
         """Fills a buffer with the rows, or returns a fault. `load` then reads its chunks."""
         table, indices, start = node.args
         values, name, size = self.values, self.values.name(node), node.dtype.size
         count, columns = rows_and_columns(node.shape)
         height, width = geometry(values, table)
-        self.gathers.append(node.loc)
+        self.faults.append(node.loc)
         self._pitch[node] = columns * size
         self._bytes(f"{name}_at", node.lanes, node)
         with self.out.block():
@@ -154,7 +160,7 @@ class Memory:
             operands = f"{name}_at, {address(values, node, [])}, indices, {', '.join(spans)}"
             self.out.line(f"const int64_t *const bad = sf_gather({operands}, {size});")
             with self.out.block("if (bad)"):
-                self.out.line(f"*fault = (sf_fault){{{len(self.gathers)}, *bad, {height[0]}}};")
+                self.out.line(f"*fault = (sf_fault){{{len(self.faults)}, *bad, {height[0]}}};")
                 self.out.line("return 1;")
 
     def prefetch(self, node: Node) -> None:

@@ -34,7 +34,7 @@ class CudaSource(NamedTuple):
 
     text: str
     tables: list[tuple[str, DType]]
-    gathers: list[Location]
+    faults: list[Location]
     arena: int  # bytes for each warp
     shared: bool  # whether the arena is dynamic shared memory
     elements: int  # that a thread of sf_dense moves at a time
@@ -64,7 +64,7 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
         out.line(f"sf_run_grid<{place}>(words.at, words.at + {words}, {arena}, sf_instance());")
     if warp.exchange:
         prelude += f"constexpr int exchange = {values.arena};\n\n"
-    return CudaSource(prelude + out.text(), tables, warp.gathers, arena, shared, 2)
+    return CudaSource(prelude + out.text(), tables, warp.faults, arena, shared, 2)
 
 
 def _entry(name: str, words: int) -> str:

@@ -49,7 +49,7 @@ class Warp:
     def __init__(self, values: Values) -> None:
         self.values = values
         self.out = values.out
-        self.gathers: list[Location] = []
+        self.faults: list[Location] = []
         self.exchange = 0  # bytes
 
     def scratch(self, node: Node) -> None:
@@ -102,6 +102,13 @@ class Warp:
         else:
             self.out.line(f"{self._checking('write')}({self._row(node, axes, chunk)}, {value});")
 
+    def atomic(self, node: Node) -> None:
+        axes = axes_of(self.values, node)
+        test = " && ".join(filter(None, ["sf_thread() == 0", self._test(node, axes)]))
+        operands = f"{address(self.values, node, axes)}, {self.values.name(node.args[1])}"
+        self.out.line(f"{SYNC} if ({test}) sf_atomic_{node.attr}<{lane_type(node)}>({operands});")
+        self.out.line(SYNC)
+
     def _checking(self, op: str) -> str:
         """The primitive that reads or writes a row, or in terse code its outlined twin."""
         return f"sfv_{op}{'_outlined' * self.values.terse}"
@@ -110,12 +117,12 @@ class Warp:
         """Checks the indices, and leaves them in `exchange` for `load`."""
         table, indices, _ = node.args
         (height, _), _ = geometry(self.values, table)
-        self.gathers.append(node.loc)
+        self.faults.append(node.loc)
         self._spill([indices])
         with self.values.counting("r", indices.lanes) as row:
             self.out.line(f"const sf_i64 index = {_index(row)};")
             with self.out.block(f"if (index < -{height} || index >= {height})"):
-                self.out.line(f"*fault = {{{len(self.gathers)}, index, {height}}};")
+                self.out.line(f"*fault = {{{len(self.faults)}, index, {height}}};")
                 self.out.line("return 1;")
 
     def _axes(self, node: Node, chunk: Chunk) -> list[Axis]:

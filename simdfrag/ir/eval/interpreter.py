@@ -19,7 +19,13 @@ from . import reference
 LANES_AT_ONCE = 1 << 18
 
 
-def bad_index(index: int, rows: int, loc: Location) -> IndexError:
+ASSERTED = -1
+"""What a failed `assert` reports as the rows of its table."""
+
+
+def fault_error(index: int, rows: int, loc: Location) -> Exception:
+    if rows == ASSERTED:
+        return AssertionError(f"this failed as the program ran\n  at {loc}: {loc.text}")
     return IndexError(f"gather index {index} is out of range for a table of {rows} rows ({loc})")
 
 
@@ -49,36 +55,49 @@ class Interpreter:
         self.ids = np.unravel_index(instances.ravel(), grid, order="F")
         self.slots = np.arange(len(instances)).reshape(-1, 1, 1)
         self.values = values
+        self._left: dict[Node, NDArray] = {}  # the instances that wait at the end of each `block`
 
-    def run(self, block: Sequence[Node], active: NDArray) -> None:
+    def run(self, block: Sequence[Node], active: NDArray) -> NDArray:
+        """Gives the instances that reach its end."""
         for node in block:
+            if node.op == "leave":
+                self._left[node.args[0]] = self._left[node.args[0]] | active
+                return np.zeros_like(active)
             args = [self.values[arg] for arg in node.args]
             if node.blocks:
-                self._control(node, args, active)
+                if not (active := self._control(node, args, active)).any():
+                    break
+            elif node.op == "assert":
+                if (active & ~args[0]).any():
+                    raise fault_error(0, ASSERTED, node.loc)
             elif not node.kind.hint:
                 self.step(node, args, active)
+        return active
 
-    def _control(self, node: Node, args: list[NDArray], active: NDArray) -> None:
+    def _control(self, node: Node, args: list[NDArray], active: NDArray) -> NDArray:
         match node.op:
             case "loop":
                 counter, stop = args
                 while (running := active & (counter < stop)).any():
                     self.values[node] = counter
-                    self.run(node.body, running)
+                    active = (active & ~running) | self.run(node.body, running)
                     counter = np.asarray(counter + 1)
+                return active
             case "if":
-                masks = active & args[0], active & ~args[0]
-                for block, running in zip(node.blocks, masks, strict=True):
-                    if block and running.any():
-                        self.run(block, running)
-            case _:
-                raise no_rule("the reference", node.kind)
+                arms = zip(node.blocks, (active & args[0], active & ~args[0]), strict=True)
+                first, second = (self.run(arm, mask) if mask.any() else mask for arm, mask in arms)
+                return np.asarray(first | second)
+            case "block":
+                self._left[node] = np.zeros_like(active)
+                return np.asarray(self.run(node.body, active) | self._left[node])
+        raise no_rule("the reference", node.kind)
 
     def step(self, node: Node, args: list[NDArray], active: NDArray) -> None:
         if node.op == "set":
             self.values[node.args[0]] = np.where(active, args[1], args[0])
-        elif node.op == "store":
-            write(args[0], *self._places(node, args, active), value=args[1])
+        elif node.kind.writes_memory:
+            op = node.attr if node.op == "atomic" else None
+            write(args[0], *self._places(node, args, active), value=args[1], op=op)
         else:
             self.values[node] = self._value(node, args, active)
 
@@ -96,7 +115,7 @@ class Interpreter:
                 return np.array(args[0].strides[-1] == args[0].itemsize)
             case "scratch":
                 return np.zeros((len(self.slots), *node.attr[0]), node.dtype.numpy)
-            case "load":
+            case "load" | "take":
                 return read(args[0], *self._places(node, args, active), fill=args[1])
             case "gather":
                 return self._gather(node, args, active)
@@ -112,12 +131,13 @@ class Interpreter:
         """The index of each lane of an access, and which lanes are inside the memory."""
         memory, _, *starts = args
         index, inside = self._owner(node), active
-        for axis, (start, extent) in enumerate(zip(starts, access_extent(node), strict=True)):
+        extents = access_extent(node) if node.kind.access else (1,) * len(starts)
+        for axis, (start, extent) in enumerate(zip(starts, extents, strict=True)):
             steps = np.arange(extent)
             place = start + (steps if axis == len(starts) - 1 else steps[:, None])
             inside = inside & (place >= 0) & (place < memory.shape[len(index)])
             index.append(place)
-        if node.attr is not Access.CHECKED and (active & ~inside).any():
+        if node.attr in (Access.INSIDE, Access.DIRECT) and (active & ~inside).any():
             raise IndexError(f"a {node.op} with bounds_check=False left its array ({node.loc})")
         return index, inside
 
@@ -128,7 +148,7 @@ class Interpreter:
         rows = np.broadcast_to(rows, (len(active), 1, count)).swapaxes(1, 2)
         bad = active & ((rows < -height) | (rows >= height))
         if bad.any():
-            raise bad_index(int(rows[bad][0]), height, node.loc)
+            raise fault_error(int(rows[bad][0]), height, node.loc)
         columns = start + np.arange(lanes)
         inside = active & (columns >= 0) & (columns < width)
         zero = np.zeros((), memory.dtype)
@@ -141,8 +161,15 @@ def read(memory: NDArray, index: list[NDArray], inside: NDArray, fill: NDArray) 
     return np.where(inside, memory[tuple(np.where(inside, axis, 0) for axis in index)], fill)
 
 
-def write(memory: NDArray, index: list[NDArray], inside: NDArray, value: NDArray) -> None:
+def write(
+    memory: NDArray, index: list[NDArray], inside: NDArray, value: NDArray, op: str | None = None
+) -> None:
+    """Of lanes with one index the last stays, or with `op` all are combined with the element."""
     if not index:
         memory, index = memory[None], [np.array(0)]
     value, inside, *index = np.broadcast_arrays(value, inside, *index)
-    memory[tuple(axis[inside] for axis in index)] = value[inside]
+    places = tuple(axis[inside] for axis in index)
+    if op:
+        getattr(np, op).at(memory, places, value[inside])
+    else:
+        memory[places] = value[inside]

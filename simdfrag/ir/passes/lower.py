@@ -20,6 +20,7 @@ from ..expansions import mac_pairs
 from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
 from ..ops import OPS, PORTABLE, Native, Op
+from . import indexed
 from .peel import Peeler
 from .rewrite import remove_dead_code
 from .simplify import Simplifier
@@ -79,6 +80,7 @@ class Lowering(Simplifier):
         super().__init__()
         self.native = native
         self._budget = budget
+        self._indexed = indexed.IndexedAccesses(self)
 
     def emit(
         self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
@@ -93,6 +95,8 @@ class Lowering(Simplifier):
             expanded = expand_cast(Expr(self, args[0]), dtype, attr)
         elif op == "mac_pairs" and not self.native.has(op, dtype):
             expanded = mac_pairs(*(Expr(self, arg) for arg in args))
+        elif op in indexed.KINDS:
+            return self._indexed.expand(op, args, shape, attr)
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)
         elif op == "mma" or (op == "dot" and not self._has_dot(*args)):

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..builder import Builder
-from ..nodes import Function, Node, walk
+from ..nodes import Function, Node, is_endless, walk
 
 
 class Rewriter(Builder):
@@ -68,10 +68,13 @@ def remove_dead_code(function: Function) -> Function:
     for node in function.nodes():
         if node.kind.writes and node.kind.variable is not None:
             needs.setdefault(node.args[node.kind.variable], []).append(node)
+        if node.kind.jumps:
+            needs.setdefault(node.args[0], []).append(node)
         for block in node.blocks:
             for inner in block:
                 needs.setdefault(inner, []).append(node)
-    pending = [*function.results, *(node for node in function.nodes() if node.kind.observable)]
+    pending = [*function.results]
+    pending += (node for node in function.nodes() if node.kind.observable or is_endless(node))
     live: set[Node] = set()
     while pending:
         node = pending.pop()

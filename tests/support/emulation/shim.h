@@ -42,13 +42,18 @@ inline unsigned lane_above(unsigned by) {
     return lane + by < 32 ? lane + by : lane;
 }
 
-/* Threads switch only at barriers, so this is atomic. */
-inline unsigned long long atomicCAS(unsigned long long *at, unsigned long long expected,
-                                    unsigned long long value) {
-    const unsigned long long old = *at;
-    if (old == expected) *at = value;
+/* Threads switch only at barriers, so these are atomic. */
+template <class T> T exchanged(T *at, T value) {
+    const T old = *at;
+    *at = value;
     return old;
 }
+template <class T, class A, class B> T atomicCAS(T *at, A expected, B value) {
+    return exchanged<T>(at, *at == (T)expected ? value : *at);
+}
+template <class T> T atomicAdd(T *at, T a) { return exchanged<T>(at, (unsigned long long)*at + a); }
+template <class T> T atomicMin(T *at, T a) { return exchanged(at, a < *at ? a : *at); }
+template <class T> T atomicMax(T *at, T a) { return exchanged(at, a > *at ? a : *at); }
 
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }

@@ -1,0 +1,322 @@
+"""Rewrites a definition. It stays one function, with the same variables on the same lines.
+
+if c:                        @1 = flow.Arms()
+    a                        if @1.test(c):
+else:                            with @1: a
+    b                        if @1.remains():
+                                 with @1: b
+                             @1.close()
+
+for i in r:                  with flow.Loop() as @1:
+    if c: break                  for i in flow.over(r, names):
+                                     with @1.trip() as @2:
+                                         if c: raise @1.jump()
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ...lang.flow.variables import HIDDEN
+from .sources import Syntax
+
+FLOW = "simdfrag: the module that converted code calls"
+"""A constant that stands for it until the code is compiled."""
+
+Tree = TypeVar("Tree", bound=ast.AST)
+Block = list[ast.stmt]
+
+_SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
+_JUMPS = ast.Break, ast.Continue, ast.Return
+_OF_THE_FRAME = {"super", "locals", "vars", "eval", "exec", "dir"}
+
+
+class _Targets(NamedTuple):
+    """The names of what each jump goes to the end of."""
+
+    function: str = ""
+    loop: str = ""
+    trip: str = ""
+
+
+def converted(syntax: Syntax) -> Syntax:
+    result: Syntax = _Converter().visit(syntax)
+    return ast.fix_missing_locations(result)
+
+
+def _own(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """Those of one scope."""
+    pending = [*nodes]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def _has(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> bool:
+    return any(isinstance(node, kinds) for node in _own(nodes))
+
+
+def _updated(body: Block) -> ast.Constant:
+    """The variables that are assigned something made from their own values."""
+    names: set[str] = set()
+    for node in _own(body):
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, ast.Assign):
+            found = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
+            stored, loaded = (
+                {n.id for n in found if type(n.ctx) is c} for c in (ast.Store, ast.Load)
+            )
+            names |= stored & loaded
+    return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
+
+
+def _can_wait(*nodes: ast.expr) -> bool:
+    """Whether these mean the same in a lambda."""
+    return not any(
+        isinstance(n, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await)
+        or (isinstance(n, ast.Name) and n.id in _OF_THE_FRAME)
+        for node in nodes
+        for n in ast.walk(node)
+    )
+
+
+def _at(model: ast.AST, node: Tree) -> Tree:
+    """On the first line of `model`, as a call that spans lines would be put on its last."""
+    ast.copy_location(node, model)
+    node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # type: ignore[attr-defined]
+    return node
+
+
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _call(model: ast.AST, owner: str, method: str, *args: ast.expr) -> ast.Call:
+    holder = ast.Constant(FLOW) if owner == FLOW else _name(owner)
+    return _at(model, ast.Call(ast.Attribute(holder, method, ast.Load()), [*args], []))
+
+
+def _do(model: ast.AST, owner: str, method: str) -> ast.stmt:
+    return _at(model, ast.Expr(_call(model, owner, method)))
+
+
+def _assign(name: str, value: ast.expr) -> ast.stmt:
+    return _at(value, ast.Assign([ast.Name(name, ast.Store())], value))
+
+
+def _with(model: ast.AST, manager: ast.expr, body: Block, name: str = "") -> ast.stmt:
+    item = ast.withitem(manager, ast.Name(name, ast.Store()) if name else None)
+    return _at(model, ast.With([item], body))
+
+
+def _lambda(body: ast.expr, *params: str) -> ast.Lambda:
+    args = ast.arguments([], [*map(ast.arg, params)], None, [], [], None, [])
+    return _at(body, ast.Lambda(args, body))
+
+
+class _Converter(ast.NodeVisitor):
+    """Gives new nodes, and leaves the old ones as they are."""
+
+    def __init__(self) -> None:
+        self._targets = _Targets()
+        self._names = (f"{HIDDEN}{number}" for number in itertools.count(1))
+
+    def generic_visit(self, node: Tree) -> Tree:
+        if isinstance(node, ast.Name | ast.expr_context | ast.pattern | ast.AsyncFunctionDef):
+            return node
+        new = copy.copy(node)
+        for field, value in ast.iter_fields(node):
+            if field not in ("annotation", "returns", "type_params"):
+                setattr(new, field, self._each(value))
+        return new
+
+    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
+        return node
+
+    def _each(self, value: Any) -> Any:
+        if not isinstance(value, list):
+            return self.visit(value) if isinstance(value, ast.AST) else value
+        visited = map(self._each, value)
+        return [x for item in visited for x in (item if isinstance(item, list) else [item])]
+
+    def _block(self, body: Block, targets: _Targets | None = None) -> Block:
+        outer, self._targets = self._targets, targets or self._targets
+        block: Block = self._each(body)
+        self._targets = outer
+        return block
+
+    # Statements
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        return node  # its methods are converted when they are called
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        new = copy.copy(node)
+        if not _has([s for s in node.body if not isinstance(s, ast.Return)], (ast.Return,)):
+            new.body = self._block(node.body, _Targets())
+            return new
+        name, last = next(self._names), node.body[-1]
+        body = self._block([*node.body, _at(last, ast.Return(None))], _Targets(function=name))
+        result = ast.Attribute(_name(name), "result", ast.Load())
+        start = _call(node, FLOW, "Function")
+        new.body = [_with(node, start, body, name), _at(last, ast.Return(result))]
+        return new
+
+    def _jump(self, node: ast.stmt, target: str, *result: ast.expr) -> ast.stmt:
+        return _at(node, ast.Raise(_call(node, target, "jump", *result), None))
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        if not self._targets.function:
+            return self.generic_visit(node)
+        return self._jump(
+            node, self._targets.function, self.visit(node.value or ast.Constant(None))
+        )
+
+    def visit_Break(self, node: ast.Break) -> ast.stmt:
+        return self._jump(node, self._targets.loop)
+
+    def visit_Continue(self, node: ast.Continue) -> ast.stmt:
+        return self._jump(node, self._targets.trip)
+
+    def visit_If(self, node: ast.If) -> Block:
+        name = next(self._names)
+        block = [_assign(name, _call(node, FLOW, "Arms"))]
+
+        def arm(model: ast.AST, body: Block, *tests: ast.expr) -> None:
+            test = ast.BoolOp(ast.And(), [*tests]) if tests[1:] else tests[0]
+            block.append(
+                _at(model, ast.If(test, [_with(model, _name(name), self._block(body))], []))
+            )
+
+        rest: Block = [node]
+        while len(rest) == 1 and isinstance(link := rest[0], ast.If):
+            test = _call(link, name, "test", self._condition(link.test))
+            arm(link, link.body, *[_call(link, name, "remains")] * (link is not node), test)
+            rest = link.orelse
+        if rest:
+            arm(node, rest, _call(node, name, "remains"))
+        return [*block, _do(node, name, "close")]
+
+    def _trips(self, node: ast.For | ast.While, loop: str) -> Block:
+        trip = next(self._names)
+        body = self._block(node.body, self._targets._replace(loop=loop, trip=trip))
+        return [_with(node, _call(node, loop, "trip"), body, trip)]
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        new, loop = copy.copy(node), next(self._names)
+        new.iter = _call(node.iter, FLOW, "over", self.visit(node.iter), _updated(node.body))
+        new.orelse = self._block(node.orelse)
+        if not _has(node.body, _JUMPS):
+            new.body = self._block(node.body)
+            return new
+        new.body = self._trips(node, loop)
+        return _with(node, _call(node, FLOW, "Loop"), [new], loop)
+
+    def visit_While(self, node: ast.While) -> ast.stmt:
+        new, loop = copy.copy(node), next(self._names)
+        new.test = _call(node, loop, "test", self._condition(node.test))
+        new.body, new.orelse = self._trips(node, loop), self._block(node.orelse)
+        ways_out = ast.Break, ast.Return, ast.Raise, ast.Yield, ast.YieldFrom
+        endless = isinstance(node.test, ast.Constant) and not _has(node.body, ways_out)
+        start = _call(node, FLOW, "While", _updated(node.body), ast.Constant(endless))
+        return _with(node, start, [new], loop)
+
+    def visit_With(self, node: ast.With) -> Block:
+        new, name = self.generic_visit(node), next(self._names)
+        if not _has(node.body, _JUMPS):
+            return [new]
+        new.body = [_with(node, _name(name), new.body)]
+        return [_assign(name, _call(node, FLOW, "Guard")), new, _do(node, name, "close")]
+
+    def visit_Try(self, node: ast.Try) -> Block:
+        new, name = self.generic_visit(node), next(self._names)
+        if new.handlers:  # a bare `except` must not catch a jump
+            jump = ast.Attribute(ast.Constant(FLOW), "Jump", ast.Load())
+            new.handlers.insert(
+                0, _at(node, ast.ExceptHandler(jump, None, [ast.Raise(None, None)]))
+            )
+        if not new.finalbody:
+            return [new]
+        new.finalbody.insert(0, _do(node.finalbody[0], name, "check_finally"))
+        return [_assign(name, _call(node, FLOW, "Guard")), new]
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        test = _call(node, FLOW, "asserted", self._condition(node.test))
+        return ast.copy_location(ast.Assert(test, self._each(node.msg)), node)
+
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        new = self.generic_visit(node)
+        new.subject = _call(node, FLOW, "known", new.subject)
+        return new
+
+    # Expressions
+
+    def _condition(self, node: ast.expr) -> ast.expr:
+        """Only its truth matters, so the operands of `and` and `or` need not be of one type."""
+        if isinstance(node, ast.BoolOp):
+            return self._logical(node, [*map(self._condition, node.values)])
+        return _call(node, FLOW, "truth", self.visit(node))
+
+    def _logical(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
+        if not _can_wait(*node.values[1:]):
+            return ast.copy_location(ast.BoolOp(node.op, values), node)
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        return _call(node, FLOW, name, values[0], *map(_lambda, values[1:]))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        return self._logical(node, self._each(node.values))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if not isinstance(node.op, ast.Not):
+            return self.generic_visit(node)
+        return _call(node, FLOW, "negate", self._condition(node.operand))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        if not _can_wait(node.body, node.orelse):
+            return self.generic_visit(node)
+        arms = (_lambda(self.visit(arm)) for arm in (node.body, node.orelse))
+        return _call(node, FLOW, "choose", self._condition(node.test), *arms)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        def compare(a: ast.expr, op: ast.cmpop, b: ast.expr) -> ast.expr:
+            if isinstance(op, ast.Is | ast.IsNot):
+                return _call(node, FLOW, "identical", a, b, ast.Constant(isinstance(op, ast.Is)))
+            return ast.copy_location(ast.Compare(a, [op], [b]), node)
+
+        first, *rest = self._each([node.left, *node.comparators])
+        if len(rest) == 1:
+            return compare(first, node.ops[0], rest[0])
+        if not _can_wait(*node.comparators):
+            return self.generic_visit(node)
+        tests = (_lambda(compare(_name("a"), op, _name("b")), "a", "b") for op in node.ops)
+        links = (x for link in zip(tests, map(_lambda, rest), strict=True) for x in link)
+        return _call(node, FLOW, "chain", first, *links)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        new = self.generic_visit(node)
+        if not (isinstance(node.func, ast.Name) and node.func.id in _OF_THE_FRAME):
+            new.func = _call(node.func, FLOW, "callee", new.func)
+        return new
+
+    def visit_Yield(self, node: ast.Yield) -> ast.expr:
+        value = _call(node, FLOW, "yielding", self.visit(node.value or ast.Constant(None)))
+        return ast.copy_location(ast.Yield(value), node)
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        new = self.generic_visit(node)
+        new.elt = _call(node.elt, FLOW, "yielding", new.elt)
+        return new
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> ast.expr:
+        new = self.generic_visit(node)
+        for clause in new.generators:
+            clause.iter = _call(clause.iter, FLOW, "unrolled", clause.iter)
+        return new
+
+    visit_SetComp = visit_DictComp = visit_ListComp

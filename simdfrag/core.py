@@ -20,6 +20,7 @@ from .jit.composites import mask_fill as mask_fill
 from .jit.composites import mask_where as mask_where
 from .jit.composites import not_equal as not_equal
 from .jit.composites import switch as switch
+from .jit.debugging.running import debug as debug
 from .jit.kernel import Kernel as Kernel
 from .jit.kernel import kernel as kernel
 from .jit.op import op as op

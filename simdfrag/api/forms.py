@@ -14,11 +14,13 @@ from ..interop.arrays import adopt, has_cuda_interface, to_host
 from ..lang import arrange, math, products
 from ..lang.fragments import Fragment
 from ..lang.memory import Memory
+from ..lang.traced import Traced
 from ..lang.value import Value, family
 from ..replay.cache import replayed, unreplayed
+from ..tensor import cumsum as running
 from ..tensor import dot as vectors
 from ..tensor import indexing, rows, shapes
-from ..tensor.accumulators import DType, is_float, promoted
+from ..tensor.accumulators import DType, is_float, promoted, sum_types
 from ..tensor.matmul.ops import matrix_dot
 from ..tensor.order import Combine
 from ..tensor.reduce import ops as reductions
@@ -173,3 +175,44 @@ def _reduction(tensor_form: Callable[..., Any], op: Combine | None = None) -> Ca
 sum, prod = _reduction(reductions.sum, math.add), _reduction(reductions.prod, math.multiply)
 min, max = _reduction(reductions.min, math.minimum), _reduction(reductions.max, math.maximum)
 any, all = _reduction(reductions.any), _reduction(reductions.all)
+
+
+def _position(tensor_form: Callable[..., Any]) -> Callable[..., Any]:
+    name = tensor_form.__name__
+
+    @functools.wraps(tensor_form)
+    def find(
+        x: Tensor | Value, axis: Axes = None, out: Tensor | None = None, *, keepdims: bool = False
+    ) -> Any:
+        if not isinstance(x, Traced):
+            return tensor_form(x, axis, out, keepdims=keepdims)
+        _no_out(name, out)
+        return getattr(x, name)(lenient_axis(x.ndim, axis), keepdims=keepdims)
+
+    return replayed(find)
+
+
+argmax, argmin = _position(reductions.argmax), _position(reductions.argmin)
+
+
+@replayed
+@functools.wraps(running.cumsum)
+def cumsum(
+    x: Tensor | Value,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    *,
+    accumulate: DTypeLike | None = None,
+    order: str = "chain",
+) -> Any:
+    if not isinstance(x, Traced):
+        return running.cumsum(x, axis, dtype, out, accumulate=accumulate, order=order)
+    _no_out("cumsum", out)
+    wide, result = sum_types(x.dtype, dtype, accumulate)
+    return x.astype(wide)._scan(axis, order).astype(result)
+
+
+def _no_out(name: str, out: Tensor | None) -> None:
+    if out is not None:
+        raise TypeError(f"out= is for arrays; in traced code, use the value that {name} returns")

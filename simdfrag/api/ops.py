@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 from ..tensor.attention.ops import attention
-from ..tensor.cumsum import cumsum
 from ..tensor.indexing import repeat, take
 from ..tensor.initialisers import arange, full, zeros
 from ..tensor.logsumexp import log_softmax, logsumexp
 from ..tensor.matmul.ops import linear, matmul
 from ..tensor.normalize import layer_norm, rms_norm
-from ..tensor.random.ops import dropout, normal, uniform
-from ..tensor.reduce.ops import argmax, argmin, mean, norm, std, var
+from ..tensor.reduce.ops import mean, norm, std, var
 from ..tensor.rows import Row
 from ..tensor.shapes import copy, tile
 from ..tensor.softmax import softmax
 from .casts import astype
-from .forms import all, any, concat, dot, gather, launch_rows, max, min, prod, sum
+from .forms import (
+    all,
+    any,
+    argmax,
+    argmin,
+    concat,
+    cumsum,
+    dot,
+    gather,
+    launch_rows,
+    max,
+    min,
+    prod,
+    sum,
+)
+from .random import dropout, normal, uniform
 
 __all__ = [
     "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat", "copy",

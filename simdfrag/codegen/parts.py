@@ -33,7 +33,7 @@ class _Part:
     def is_cut(self) -> bool:
         """Whether it is one loop or branch, whose blocks only call further parts."""
         first = self.groups[0]
-        return first.weight > LONG_BLOCK and bool(first.nodes[0].blocks)
+        return len(self.groups) == 1 and first.weight > LONG_BLOCK and bool(first.nodes[0].blocks)
 
     @functools.cached_property
     def changed(self) -> list[Node]:

@@ -113,6 +113,12 @@ class Function:
         stored = {node.memory for node in self.nodes() if node.kind.writes_memory}
         return tuple(i for i, param in enumerate(self.params) if param in stored)
 
+    @functools.cached_property
+    def combined(self) -> tuple[int, ...]:
+        """Those among them that an `atomic` writes."""
+        arrays = {node.memory for node in self.nodes() if node.op == "atomic"}
+        return tuple(i for i in self.written if self.params[i] in arrays)
+
 
 def is_endless(node: Node) -> bool:
     """Whether this is a `while`, which has to run even if it does nothing."""

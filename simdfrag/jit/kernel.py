@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..backends import lanewise
 from ..backends.base import Tensor, unboxed
 from ..interop.arrays import adopt_writable
 from ..ir.dtypes import DType
-from ..ir.nodes import EACH, Node, Shape
+from ..ir.nodes import EACH, Shape
 from ..lang import trace as tracing
 from ..lang.caller import TraceError
 from ..lang.fragments import from_array
-from ..lang.memory import Memory, array_param
+from ..lang.math import astype
+from ..lang.memory import Memory, array_param, fragment_param
 from ..lang.promotion import plain
 from ..lang.trace import NeedsLanes, Trace
 from ..lang.traced import Traced, node_of
 from ..lang.value import Value, is_scalar
 from .converting.calls import in_place
+from .debugging import running
+from .debugging.eager import EagerTrace
+from .debugging.running import Returned
 from .program import parameter
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
@@ -55,12 +62,12 @@ class Kernel(TracedFunction[Results]):
             return in_place(self._python_function)(*args, **kwargs)
         given = () if out is None else out if isinstance(out, tuple) else (out,)
         outs = [None if x is None else adopt_writable(x, "out") for x in given]
+        # With no element to run on, only a trace can tell the types of the results.
+        if running.is_debugged(self._python_function) and not any(map(_is_empty, args)):
+            return self._debug(args, kwargs, given)
         variant, data, backend = self._specialize(args, kwargs, [x for x in outs if x is not None])
         results, count = variant.results, len(variant.results.types)
-        if out is not None and results.fragments:
-            raise TypeError("fragments are immutable, so a call on fragments takes no out=")
-        if out is not None and len(outs) != count:
-            raise ValueError(f"{self.__name__} has {count} results, but out has {len(outs)}")
+        self._check_out(outs, count, results.fragments)
         if variant.function.results:
             variant.scalars.check(data)
             arrays = lanewise.run(backend, variant.function, data, outs)
@@ -75,16 +82,48 @@ class Kernel(TracedFunction[Results]):
         ]
         return tuple(values) if results.several else values[0]
 
-    def _trace(
-        self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
-    ) -> Specialized[Results]:
-        shapes = {kind.shape for kind in kinds if kind and kind.form == "fragment"}
-        arrays = any(kind and kind.form == "array" for kind in kinds)
-        if shapes and arrays:
+    def _debug(self, args: Sequence[Any], kwargs: dict[str, Any], outs: Sequence[Any]) -> Any:
+        bound, constants = self._bind(args, kwargs)
+        data: list[Tensor] = []
+        kinds = [self._classify(arg, data) for arg in bound]
+        forms = self._forms(kinds)
+
+        def body(trace: EagerTrace) -> Returned:
+            shapes = (lanes.shape for lanes in trace.arguments)
+            return self._run(
+                trace, [k and _lanes(trace, k, next(shapes)) for k in kinds], constants
+            )
+
+        run = running.run_on_arrays if "array" in forms else running.run_on_fragments
+        several, arrays = run(self.__name__, body, data)
+        self._check_out(outs, len(arrays), "fragment" in forms)
+        convert = unboxed if "array" in forms else from_array
+        values = [
+            convert(array) if out is None else astype(array, array.dtype, out=out)
+            for array, out in itertools.zip_longest(arrays, outs)
+        ]
+        return tuple(values) if several else values[0]
+
+    def _check_out(self, outs: Sequence[object], count: int, fragments: bool) -> None:
+        if outs and fragments:
+            raise TypeError("fragments are immutable, so a call on fragments takes no out=")
+        if outs and len(outs) != count:
+            raise ValueError(f"{self.__name__} has {count} results, but out has {len(outs)}")
+
+    def _forms(self, kinds: Sequence[Kind | None]) -> set[str]:
+        forms = {kind.form for kind in kinds if kind}
+        if {"array", "fragment"} <= forms:
             raise TypeError(
                 f"{self.__name__} was given both fragments and arrays; "
                 "convert the fragments with numpy.asarray"
             )
+        return forms
+
+    def _trace(
+        self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
+    ) -> Specialized[Results]:
+        shapes = {kind.shape for kind in kinds if kind and kind.form == "fragment"}
+        arrays = "array" in self._forms(kinds)
         if len(shapes) <= 1:
             try:
                 return self._trace_lanewise(kinds, constants, fragments=bool(shapes))
@@ -134,9 +173,7 @@ class Kernel(TracedFunction[Results]):
         results = Results(several, True, [(node.dtype, node.shape) for node in nodes])
         return Specialized(function, ScalarChecks(trace), results, {})
 
-    def _run(
-        self, trace: Trace, args: Sequence[Any], constants: dict[str, Any]
-    ) -> tuple[bool, list[Node]]:
+    def _run(self, trace: Trace, args: Sequence[Any], constants: dict[str, Any]) -> Returned:
         returned = trace.call(in_place(self._python_function), *args, **constants)
         several = isinstance(returned, tuple | list)
         values = list(returned) if several else [returned]
@@ -148,6 +185,14 @@ class Kernel(TracedFunction[Results]):
                     f"{self.__name__} must return a value or a tuple of values, not {value!r}"
                 )
         return several, [node_of(value) for value in values]
+
+
+def _is_empty(arg: object) -> bool:
+    return isinstance(arg, np.ndarray) and not arg.size
+
+
+def _lanes(trace: Trace, kind: Kind, shape: Shape) -> Any:
+    return fragment_param(trace, kind.dtype, shape) if shape else scalar_param(trace, kind)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from sys import modules
 from typing import Any, overload
 
+import numpy as np
+
 from ..backends.base import Grid, Tensor
+from ..backends.choice import no_replay
 from ..backends.layout import check_together, is_device
 from ..interop.arrays import adopt_writable
 from ..interop.boundary import is_foreign
 from ..ir.dtypes import INT64
+from ..lang import caller
 from ..lang import trace as tracing
 from ..lang.caller import TraceError
 from ..lang.fragments import Fragment
@@ -23,10 +28,18 @@ from ..lang.trace import Trace
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from .converting.calls import in_place
+from .debugging import running
 from .scalars import ScalarChecks
 from .specialize import Kind, Specialized, TracedFunction, scalar_param
 
 _PLAIN_LENGTH = 1 << 21  # three shorter lengths cannot overflow
+_FOR_FRAGMENTS = {
+    "arange": "Write sf.Array[sf.int32, N].iota() for lanes that count, or loop with range",
+    **{
+        name: f"For a fragment, write sf.{name}(N, seed=seed, counter=i)"
+        for name in ("uniform", "normal")
+    },
+}
 
 
 class Program(TracedFunction[None]):
@@ -67,14 +80,13 @@ class Program(TracedFunction[None]):
 
     def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
-            raise TraceError(
-                "a tensor op cannot be traced; call it outside the kernel or program"
-                if is_library(self._python_function)
-                else f"traced code cannot launch a grid; call {self.__name__}(...) in place"
-            )
+            raise TraceError(self._cannot_launch())
         bound, constants = self._bind(args, kwargs)
         if is_foreign(bound):
             self._call_foreign((grid, *bound), {}, constants)
+            return
+        if running.is_debugged(self._python_function):
+            self._debug(grid, bound, constants)
             return
         variant, data, backend = self._specialize_bound(bound, constants)
         given = [(number, arg) for number, arg in enumerate(bound, 1) if arg is not None]
@@ -84,22 +96,54 @@ class Program(TracedFunction[None]):
             # Scalars and fragments travel with the launch. Arrays must be there already.
             arrays = [i for i in variant.function.arrays if not isinstance(given[i][1], Fragment)]
             check_together([data[i] for i in arrays])
+        for number in variant.function.combined:
+            no_replay()  # which does not look at addresses
+            if isinstance(array := data[number], np.ndarray) and not array.flags.aligned:
+                raise ValueError(
+                    f"an atomic needs an aligned array; copy argument {given[number][0]}"
+                )
         if 0 not in grid:
             variant.scalars.check(data)
         backend.launch(variant.function, grid, data)
+
+    def _cannot_launch(self) -> str:
+        if not is_library(self._python_function):
+            return f"traced code cannot launch a grid; call {self.__name__}(...) in place"
+        name = caller.tensor_op() or self.__name__
+        advice = _FOR_FRAGMENTS.get(name, "Call it outside the kernel or program")
+        return f"sf.{name} makes a whole array here, which traced code cannot do. {advice}"
+
+    def _run(
+        self,
+        trace: Trace,
+        kinds: Sequence[Kind | None],
+        data: Sequence[Tensor],
+        constants: dict[str, Any],
+    ) -> None:
+        trace.bounds_check = self._bounds_check
+        args = [kind and parameter(trace, kind) for kind in kinds]
+        trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
+        if trace.call(in_place(self._python_function), *args, **constants) is not None:
+            raise TraceError(f"{self.__name__} returned a value; a program stores its results")
 
     def _trace(
         self, kinds: Sequence[Kind | None], data: Sequence[Tensor], constants: dict[str, Any]
     ) -> Specialized[None]:
         trace = Trace(self.__name__, is_program=True)
-        trace.bounds_check = self._bounds_check
         with trace.recording():
-            args = [kind and parameter(trace, kind) for kind in kinds]
-            trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
-            if trace.call(in_place(self._python_function), *args, **constants) is not None:
-                raise TraceError(f"{self.__name__} returned a value; a program stores its results")
+            self._run(trace, kinds, data, constants)
         function = trace.finish()
         return Specialized(function, ScalarChecks(trace), None, trace.guards)
+
+    def _debug(self, grid: Grid, args: Sequence[Any], constants: dict[str, Any]) -> None:
+        data: list[Tensor] = []
+        kinds = [self._classify(arg, data) for arg in args]
+        names = itertools.chain(
+            [*self._signature.parameters][: self._positional], itertools.repeat("args")
+        )
+        given = [name for name, kind in zip(names, kinds, strict=False) if kind]
+        body = functools.partial(self._run, kinds=kinds, data=data, constants=constants)
+        running.run_program(self.__name__, body, grid, data, given)
 
 
 def parameter(trace: Trace, kind: Kind) -> Any:

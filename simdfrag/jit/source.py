@@ -12,9 +12,13 @@ from ..targets import CPU_TARGETS, CUDA, TargetSpec, gpu, gpu_named
 def target_named(name: str) -> TargetSpec:
     """Any CPU target or CUDA architecture, whether or not it runs here."""
     if name == CUDA:
-        from ..backends.cuda import device
+        from ..backends.cuda import device, driver
 
-        return gpu(device.get().arch)
+        try:
+            return gpu(device.get().arch)
+        except driver.CudaError as error:
+            advice = 'For source without a GPU, name an architecture, as in target="sm_80"'
+            raise driver.CudaError(f"{error}. {advice}") from None
     if str(name).startswith("sm_"):
         return gpu_named(name)
     if name not in CPU_TARGETS:

@@ -206,6 +206,9 @@ class Fragment(Value, metaclass=_Sized):
             total = _run("mac", [left[..., k : k + 1], right[k], total])
         return from_array(total if op == "mma" else total.reshape(()))
 
+    def _constant(self, lanes: NDArray) -> Any:
+        return from_array(lanes)
+
     def _reduce(self, op: str, axis: int, shape: Shape) -> Any:
         lanes = np.moveaxis(np.asarray(self), axis, 0)
         while len(lanes) > 1:

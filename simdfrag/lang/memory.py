@@ -11,12 +11,12 @@ import numpy as np
 
 from ..interop.arrays import element_type
 from ..ir.dtypes import INT64, UINT64, DType
-from ..ir.nodes import Access, Node, Shape, memory_rank
+from ..ir.nodes import Access, Node, Shape, common_shape, memory_rank
 from . import trace as tracing
 from .caller import TraceError, user_location
 from .trace import Trace
 from .traced import Traced, node_as, node_of
-from .value import check_shape, lanes_or_scalars, shape_of, typed
+from .value import Value, check_shape, lanes_or_scalars, shape_of, typed
 
 MAX_SCRATCH_BYTES = 4 << 20
 """The most scratch memory in one instance of a program."""
@@ -26,6 +26,17 @@ def index_node(index: Any, what: str = "an index") -> Node:
     """An integer scalar as int64."""
     if not typed(*lanes_or_scalars([index])).dtype.is_integer or shape_of(index):
         raise TraceError(f"{what} must be an integer scalar, not {index!r}")
+    return node_of(index, INT64)
+
+
+def _has_lanes(index: Any) -> bool:
+    axes = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(axis, Value) and axis.ndim for axis in axes)
+
+
+def _lanes_of_index(index: Any) -> Node:
+    if not (dtype := typed(*lanes_or_scalars([index])).dtype).is_integer:
+        raise TraceError(f"an index must be an integer, or lanes of integers, not {dtype}")
     return node_of(index, INT64)
 
 
@@ -78,17 +89,77 @@ class Memory:
 
         `lanes=N` gives a fragment along the last axis, `lanes=(R, C)` a tile over the last two,
         and the default a scalar. Lanes outside the array, at negative indices too, get `fill`.
+
+        With fragments of integers in `index`, each lane is read from its own place; `lanes=N` then
+        gives a tile, with N elements from each.
         """
         shape = check_shape(lanes if isinstance(lanes, tuple | list) else (lanes,))
         padding = node_as(fill, self._node.dtype, "the array")
         if padding.shape:
             raise TraceError(f"fill must be a scalar, not of shape {padding.shape}")
+        if _has_lanes(index):
+            places = self._windows(index, shape)
+            return Traced(
+                self._trace, self._each("take", places, padding, self._check(bounds_check))
+            )
         return Traced(self._trace, self._access("load", index, shape, padding, bounds_check))
 
     def store(self, index: Any, value: Any, *, bounds_check: bool | None = None) -> None:
         """Writes a scalar, a fragment or a tile at `index`. Lanes outside the array are dropped."""
         node = node_as(value, self._node.dtype, "the array")
-        self._access("store", index, node.shape, node, bounds_check)
+        if _has_lanes(index):
+            self._each("scatter", index, node, self._check(bounds_check))
+        else:
+            self._access("store", index, node.shape, node, bounds_check)
+
+    def scatter(self, indices: Any, values: Any, *, bounds_check: bool | None = None) -> None:
+        """Writes each lane at its own index. Indices and values broadcast against each other.
+
+        Lanes outside the array are dropped, and of several with one index the last stays.
+        """
+        self.store(indices, values, bounds_check=bounds_check)
+
+    def atomic_add(self, index: Any, value: Any) -> None:
+        """Adds to the integers that `store` would write. Any instances may do so at once."""
+        self._atomic("add", index, value)
+
+    def atomic_min(self, index: Any, value: Any) -> None:
+        """Lowers to `value` the integers that `store` would write, as `atomic_add` adds."""
+        self._atomic("minimum", index, value)
+
+    def atomic_max(self, index: Any, value: Any) -> None:
+        """Raises to `value` the integers that `store` would write, as `atomic_add` adds."""
+        self._atomic("maximum", index, value)
+
+    def _atomic(self, op: str, index: Any, value: Any) -> None:
+        if not (dtype := self._node.dtype).is_integer:
+            raise TraceError(
+                f"atomics are for integers, whose result no order can change, not for {dtype}. "
+                "Store each instance's part, and reduce those"
+            )
+        node = node_as(value, dtype, "the array")
+        self._each(
+            "atomic", index if _has_lanes(index) else self._windows(index, node.shape), node, op
+        )
+
+    def _windows(self, index: Any, shape: Shape) -> tuple[Any, ...]:
+        """The index of each element of a window of this shape that starts at `index`."""
+        places = [*self._axes(index)]
+        if shape and _has_lanes(index):
+            if len(shape) > 1 or max(map(len, map(shape_of, places))) > 1:
+                raise TraceError("a fragment of indices takes lanes=N, and a tile of them no lanes")
+            places = [x.reshape(-1, 1) if shape_of(x) else x for x in places]
+        if len(shape) > self.ndim:
+            raise TraceError(f"a value of shape {shape} does not fit {self.ndim} axes")
+        for axis, steps in enumerate(np.indices(shape, sparse=True), -len(shape)):
+            start = Traced(self._trace, _lanes_of_index(places[axis]))
+            places[axis] = start + Traced(self._trace, self._trace.constant(steps))
+        return (*places,)
+
+    def _each(self, op: str, index: Any, value: Node, attr: Access | str) -> Node:
+        operands = [value, *map(_lanes_of_index, self._axes(index))]
+        shape = check_shape(common_shape(operand.shape for operand in operands))
+        return self._trace.emit(op, [self._checked(), *operands], self._node.dtype, shape, attr)
 
     def gather(self, indices: Any, lanes: int | None = None, start: Any = 0) -> Any:
         """`lanes` elements from `start` on, of each listed row of a table with two axes.
@@ -111,20 +182,25 @@ class Memory:
         """
         self._trace.emit("prefetch", [self._checked(), *self._starts(index)], self._node.dtype, ())
 
-    def _starts(self, index: Any) -> list[Node]:
+    def _axes(self, index: Any) -> tuple[Any, ...]:
         starts = index if isinstance(index, tuple) else (index,)
         if len(starts) != self.ndim:
             raise TraceError(f"the array has {self.ndim} axes, but the index has {len(starts)}")
-        return [*map(index_node, starts)]
+        return starts
+
+    def _starts(self, index: Any) -> list[Node]:
+        return [*map(index_node, self._axes(index))]
+
+    def _check(self, wanted: bool | None) -> Access:
+        checked = self._trace.bounds_check if wanted is None else wanted
+        return Access.CHECKED if checked else Access.INSIDE
 
     def _access(self, op: str, index: Any, shape: Shape, value: Node, check: bool | None) -> Node:
         starts = self._starts(index)
         if len(shape) > self.ndim:
             raise TraceError(f"cannot {op} a value of shape {shape} with {self.ndim} axes")
-        checked = self._trace.bounds_check if check is None else check
         args = [self._checked(), value, *starts]
-        access = Access.CHECKED if checked else Access.INSIDE
-        return self._trace.emit(op, args, self._node.dtype, shape, access)
+        return self._trace.emit(op, args, self._node.dtype, shape, self._check(check))
 
     def __getitem__(self, index: Any) -> Any:
         return self.load(_no_slices(index))

@@ -183,9 +183,9 @@ class PythonScalars:
             self._add_formula(node, operator.not_, [condition], may_differ=False)
         return node
 
-    def is_power(self, node: Node) -> bool:
-        """Whether this int may in Python be a float."""
-        return node in self._powers
+    def power(self, node: Node) -> _Power | None:
+        """The rest of an int that may in Python be a float."""
+        return self._powers.get(node)
 
     def is_count(self, node: Node) -> bool:
         """Whether this is a sum of bools, which serves as a mask too."""

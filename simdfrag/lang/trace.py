@@ -100,6 +100,10 @@ class Trace(Builder):
         """In an eager trace."""
         raise NotImplementedError
 
+    def shown(self, node: Node) -> object:
+        """The same as a fragment or a NumPy scalar."""
+        raise NotImplementedError
+
     @property
     def is_reached(self) -> bool:
         """Whether some path gets to where the next node would go."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,10 @@ class Traced(Value):
     def __class__(self) -> type:
         """To a user's `isinstance`, a Python scalar is the bool, int or float it stands for."""
         return Traced if not self._weak or caller.is_asked_by_us() else python_type(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
 
     def _checked(self) -> Node:
         tracing.check_scope(self._trace, self._block, "a traced value", self._node.loc)
@@ -108,12 +113,41 @@ class Traced(Value):
             self._trace, self._trace.emit("reduce", [self._checked()], self._type, shape, attr)
         )
 
+    def _constant(self, lanes: NDArray) -> Traced:
+        return Traced(self._trace, self._trace.constant(lanes))
+
+    def _now(self) -> Any:
+        """Under `sf.debug`, the Python number, NumPy scalar or fragment that it is."""
+        trace, node = self._trace, self._node
+        if not trace.is_eager:
+            self._checked()
+            raise TraceError(
+                "a traced value is not known until the compiled code runs, so Python and NumPy "
+                "cannot use it. Use sf's functions, sf.range for a loop, a keyword-only parameter "
+                "for a number that must be known when tracing, or sf.debug() to look at it"
+            )
+        if not self._weak:
+            return trace.shown(node)
+        if (power := trace.scalars.power(node)) and trace.value_of(power.is_float):
+            node = power.value
+        return trace.value_of(node).item()
+
+    def __str__(self) -> str:
+        return str(self._now()) if self._trace.is_eager else repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._now(), spec) if self._trace.is_eager and spec else str(self)
+
     def __repr__(self) -> str:
+        if self._trace.is_eager:
+            return repr(self._now())
         sizes = ", ".join(":" if size == EACH else str(size) for size in self._node.shape)
         return f"<traced {self._type}{f'[{sizes}]' if sizes else ''} from {self._node.loc}>"
 
     def __bool__(self) -> bool:
         check_condition(self)
+        if self._trace.is_eager:
+            return bool(self._now())
         if self._trace.is_lanewise:
             raise NeedsLanes
         raise TraceError(
@@ -122,20 +156,32 @@ class Traced(Value):
             "sf.when and sf.where work anywhere"
         )
 
-    def _unknown(self, *args: Any, **kwargs: Any) -> Any:
-        self._checked()
-        raise TraceError(
-            "a traced value is not known until the compiled code runs, so Python and NumPy cannot "
-            "use it. Use sf's functions, sf.range for a loop, or a keyword-only parameter for a "
-            "number that must be known when tracing"
-        )
+    def __index__(self) -> int:
+        return operator.index(self._now())
 
-    __index__ = __int__ = __float__ = __round__ = __trunc__ = __array__ = _unknown
+    def __int__(self) -> int:
+        return int(self._now())
+
+    def __float__(self) -> float:
+        return float(self._now())
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.tolist(), digits)  # type: ignore[no-any-return]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return np.asarray(self._now(), dtype)
+
+    def tolist(self) -> Any:
+        """Under `sf.debug`, the lanes as Python numbers."""
+        return np.asarray(self).tolist()
 
     def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
         name = function.__name__
-        if name in ("shape", "ndim", "size", "result_type"):  # which read no lane
-            return function._implementation(*args, **keywords)
+        if self._trace.is_eager or name in _LANELESS:
+            given = (
+                np.asarray(x) if type(x) is Traced and name not in _LANELESS else x for x in args
+            )
+            return function._implementation(*given, **keywords)
         raise TraceError(
             f"NumPy's {name} cannot be traced; use simdfrag's functions, such as sf.sum for np.sum"
         )
@@ -145,14 +191,14 @@ def python_type(value: Traced) -> type:
     """That of the Python scalar which it stands for, if it does."""
     if not value._weak:
         return Traced
-    if value._trace.scalars.is_power(value._node):
+    if value._trace.scalars.power(value._node):
         raise TraceError("whether this power is an int or a float is not known when tracing")
     return next(kind for kind, dtype in WEAK.items() if dtype is value._type)
 
 
 def check_condition(value: Traced) -> None:
     """Raises unless it is a scalar."""
-    if value._checked().shape:
+    if (value._node if value._trace.is_eager else value._checked()).shape:
         raise TraceError(
             "a traced value with lanes has no truth value, so `if`, `while`, `and`, `or`, `not`, "
             "`min` and `max` cannot use it. Choose lanes with sf.where(mask, a, b), combine masks "
@@ -160,6 +206,7 @@ def check_condition(value: Traced) -> None:
         )
 
 
+_LANELESS = "shape", "ndim", "size", "result_type"  # NumPy's functions that read no lane
 _WEAK = frozenset(WEAK.values())
 
 
@@ -171,7 +218,7 @@ def _cast_source(trace: Trace, value: Any, dtype: DType, saturate: bool) -> Node
     """What `astype` converts: of a Python scalar, the form that serves this type."""
     if not (isinstance(value, Traced) and value._weak and value._type is INT64):
         return node_of(value)
-    if dtype.is_float and trace.scalars.is_power(value._node):
+    if dtype.is_float and trace.scalars.power(value._node):
         return node_of(value, FLOAT64)
     return trace.scalars.convert(value._node, INT64, wraps=dtype.is_integer and not saturate)
 

@@ -13,8 +13,9 @@ from ..interop import boundary
 from ..interop.arrays import as_array, as_array_if_array, element_type, host_view, library_of
 from ..interop.numpy import refuse_masked
 from ..ir.builder import lane_numbers
-from ..ir.dtypes import BOOL, DType, NDArray, as_dtype
+from ..ir.dtypes import BOOL, FLOAT32, INT64, UINT64, DType, NDArray, as_dtype, promote
 from ..ir.nodes import Shape
+from . import scans
 from .promotion import WEAK, Typed, plain
 
 if TYPE_CHECKING:
@@ -139,6 +140,19 @@ def _reduction(op: str, doc: str, logical: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _position(extreme: str, doc: str) -> Callable[..., Any]:
+    def method(self: Value, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        x = self if self.ndim else self.reshape(1)
+        places = x._places() if axis is None else np.indices(x.shape)[axis]
+        found = (x == getattr(x, extreme)(axis, keepdims=True)) | (x != x)
+        lanes = x._constant(places.astype(np.int32))
+        first = compute("where", (found, lanes, MAX_LANES)).min(axis, keepdims)
+        return first.astype(np.int64)
+
+    method.__doc__ = f"The place of the first {doc} lane, or of the first NaN, as an int64."
+    return method
+
+
 class Value:
     """An immutable scalar, fragment or tile: an `Array`, a `Tile`, or any value in traced code."""
 
@@ -173,6 +187,10 @@ class Value:
         raise NotImplementedError
 
     def _reduce(self, op: str, axis: int, shape: Shape) -> Any:
+        raise NotImplementedError
+
+    def _constant(self, lanes: NDArray) -> Value:
+        """A value of this family."""
         raise NotImplementedError
 
     @property
@@ -254,6 +272,22 @@ class Value:
     max = _reduction("maximum", "The greatest")
     any = _reduction("bitwise_or", "The logical OR", logical=True)
     all = _reduction("bitwise_and", "The logical AND", logical=True)
+    argmin, argmax = _position("min", "least"), _position("max", "greatest")
+
+    def cumsum(self, axis: int | None = None, *, order: str = "chain") -> Any:
+        """The running sums, as `sf.cumsum` gives them: floats are summed in float32 or wider."""
+        dtype = self._type
+        wide = promote(dtype, FLOAT32) if dtype.is_float else UINT64 if dtype.kind == "u" else INT64
+        sums = self.astype(wide)._scan(axis, order)
+        return sums.astype(dtype) if dtype.is_float else sums
+
+    def _scan(self, axis: int | None, order: str) -> Value:
+        if not isinstance(order, str) or order not in scans.ORDERS:
+            raise ValueError(f'the order of cumsum must be "chain" or "tree", not {order!r}')
+        x = self.reshape(-1) if axis is None or not self.ndim else self
+        if np.lib.array_utils.normalize_axis_index(axis or 0, x.ndim):
+            return scans.ORDERS[order](x.T).T
+        return scans.ORDERS[order](x)
 
     def __matmul__(self, other: Any) -> NoReturn:
         raise TypeError("@ cannot name an accumulator: use sf.dot on fragments, sf.mma on tiles")

@@ -125,34 +125,40 @@ class Interpreter:
         """Scratch memory has a first axis that tells the instances apart."""
         return [self.slots] if node.memory.op == "scratch" else []
 
-    def _places(
-        self, node: Node, args: list[NDArray], active: NDArray
-    ) -> tuple[list[NDArray], NDArray]:
+    def lanes_of(self, node: Node, args: list[NDArray]) -> tuple[list[NDArray], NDArray]:
         """The index of each lane of an access, and which lanes are inside the memory."""
+        if node.op == "gather":  # whose rows have a check of their own
+            count, lanes = rows_and_columns(node.shape)
+            rows = np.broadcast_to(args[1], (len(self.slots), 1, count)).swapaxes(1, 2)
+            columns = args[2] + np.arange(lanes)
+            return [*self._owner(node), rows, columns], (columns >= 0) & (
+                columns < args[0].shape[-1]
+            )
         memory, _, *starts = args
-        index, inside = self._owner(node), active
+        index, inside = self._owner(node), np.ones((1, 1, 1), bool)
         extents = access_extent(node) if node.kind.access else (1,) * len(starts)
         for axis, (start, extent) in enumerate(zip(starts, extents, strict=True)):
             steps = np.arange(extent)
             place = start + (steps if axis == len(starts) - 1 else steps[:, None])
             inside = inside & (place >= 0) & (place < memory.shape[len(index)])
             index.append(place)
-        if node.attr in (Access.INSIDE, Access.DIRECT) and (active & ~inside).any():
-            raise IndexError(f"a {node.op} with bounds_check=False left its array ({node.loc})")
         return index, inside
 
+    def _places(
+        self, node: Node, args: list[NDArray], active: NDArray
+    ) -> tuple[list[NDArray], NDArray]:
+        index, inside = self.lanes_of(node, args)
+        if node.attr in (Access.INSIDE, Access.DIRECT) and (active & ~inside).any():
+            raise IndexError(f"a {node.op} with bounds_check=False left its array ({node.loc})")
+        return index, inside & active
+
     def _gather(self, node: Node, args: list[NDArray], active: NDArray) -> NDArray:
-        memory, rows, start = args
-        height, width = memory.shape[-2:]
-        count, lanes = rows_and_columns(node.shape)
-        rows = np.broadcast_to(rows, (len(active), 1, count)).swapaxes(1, 2)
+        memory, (index, inside) = args[0], self._places(node, args, active)
+        rows, height = index[-2], memory.shape[-2]
         bad = active & ((rows < -height) | (rows >= height))
         if bad.any():
             raise fault_error(int(rows[bad][0]), height, node.loc)
-        columns = start + np.arange(lanes)
-        inside = active & (columns >= 0) & (columns < width)
-        zero = np.zeros((), memory.dtype)
-        return read(memory, [*self._owner(node), rows, columns], inside, fill=zero)
+        return read(memory, index, inside, fill=np.zeros((), memory.dtype))
 
 
 def read(memory: NDArray, index: list[NDArray], inside: NDArray, fill: NDArray) -> NDArray:

@@ -71,9 +71,9 @@ def _candidates(
     for node in ast.iter_child_nodes(parent):
         if (lines := _lines(node)) and code.co_firstlineno not in lines:
             continue
-        if lines and lines[0] == code.co_firstlineno and isinstance(node, Syntax):
-            if getattr(node, "name", "<lambda>") == code.co_name:
-                yield node, around
+        named = getattr(node, "name", "<lambda>") == code.co_name
+        if lines and lines[0] == code.co_firstlineno and isinstance(node, Syntax) and named:
+            yield node, around
         yield from _candidates(node, code, (*around, node))
 
 

@@ -73,16 +73,16 @@ class _Statement:
 
 def failed(construct: Construct, error: BaseException) -> None:
     """An error of the user's own was raised on a path that a run may never take."""
-    if isinstance(error, Exception) and not caller.is_ours(loc := caller.raised_at(error)):
-        if not construct.trace.failure:
-            refusal = TraceError(
-                f"{type(error).__name__} was raised in {construct.what} at {construct.loc}, whose "
-                f"every path is traced: {error}. To stop a program as it runs, use `assert`",
-                loc,
-            )
-            construct.fail(refusal)
-            raise refusal from error
-    construct.fail(error)
+    loc = caller.raised_at(error)
+    if not isinstance(error, Exception) or caller.is_ours(loc) or construct.trace.failure:
+        return construct.fail(error)
+    refusal = TraceError(
+        f"{type(error).__name__} was raised in {construct.what} at {construct.loc}, whose every "
+        f"path is traced: {error}. To stop a program as it runs, use `assert`",
+        loc,
+    )
+    construct.fail(refusal)
+    raise refusal from error
 
 
 class Arms(_Statement):

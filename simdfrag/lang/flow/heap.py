@@ -44,6 +44,9 @@ class _Attributes(NamedTuple):
     owner: object
 
 
+_NAMED = _Attributes, _Globals
+
+
 class _Watched(NamedTuple):
     holder: Any
     path: str
@@ -99,31 +102,19 @@ class Heap:
         """Deals with each change since then. Says whether a value that might be read was lost."""
         lost = False
         for holder, path, outlives, before in self._watched:
-            after = _contents(holder)
-            if len(after) == len(before) and all(
-                map(operator.is_, after.values(), before.values())
-            ):
-                if after.keys() == before.keys():
+            for key, old, new in _changes(before, _contents(holder)):
+                may_appear = _is_cached(holder, key) or (
+                    outlives and not isinstance(holder, _NAMED)
+                )
+                if (old is _MISSING and may_appear) or self._is_variable(holder, old, new, state):
                     continue
-            for key in {**before, **after}:
-                old, new = before.get(key, _MISSING), after.get(key, _MISSING)
-                if (
-                    same(old, new)
-                    or type(new) is Lost
-                    or self._is_variable(holder, old, new, state)
-                ):
-                    continue
-                if old is _MISSING and (outlives or _is_cached(holder, key)):
-                    if type(holder) not in (_Attributes, _Globals) or not outlives:
-                        continue
                 reason = (
                     f"`{_path(holder, path, key)}` changes in {what} at {loc}, and only a local "
                     "variable can carry a change. Use one, or a tuple, an sf.Carry or sf.scratch"
                 )
                 resized = new is _MISSING or (old is _MISSING and type(holder) is not _Attributes)
-                if type(new) is not Traced and (outlives or resized):
-                    raise TraceError(reason, loc)
-                if not _replace(holder, key, Lost(reason), resized):
+                must_stay = type(new) is not Traced and (outlives or resized)
+                if must_stay or not _replace(holder, key, Lost(reason), resized):
                     raise TraceError(reason, loc)
                 lost |= type(old) is not Lost
         return lost
@@ -136,6 +127,17 @@ class Heap:
         return any(
             self._state.get(v, _MISSING) is old and state.get(v, _MISSING) is new for v in owners
         )
+
+
+def _changes(
+    before: Mapping[Hashable, object], after: Mapping[Hashable, object]
+) -> Iterator[tuple[Hashable, object, object]]:
+    if [*before] == [*after] and all(map(operator.is_, before.values(), after.values())):
+        return
+    for key in {**before, **after}:
+        old, new = before.get(key, _MISSING), after.get(key, _MISSING)
+        if not (same(old, new) or type(new) is Lost):
+            yield key, old, new
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,4 +34,6 @@ def sample(
     for i in sf.range(first, sf.minimum(first + GRAIN_SIZE, out.shape[0]), LANES):
         lanes = None if x is None else x.load(i, LANES).astype(np.float64)
         operands = [operand for operand in (lanes, a, b, c) if operand is not None]
-        out.store(i, mapping(draw(key, start + i, LANES), out.dtype, *operands).astype(out.dtype))
+        out.store(
+            i, mapping(draw(key, start + i, (LANES,)), out.dtype, *operands).astype(out.dtype)
+        )

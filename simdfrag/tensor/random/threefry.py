@@ -33,14 +33,14 @@ class Stream(enum.IntEnum):
 def threefry(key: Words, counter: Words | tuple[int, int]) -> Words:
     """Threefry-2x32-20. Its adds, rotations and xors are cheap in the lanes of every target."""
     keys = (*key, key[0] ^ key[1] ^ PARITY)
-    a, b = counter[0] + keys[0], counter[1] + keys[1]
+    a, b = sf.add(counter[0], keys[0]), sf.add(counter[1], keys[1])  # NumPy's + warns as it wraps
     for done in range(1, ROUNDS + 1):
         rotation = ROTATIONS[(done - 1) % len(ROTATIONS)]
-        a = a + b
+        a = sf.add(a, b)
         b = ((b << rotation) | (b >> (32 - rotation))) ^ a
         if done % 4 == 0:
             n = done // 4
-            a, b = a + keys[n % 3], b + (keys[(n + 1) % 3] + n)
+            a, b = sf.add(a, keys[n % 3]), sf.add(b, sf.add(keys[(n + 1) % 3], n))
     return a, b
 
 
@@ -53,8 +53,8 @@ def stream_key(seed: sf.Scalar, stream: Stream) -> Words:
     return threefry(split(seed), (int(stream), 0))
 
 
-def draw(key: Words, first: sf.Scalar, lanes: int) -> Words:
-    """The bits of `lanes` elements, from index `first` on."""
+def draw(key: Words, first: sf.Scalar, shape: tuple[int, ...]) -> Words:
+    """The bits of a fragment or a tile of elements, from index `first` on."""
     low, high = split(first)
-    lows = sf.Array[np.uint32, lanes].iota() + low
+    lows = (sf.Tile if shape[1:] else sf.Array)[(np.uint32, *shape)].iota() + low
     return threefry(key, (lows, (lows < low).astype(np.uint32) + high))

@@ -1,0 +1,101 @@
+"""Random fragments. A lane with the counter i is element i of the array that the seed would give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from ... import core as sf
+from ..accumulators import DType, promoted
+from . import arguments, distributions
+from .threefry import Stream, draw, split, stream_key, threefry
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Integer: TypeAlias = sf.Value | np.integer | int
+Real: TypeAlias = sf.Value | float
+
+
+def _integer(name: str, value: Integer) -> sf.Value:
+    if isinstance(value, np.ndarray) or sf.result_type(value).kind not in "iu":
+        raise TypeError(f"{name} must be an integer or lanes of integers, not {value!r}")
+    return sf.astype(np.uint64(value % (1 << 64)) if type(value) is int else value, np.uint64)  # type: ignore[no-any-return]
+
+
+def _sample(
+    stream: Stream,
+    mapping: Callable[..., sf.Value],
+    seed: Integer | None,
+    counter: Integer,
+    shape: tuple[int, ...],
+    dtype: DType,
+    *operands: Real,
+) -> sf.Value:
+    """With a shape, `counter` is that of the first lane. With none, it may have lanes itself."""
+    if seed is None:
+        raise TypeError("counter= needs a seed=, which may be an argument of the program")
+    seed = _integer("seed", seed if isinstance(seed, sf.Value) else arguments.seed(seed))
+    key, first = stream_key(seed, stream), _integer("counter", counter)
+    words = draw(key, first, shape) if shape else threefry(key, split(first))
+    wide = (x.astype(np.float64) if isinstance(x, sf.Value) else np.float64(x) for x in operands)
+    return sf.astype(mapping(words, dtype, *wide), dtype)  # type: ignore[no-any-return]
+
+
+def _lanes(shape: int | Sequence[int], counter: Integer) -> tuple[int, ...]:
+    lanes = np.broadcast_shapes(shape)
+    if lanes and getattr(counter, "ndim", 0):
+        raise ValueError("with a counter for each lane, the shape must be ()")
+    return lanes
+
+
+def _lanes_of(x: sf.Value, counter: Integer) -> tuple[int, ...]:
+    return () if getattr(counter, "ndim", 0) else x.shape
+
+
+def uniform(
+    shape: int | Sequence[int],
+    low: float,
+    high: float,
+    seed: Integer | None,
+    dtype: DTypeLike | None,
+    counter: Integer,
+) -> sf.Value:
+    element = arguments.float_type("uniform", dtype)
+    bounds, lanes = arguments.interval(low, high, element), _lanes(shape, counter)
+    return _sample(Stream.UNIFORM, distributions.uniform, seed, counter, lanes, element, *bounds)
+
+
+def normal(
+    shape: int | Sequence[int],
+    mean: Real,
+    std: Real,
+    seed: Integer | None,
+    dtype: DTypeLike | None,
+    counter: Integer,
+) -> sf.Value:
+    element, lanes = arguments.float_type("normal", dtype), _lanes(shape, counter)
+    mean = mean if isinstance(mean, sf.Value) else arguments.finite("mean", mean)
+    std = std if isinstance(std, sf.Value) else arguments.deviation(std)
+    return _sample(Stream.NORMAL, distributions.normal, seed, counter, lanes, element, mean, std)
+
+
+def dropout(
+    x: sf.Value, p: Real, seed: Integer | None, rescale: bool, counter: Integer
+) -> sf.Value:
+    element, lanes = arguments.float_type("dropout", x.dtype), _lanes_of(x, counter)
+    p = p if isinstance(p, sf.Value) else arguments.probability(p)
+    operands = x, p, p if rescale else 0
+    return _sample(Stream.DROPOUT, distributions.dropout, seed, counter, lanes, element, *operands)
+
+
+def round_stochastically(
+    x: sf.Value, dtype: DTypeLike, saturate: bool, seed: Integer | None, counter: Integer
+) -> sf.Value:
+    source, result = (arguments.float_type("stochastic rounding", t) for t in (x.dtype, dtype))
+    if promoted(source, result) == result:
+        return sf.astype(x, result, saturate=saturate)  # type: ignore[no-any-return]
+    lanes, limit = _lanes_of(x, counter), arguments.limit(result, saturate)
+    return _sample(Stream.ROUNDING, distributions.rounding, seed, counter, lanes, result, x, limit)

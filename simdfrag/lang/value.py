@@ -144,7 +144,7 @@ def _position(extreme: str, doc: str) -> Callable[..., Any]:
     def method(self: Value, axis: int | None = None, *, keepdims: bool = False) -> Any:
         x = self if self.ndim else self.reshape(1)
         places = x._places() if axis is None else np.indices(x.shape)[axis]
-        found = (x == getattr(x, extreme)(axis, keepdims=True)) | (x != x)
+        found = (x == getattr(x, extreme)(axis, keepdims=x.ndim > 1)) | (x != x)
         lanes = x._constant(places.astype(np.int32))
         first = compute("where", (found, lanes, MAX_LANES)).min(axis, keepdims)
         return first.astype(np.int64)

@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import Library, assert_same_bits, later, normal, random_programs
+from support import Library, assert_same_bits, conformance, later, normal
 
 import simdfrag as sf
 from simdfrag import Array, half, int32
+from simdfrag.backends import choice
 
 torch = Library("torch")
 
@@ -80,14 +81,21 @@ def test_a_kernel_takes_all_that_it_does_compiled():
     assert (lanes.tolist(), scalar) == ([3.5, 6.5], 0.5)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(later, range(2, 12))])
-def test_the_bits_are_the_same(seed):
-    launch = random_programs.launcher(seed)
-    kernel, arguments = random_programs.make_kernel(seed)
-    actual = *launch(), kernel(*arguments)
-    with sf.jit.debugging.running.choice.using(sf.backends.reference.REFERENCE):
-        for pair in zip(actual, (*launch(), kernel(*arguments)), strict=True):
-            assert_same_bits(*pair)
+@pytest.mark.parametrize("dtype", [half, later(sf.bfloat16), later(sf.int8)])
+def test_the_bits_are_the_same(dtype):
+    x, indices = (
+        (normal(4, (21, 23), np.float64) * 5).astype(dtype),
+        np.array([20, -21, 3, 3, -1, 0]),
+    )
+
+    def launch():
+        out = np.zeros((4, 12, 18, 37), dtype)
+        conformance.across_lanes[4](x, indices, out)
+        return out
+
+    actual = launch()
+    with choice.using(choice.named("reference")):
+        assert_same_bits(actual, launch())
 
 
 def test_a_program_over_rows_and_a_built_in_op():

@@ -58,7 +58,7 @@ def python_counter(x, out):
     at = 0
     for i in sf.range(3):
         out[i] = x[at]
-        at += 1
+        at += 1  # noqa: SIM113
 
 
 @gives(1, 2, 0, source_free=True)
@@ -128,7 +128,7 @@ def no_division_by_the_first_value(x, out):
     for i in range(x.shape[0]):
         if x[i] > 1:
             out[i] = (x[0] * 0 + 1 / count) * (2 if i == 1 else 7)
-        count += 1
+        count += 1  # noqa: SIM113
 
 
 class Best(NamedTuple):
@@ -168,7 +168,7 @@ class Shifted(Scaler):
 def helpers_of_every_kind(x, out):
     out[0] = functools.partial(sign_of, x[0] - 2)()
     out[1] = Shifted(x[0])(x[1])
-    out[2] = (lambda a: a > 3 or x[9] > 0, lambda a: 7)[0](x[2])
+    out[2] = (lambda a: 1 if a > 3 or x[9] > 0 else 5, lambda a: 7)[0](x[2])
 
 
 @gives(6, 0, 0)
@@ -242,7 +242,7 @@ def a_bare_except_catches_no_jump(x, out):
 @gives(1, 3, 0)
 def built_in_functions(x, out):
     n = x.shape[0]
-    out[0] = bool(x[0]) and type(n) is int and (n > 2) is True
+    out[0] = bool(x[0]) and isinstance(n, int)
     out[1] = max(min(n, 8), int(x[1].astype(sf.int8)), 0) + float(x[0]) - 1
 
 
@@ -274,7 +274,7 @@ def a_change_of_type(x, out):
         total = total + x[i].astype(float32)  # here
 
 
-@refused(r"`v`.* half\[2\] or half\[3\]")
+@refused(r"`v`.* half\[3\] or half\[2\]")
 def a_change_of_shape(x, out):
     v = x.load(0, 2)
     with sf.when(x[0] > 0):
@@ -452,6 +452,14 @@ def test_a_kernel_has_branches_on_fragments_but_not_over_arrays():
             kernel(np.ones(2, half), 1)
 
 
+def test_a_scalar_has_pythons_type_and_identity():
+    def asks(x, out, flag):
+        out[0], out[1] = type(x.shape[0]) is int, flag is True
+
+    with sf.target("reference"):
+        assert [run(asks, flag).tolist() for flag in (True, 1)] == [[1, 1, 0], [1, 0, 0]]
+
+
 def test_a_guard_keeps_python_from_raising():
     def divide(x, out, d):
         if d == 0:
@@ -498,7 +506,7 @@ def test_lines_stay_the_users():
         for i in range(x.shape[0]):
             if x[i] > 0:
                 total += x[i] * x[i]
-        out[0] = total
+        out[0] = sf.sqrt(total)
 
     program, x, out = sf.program(loses), np.array([1, 300], half), np.zeros(1, half)
     assert "total += x[i] * x[i] */" in program.source(x, out, target="avx2")

@@ -115,7 +115,7 @@ def test_nvrtc_takes_the_atomics(dtype):
 def test_the_checker_follows_them():
     def square(x, out):
         index = Array[int32, 2]([1, 0])
-        out.scatter(index, x[index] * x[index])
+        out.scatter(index, sf.sqrt(x[index] * x[index]))
 
     report = sf.accuracy.check(sf.program(square)[1], np.array([1, 300], half), np.zeros(2, half))
     assert report.findings[0].kind == "overflow"
@@ -135,7 +135,7 @@ def test_the_checker_follows_them():
             "2 and 3|3 and 2",
         ),
         (lambda x: x.atomic_add(0, 1), np.zeros(5, np.int8)[1:].view(int32), ValueError, "aligned"),
-        (lambda x: x.atomic_add(0, 1), np.broadcast_to(0, 2), ValueError, "read-only"),
+        (lambda x: x.atomic_add(0, 1), np.broadcast_to(0, 2), ValueError, "which it stores to"),
     ],
 )
 def test_bad_input(function, array, error, words):

@@ -14,13 +14,13 @@ from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias
 
 Syntax: TypeAlias = ast.FunctionDef | ast.Lambda
-Excerpts: TypeAlias = tuple[tuple[str, str], ...]
-"""Pairs of a file's name and some of its text, in which the other lines are blank."""
+Excerpts: TypeAlias = tuple[str, ...]
+"""Texts that hold one statement of a file, with its other lines blank."""
 
 # Whether a compiler makes these depends on the rest of the file.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "RESUME", "NOP", "EXTENDED_ARG", "NOT_TAKEN"}
 
-_received: dict[tuple[str, str], None] = {}  # from pickles
+_received: dict[str, None] = {}  # from pickles, which may have renamed the file
 
 
 class Definition(NamedTuple):
@@ -43,7 +43,7 @@ def find(function: FunctionType, trusted: bool = False) -> Definition | None:
 def _texts(function: FunctionType) -> Iterator[str]:
     file = function.__code__.co_filename
     yield (cached := "".join(linecache.getlines(file, function.__globals__)))
-    yield from (text for name, text in [*_received] if name == file)
+    yield from reversed([*_received])
     linecache.checkcache(file)  # the module may have been edited and loaded again
     if (fresh := "".join(linecache.getlines(file, function.__globals__))) != cached:
         yield fresh
@@ -139,13 +139,13 @@ def _outline(code: CodeType, skipped: Collection[int]) -> Iterator[object]:
 
 def excerpts(functions: Iterable[FunctionType]) -> Excerpts:
     """The source of those that another process could not import, for a pickle to carry."""
-    found: dict[tuple[str, str], None] = {}
+    found: dict[str, None] = {}
     for function in functions:
         importable = function.__module__ != "__main__" and "<" not in function.__qualname__
         if not importable and (definition := find(function)):
             kept = _lines(next(iter(definition.around), definition.syntax)) or range(1)
             lines = definition.text.split("\n")[kept.start - 1 : kept.stop - 1]
-            found[function.__code__.co_filename, "\n" * (kept.start - 1) + "\n".join(lines)] = None
+            found["\n" * (kept.start - 1) + "\n".join(lines)] = None
     return (*found,)
 
 

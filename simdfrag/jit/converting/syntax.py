@@ -32,12 +32,13 @@ Block = list[ast.stmt]
 
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 _JUMPS = ast.Break, ast.Continue, ast.Return
-_OF_THE_FRAME = {"super", "locals", "vars", "eval", "exec", "dir"}
+_OF_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
 
 
 class _Targets(NamedTuple):
-    """The names of what each jump goes to the end of."""
+    """The names of what each jump goes to the end of, and of the function's first parameter."""
 
+    first: str = ""
     function: str = ""
     loop: str = ""
     trip: str = ""
@@ -157,12 +158,13 @@ class _Converter(ast.NodeVisitor):
         return node  # its methods are converted when they are called
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
-        new = copy.copy(node)
+        new, params = copy.copy(node), [*node.args.posonlyargs, *node.args.args]
+        first = params[0].arg if params else ""
         if not _has([s for s in node.body if not isinstance(s, ast.Return)], (ast.Return,)):
-            new.body = self._block(node.body, _Targets())
+            new.body = self._block(node.body, _Targets(first))
             return new
         name, last = next(self._names), node.body[-1]
-        body = self._block([*node.body, _at(last, ast.Return(None))], _Targets(function=name))
+        body = self._block([*node.body, _at(last, ast.Return(None))], _Targets(first, name))
         result = ast.Attribute(_name(name), "result", ast.Load())
         start = _call(node, FLOW, "Function")
         new.body = [_with(node, start, body, name), _at(last, ast.Return(result))]
@@ -300,7 +302,10 @@ class _Converter(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         new = self.generic_visit(node)
-        if not (isinstance(node.func, ast.Name) and node.func.id in _OF_THE_FRAME):
+        name = node.func.id if isinstance(node.func, ast.Name) else ""
+        if name == "super" and not node.args and self._targets.first:  # it may move to a lambda
+            new.args = [_name("__class__"), _name(self._targets.first)]
+        elif name not in _OF_THE_FRAME:
             new.func = _call(node.func, FLOW, "callee", new.func)
         return new
 

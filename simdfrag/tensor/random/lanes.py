@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
@@ -22,7 +22,17 @@ Real: TypeAlias = sf.Value | float
 def _integer(name: str, value: Integer) -> sf.Value:
     if isinstance(value, np.ndarray) or sf.result_type(value).kind not in "iu":
         raise TypeError(f"{name} must be an integer or lanes of integers, not {value!r}")
-    return sf.astype(np.uint64(value % (1 << 64)) if type(value) is int else value, np.uint64)  # type: ignore[no-any-return]
+    return cast(
+        sf.Value,
+        np.uint64(value % (1 << 64)) if isinstance(value, int) else value.astype(np.uint64),
+    )
+
+
+def _cast(x: sf.Value, dtype: DType, saturate: bool = False) -> sf.Value:
+    """A NumPy scalar's own `astype` may round twice."""
+    if isinstance(x, sf.Value):
+        return x.astype(dtype, saturate=saturate)
+    return cast(sf.Value, sf.Array[x.dtype, 1].full(x).astype(dtype, saturate=saturate)[0])
 
 
 def _sample(
@@ -41,7 +51,7 @@ def _sample(
     key, first = stream_key(seed, stream), _integer("counter", counter)
     words = draw(key, first, shape) if shape else threefry(key, split(first))
     wide = (x.astype(np.float64) if isinstance(x, sf.Value) else np.float64(x) for x in operands)
-    return sf.astype(mapping(words, dtype, *wide), dtype)  # type: ignore[no-any-return]
+    return _cast(mapping(words, dtype, *wide), dtype)
 
 
 def _lanes(shape: int | Sequence[int], counter: Integer) -> tuple[int, ...]:
@@ -96,6 +106,6 @@ def round_stochastically(
 ) -> sf.Value:
     source, result = (arguments.float_type("stochastic rounding", t) for t in (x.dtype, dtype))
     if promoted(source, result) == result:
-        return sf.astype(x, result, saturate=saturate)  # type: ignore[no-any-return]
+        return _cast(x, result, saturate)
     lanes, limit = _lanes_of(x, counter), arguments.limit(result, saturate)
     return _sample(Stream.ROUNDING, distributions.rounding, seed, counter, lanes, result, x, limit)

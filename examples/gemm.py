@@ -31,11 +31,11 @@ def gemm_blocks(a: Any, b: Any, out: Any) -> None:
             for k in sf.range(0, depth, LANES):
                 packed_a.store((0, k), a.load((top + i, start + k), (ROWS, LANES)).astype(float32))
             for p in sf.range(panels):
-                tile = sf.Carry(sums.load((i, p * LANES), (ROWS, LANES)))
+                tile = sums.load((i, p * LANES), (ROWS, LANES))
                 for k in sf.range(depth):
                     column = packed_a.load((0, k), (ROWS, 1))
-                    tile.value = sf.mac(column, packed_b.load((p, k, 0), LANES), tile.value)
-                sums.store((i, p * LANES), tile.value)
+                    tile = sf.mac(column, packed_b.load((p, k, 0), LANES), tile)
+                sums.store((i, p * LANES), tile)
 
     for i in sf.range(height):
         for j in sf.range(0, WIDTH, LANES):

@@ -16,15 +16,15 @@ def softmax_rows(x: Any, out: Any, *, lanes: int = 64) -> None:
         # Past the end of the row, -inf changes neither the maximum nor the sum.
         return x.load((row, j), lanes, fill=-np.inf).astype(float32)
 
-    peaks = sf.Carry(Array[float32, lanes].full(-np.inf))
+    peaks = Array[float32, lanes].full(-np.inf)
     for j in sf.range(0, width, lanes):
-        peaks.value = sf.maximum(peaks.value, load(j))
-    peak = sf.max(peaks.value)  # taking it off keeps exp from overflowing
+        peaks = sf.maximum(peaks, load(j))
+    peak = sf.max(peaks)  # taking it off keeps exp from overflowing
 
-    sums = sf.Carry(Array[float32, lanes].zeros())
+    sums = Array[float32, lanes].zeros()
     for j in sf.range(0, width, lanes):
-        sums.value += sf.exp(load(j) - peak)
-    scale = 1 / sf.sum(sums.value)
+        sums += sf.exp(load(j) - peak)
+    scale = 1 / sf.sum(sums)
 
     for j in sf.range(0, width, lanes):
         out.store((row, j), (sf.exp(load(j) - peak) * scale).astype(out.dtype))

@@ -23,21 +23,21 @@ if TYPE_CHECKING:
 def scan_row(x: sf.Memory, carried: sf.Memory, out: sf.Memory) -> None:
     """One row, going on from its entry in `carried`, where the last sum is left."""
     inner, outer = sf.program_id(0), sf.program_id(1)
-    total = sf.Carry(carried[outer, inner])
+    total = carried[outer, inner]
     for i in sf.range(x.shape[2]):
-        total.value += x[outer, inner, i].astype(carried.dtype)
-        out[outer, inner, i] = total.value.astype(out.dtype)
-    carried[outer, inner] = total.value
+        total += x[outer, inner, i].astype(carried.dtype)
+        out[outer, inner, i] = total.astype(out.dtype)
+    carried[outer, inner] = total
 
 
 @sf.program
 def scan_columns(x: sf.Memory, out: sf.Memory, *, wide: DType) -> None:
     """Many sums side by side, down the middle axis."""
     left, outer = sf.program_id(0) * LANES, sf.program_id(1)
-    total = sf.Carry(sf.Array[wide, LANES].full(identity(sf.add, wide)))
+    total = sf.Array[wide, LANES].full(identity(sf.add, wide))
     for i in sf.range(x.shape[1]):
-        total.value += x.load((outer, i, left), LANES).astype(wide)
-        out.store((outer, i, left), total.value.astype(out.dtype))
+        total += x.load((outer, i, left), LANES).astype(wide)
+        out.store((outer, i, left), total.astype(out.dtype))
 
 
 def _start(x: sf.Tensor, shape: tuple[int, ...], wide: DType) -> sf.Tensor:

@@ -15,12 +15,12 @@ def _chains(
 ) -> sf.Scalar:
     """One chain of multiply-adds for each lane of `initial`, folded by halves."""
     lanes = len(initial)
-    total = sf.Carry(initial)
+    total = initial
     for i in sf.range(start, stop, lanes):
         # Past the end, -0 times +0 adds the identity.
         factors = x.load(i, lanes, fill=identity(sf.add, x.dtype)), y.load(i, lanes)
-        total.value = sf.mac(*factors, total.value)
-    return total.value.sum()
+        total = sf.mac(*factors, total)
+    return total.sum()
 
 
 @sf.program

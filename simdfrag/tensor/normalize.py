@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def normalize_rows(
         if exact_eps is not None:
             gains[i] = 1
             mean = means[i] if centre else None
-            with sf.when(_out_of_range(square, eps, mean)):
+            if _out_of_range(square, eps, mean):
                 gains[i], means[i], residues[i], scales[i] = _rescaled(row, x, exact_eps, mean)
     for i, row in each_row():
         values, scale = centred(i, row, None if exact_eps is None else gains[i]), scales[i]
@@ -127,27 +127,27 @@ def _rescaled(
     field = sf.minimum(_RESCALED_EXPONENT - exponent, info.maxexp - 1) + (info.maxexp - 1)
     gain = sf.bitcast(field << info.nmant, row.dtype)
 
-    mean, residue, square = (sf.Carry(row.dtype.type(0)) for _ in range(3))
+    mean = residue = square = cast(sf.Scalar, row.dtype.type(0))
     if plain_mean is not None:  # that of a row of zeros stays, as its sign shows in the result
-        mean.value = sf.where(peak == 0, plain_mean, 0)
+        mean = sf.where(peak == 0, plain_mean, 0)
 
-    def take(passed: sf.Scalar) -> None:
-        def term(j: sf.Scalar) -> sf.Value:
-            value = sf.mac(row.load(x, j), gain, -mean.value) - residue.value
-            return value * sf.where(passed == 2, value, 1)
-
-        result = row.mean(term)
-        for number, carry in enumerate((mean, residue, square)):
-            with sf.when(passed == number):
-                carry.value = result
+    def term(passed: sf.Scalar, j: sf.Scalar) -> sf.Value:
+        value = sf.mac(row.load(x, j), gain, -mean) - residue
+        return value * sf.where(passed == 2, value, 1)  # type: ignore[no-any-return]
 
     # One copy of the code makes the three passes. A row of zeros, which is common, needs none.
     for passed in sf.range(sf.where(peak == 0, 3, 2 if plain_mean is None else 0), 3):
-        take(passed)
+        result = row.mean(functools.partial(term, passed))
+        if passed == 0:
+            mean = result
+        elif passed == 1:
+            residue = result
+        else:
+            square = result
 
     eps = (exact_eps * gain * gain).astype(row.dtype)
     eps = sf.where(exact_eps > 0, sf.maximum(eps, info.smallest_normal), 0)  # or 0 / 0 may follow
-    return gain, mean.value, residue.value, 1 / sf.sqrt(square.value + eps)
+    return gain, mean, residue, 1 / sf.sqrt(square + eps)
 
 
 def _affine(

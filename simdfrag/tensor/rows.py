@@ -112,20 +112,20 @@ class Row:
         The stack holds one finished subtree for each set bit in the number of the current block.
         """
         stack = sf.scratch(self._dtype, (_LEVELS + 1, lanes), zeroed=False)
-        total, depth = sf.Carry(sf.Array[self._dtype, lanes].zeros()), sf.Carry(np.int64(0))
+        total: sf.Value = sf.Array[self._dtype, lanes].zeros()
+        depth: sf.Scalar | int = 0
         blocks = sf.cdiv(self._length, BLOCK)
         for block in sf.range(blocks):
             first = block * BLOCK
-            total.value = block_sum(first, sf.minimum(BLOCK, self._length - first))
+            total = block_sum(first, sf.minimum(BLOCK, self._length - first))
             # Adding 1 clears the bits that carry. The last block takes in all that is left.
             ready = sf.where(block == blocks - 1, block, block & ~(block + 1))
-            for level in sf.range(sf.minimum(ready, _LEVELS)):
-                with sf.when((ready >> level) & 1 == 1):
-                    depth.value -= 1
-                    total.value = stack.load((depth.value, 0), lanes) + total.value
-            stack.store((depth.value, 0), total.value)
-            depth.value += 1
-        return total.value
+            while ready:
+                depth, ready = depth - 1, ready & (ready - 1)
+                total = stack.load((depth, 0), lanes) + total
+            stack.store((depth, 0), total)
+            depth += 1
+        return total
 
 
 class ByRows(Row):
@@ -145,11 +145,11 @@ class ByRows(Row):
             x.prefetch((self._outer, self._inner + rows_ahead, j + lane))
 
     def peak(self, term: Term) -> sf.Value:
-        peaks = sf.Carry(self._full(-np.inf))
+        peaks = self._full(-np.inf)
         for j in self.steps():
             inside = sf.tail_mask(self._length - j, CHAINS)
-            peaks.value = greater_of(peaks.value, sf.where(inside, term(j), -np.inf))
-        return peak_of(peaks.value)
+            peaks = greater_of(peaks, sf.where(inside, term(j), -np.inf))
+        return peak_of(peaks)
 
     def sum(self, term: Term) -> sf.Value:
         return self._sum(lambda first, i: term(first + i))
@@ -176,10 +176,10 @@ class ByRows(Row):
         """`term` is given the start of a block and a place in it."""
 
         def block_sum(first: sf.Scalar, count: sf.Scalar) -> sf.Value:
-            chains = sf.Carry(self._full(-0.0))
+            chains = self._full(-0.0)
             for i in sf.range(0, count, CHAINS):
-                chains.value += sf.where(sf.tail_mask(count - i, CHAINS), term(first, i), -0.0)
-            return chains.value.sum()
+                chains += sf.where(sf.tail_mask(count - i, CHAINS), term(first, i), -0.0)
+            return chains.sum(keepdims=True)
 
         return self._pairwise(1, block_sum)[0]
 
@@ -199,10 +199,10 @@ class ByColumns(Row):
         return self._outer, j, self._left
 
     def peak(self, term: Term) -> sf.Value:
-        peaks = sf.Carry(self._full(-np.inf))
+        peaks = self._full(-np.inf)
         for j in self.steps():
-            peaks.value = greater_of(peaks.value, term(j))
-        return peaks.value
+            peaks = greater_of(peaks, term(j))
+        return peaks
 
     def sum(self, term: Term) -> sf.Value:
         chains = self._chains

@@ -12,8 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from .. import core as sf
 from .accumulators import DType
 from .order import identity, in_pairs
@@ -69,23 +67,22 @@ def tree_columns(x: sf.Memory, totals: sf.Memory, ends: sf.Memory, out: sf.Memor
     first, wide = block * SPAN, totals.dtype
     runs, sums = (sf.scratch(wide, (_LEVELS, LANES), zeroed=False) for _ in range(2))
     sums.store((0, 0), ends.load((outer, block - 1, left), LANES, fill=identity(sf.add, wide)))
-    depth = sf.Carry(np.int64(0))
+    depth: sf.Scalar | int = 0
     for i in sf.range(sf.minimum(SPAN, x.shape[1] - first)):
-        run = sf.Carry(x.load((outer, first + i, left), LANES).astype(wide))
+        run = x.load((outer, first + i, left), LANES).astype(wide)
         carries = i & ~(i + 1)  # the bits that adding 1 clears
-        for level in sf.range(sf.minimum(carries, _LEVELS)):
-            with sf.when(carries >> level != 0):
-                depth.value -= 1
-                run.value = runs.load((depth.value, 0), LANES) + run.value
-        running = sums.load((depth.value, 0), LANES) + run.value
-        runs.store((depth.value, 0), run.value)
-        depth.value += 1
-        sums.store((depth.value, 0), running)
-        with sf.when(first + i < out.shape[1]):
+        while carries:
+            depth, carries = depth - 1, carries >> 1
+            run = runs.load((depth, 0), LANES) + run
+        running = sums.load((depth, 0), LANES) + run
+        runs.store((depth, 0), run)
+        depth += 1
+        sums.store((depth, 0), running)
+        if first + i < out.shape[1]:
             out.store((outer, first + i, left), running.astype(out.dtype))
-    with sf.when(block < totals.shape[1]):
+    if block < totals.shape[1]:
         totals.store((outer, block, left), runs.load((0, 0), LANES))
-    with sf.when(block < ends.shape[1]):  # this run is longer than the block
+    if block < ends.shape[1]:  # this run is longer than the block
         end = ends.load((outer, block, left), LANES)
         out.store((outer, first + SPAN - 1, left), end.astype(out.dtype))
 

@@ -154,11 +154,13 @@ class Construct:
             return form.value
         if any(map(is_inside, values, (edge.blocks for edge in edges))):
             raise Mismatch("has a value that escaped from a run-time loop or branch")
+        first = [value for value in values if not is_inside(value, self.trace.blocks)][:1]
         with self._at(self._entry({})):
-            holder = Holder(self.trace, form)
+            holder = Holder(self.trace, form, *first)
         for edge, value in zip(edges, values, strict=True):
-            with self._at(edge):
-                holder.set(value)
+            if not (first and value is first[0]):
+                with self._at(edge):
+                    holder.set(value)
         return holder.get()
 
     def _go_on(self, edges: Sequence[Edge], state: State) -> object:

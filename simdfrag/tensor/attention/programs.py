@@ -36,7 +36,6 @@ class _Queries:
         self.width = sf.minimum(schedule.width, out.shape[3] - self.left)
         self.pending = sf.scratch(np.bool_, schedule.height, zeroed=False)
         self.peaks64 = sf.scratch(np.float64, schedule.height, zeroed=False)
-        self.any_pending = sf.Carry(np.True_)
         for i in sf.range(self.height):
             self.pending[i], self.peaks64[i] = True, -np.inf
 
@@ -83,14 +82,14 @@ class _Pass:
                     queries = q.load((*self.batch, self.top + i, start + e), (rows, lanes))
                     packed_q.store((0, e), queries.astype(self.wide))
                 for p in sf.range(panels):
-                    tile = sf.Carry(sf.Tile[self.wide, rows, lanes].zeros())
-                    with sf.when(start > 0):
-                        tile.value = self.scores.load((i, p * lanes), (rows, lanes))
+                    tile = sf.Tile[self.wide, rows, lanes].zeros()
+                    if start > 0:
+                        tile = self.scores.load((i, p * lanes), (rows, lanes))
                     for e in sf.range(depth):
                         column = packed_q.load((0, e), (rows, 1), bounds_check=False)
                         keys = packed_k.load((p, e, 0), lanes, bounds_check=False)
-                        tile.value = sf.mac(column, keys, tile.value)
-                    self.scores.store((i, p * lanes), tile.value, bounds_check=False)
+                        tile = sf.mac(column, keys, tile)
+                    self.scores.store((i, p * lanes), tile, bounds_check=False)
 
     def seen(self, i: sf.Scalar, first: sf.Scalar, count: sf.Scalar) -> sf.Scalar:
         """How many keys of the block `causal` leaves to a query. It may be negative."""
@@ -99,38 +98,38 @@ class _Pass:
     def cap_and_mask(self, first: sf.Scalar, count: sf.Scalar) -> None:
         """A key that a query does not see gets the score -inf, and no other does."""
         scoring, lanes = self.scoring, self.schedule.lanes
-        scale = sf.Carry(scoring.scale)
-        with sf.when(scoring.softcap > 0):
+        scale = scoring.scale
+        if scoring.softcap > 0:
             for i in sf.range(self.height):
                 for j in sf.range(0, count, lanes):
                     products = self.scores.load((i, j), lanes, bounds_check=False)
                     capped = scoring.capped(scaled(products, scoring.scale))
                     self.scores.store((i, j), capped, bounds_check=False)
-            scale.value = 1
+            scale = 1
         for i in sf.range(self.height):
-            row = sf.Carry(scaled(self.scores.load((i, 0), KEYS, bounds_check=False), scale.value))
+            row = scaled(self.scores.load((i, 0), KEYS, bounds_check=False), scale)
             seen = self.seen(i, first, count)
-            with sf.when(seen < KEYS):
-                row.value = sf.where(sf.tail_mask(seen, KEYS), row.value, -np.inf)
-            with sf.when(scoring.keep.shape[3] > 0):
+            if seen < KEYS:
+                row = sf.where(sf.tail_mask(seen, KEYS), row, -np.inf)
+            if scoring.keep.shape[3] > 0:
                 visible = scoring.keep.load((*self.batch, self.top + i, first), KEYS, fill=False)
-                row.value = sf.where(visible, row.value, -np.inf)
-            self.scores.store((i, 0), row.value, bounds_check=False)
-            self.peaks[i] = peak_of(row.value)
+                row = sf.where(visible, row, -np.inf)
+            self.scores.store((i, 0), row, bounds_check=False)
+            self.peaks[i] = peak_of(row)
 
     def add(self, bias: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
         """Adds a float mask. Its -inf hides a key whatever the score, as false does."""
         lanes, common = self.schedule.lanes, sf.result_type(self.wide, bias.dtype)
         for i in sf.range(self.height):
-            clamped = sf.Carry(sf.Array[np.bool_, lanes].full(self.clamped[i]))
+            clamped = sf.Array[np.bool_, lanes].full(self.clamped[i])
             for j in sf.range(0, count, lanes):
                 scores = self.scores.load((i, j), lanes, bounds_check=False)
                 terms = bias.load((*self.batch, self.top + i, first + j), lanes).astype(common)
                 hidden = (scores == -np.inf) | (terms == -np.inf)
                 scores, low = self.narrowed(scores.astype(common) + terms)
                 self.scores.store((i, j), sf.where(hidden, -np.inf, scores), bounds_check=False)
-                clamped.value |= low & ~hidden
-            self.clamped[i] = clamped.value.any()
+                clamped |= low & ~hidden
+            self.clamped[i] = clamped.any()
 
     def narrowed(self, scores: sf.Value) -> tuple[sf.Value, sf.Value]:
         """Scores in the working type, and where they were too low for it and had to be clamped.
@@ -149,23 +148,23 @@ class _Pass:
             for j in sf.range(sf.where(self.queries.pending[i], self.seen(i, first, count), 0)):
                 place = (*self.batch, self.top + i, first + j)
                 bias = self.scoring.bias64(place)
-                score = sf.Carry(self.scores[i, j].astype(np.float64))
-                hidden = sf.Carry(bias == -np.inf)
+                score = self.scores[i, j].astype(np.float64)
+                hidden = bias == -np.inf
                 unsound = ~(abs(self.scores[i, j]) < -self.lowest)
-                with sf.when(unsound & ~hidden.value & ~sf.isnan(peaks[i])):  # NaN is for good
+                if unsound & ~hidden & ~sf.isnan(peaks[i]):  # NaN is for good
                     exact, minus_infinity = self.scoring.score64(place)
-                    score.value = exact + bias
-                    hidden.value = minus_infinity & sf.isfinite(bias)
-                narrow, low = self.narrowed(score.value - shift)
-                self.scores[i, j] = sf.where(hidden.value, -np.inf, narrow)
-                self.clamped[i] |= low & ~hidden.value
-                peaks[i] = sf.maximum(peaks[i], score.value)
+                    score = exact + bias
+                    hidden = minus_infinity & sf.isfinite(bias)
+                narrow, low = self.narrowed(score - shift)
+                self.scores[i, j] = sf.where(hidden, -np.inf, narrow)
+                self.clamped[i] |= low & ~hidden
+                peaks[i] = sf.maximum(peaks[i], score)
 
     def weigh(self) -> None:
         """Takes each query's greatest score so far off the block, so that exp cannot overflow."""
         height, lanes = self.schedule.height, self.schedule.lanes
         biased = sum(bias.shape[3] for bias in self.scoring.biases) > 0
-        with sf.when(biased | (self.number >= RESCORED)):  # the scores have changed since
+        if biased | (self.number >= RESCORED):  # the scores have changed since
             for i in sf.range(self.height):
                 self.peaks[i] = peak_of(self.scores.load((i, 0), KEYS, bounds_check=False))
         peak = sf.maximum(self.peak.value, self.peaks.load(0, height))
@@ -175,7 +174,7 @@ class _Pass:
         self.peak.value = peak
         for i in sf.range(self.height):
             self.weights.store((i, 0), sf.exp(self.scores.load((i, 0), KEYS) - self.bases[i]))
-        with sf.when(self.number >= SHRUNK):
+        if self.number >= SHRUNK:
             for i in sf.range(self.height):
                 for j in sf.range(0, KEYS, lanes):
                     weights = self.weights.load((i, j), lanes, bounds_check=False)
@@ -189,56 +188,56 @@ class _Pass:
         rows, lanes = self.schedule.rows, self.schedule.lanes
         packed = sf.scratch(self.wide, (KEYS, lanes), zeroed=False)
         for p in sf.range(0, self.width, lanes):
-            finite = sf.Carry(sf.Array[np.bool_, lanes].full(True))
+            finite = sf.Array[np.bool_, lanes].full(True)
             for j in sf.range(count):
                 values = v.load((*self.batch, first + j, self.left + p), lanes).astype(self.wide)
                 packed.store((j, 0), values)
-                finite.value &= sf.isfinite(values)
+                finite &= sf.isfinite(values)
             # A masked key has the weight 0, which hides a finite value and no other.
-            harmless = finite.value.all()
-            with sf.when(harmless):
+            if finite.all():
                 for i in sf.range(0, self.height, rows):
                     decay = self.decays.load((i, 0), (rows, 1))
-                    tile = sf.Carry(self.sums.load((i, p), (rows, lanes)) * decay)
+                    tile = self.sums.load((i, p), (rows, lanes)) * decay
                     for j in sf.range(count):
                         column = self.weights.load((i, j), (rows, 1))
-                        tile.value = sf.mac(column, packed.load((j, 0), lanes), tile.value)
-                    self.sums.store((i, p), tile.value)
-            with sf.when(~harmless):
+                        tile = sf.mac(column, packed.load((j, 0), lanes), tile)
+                    self.sums.store((i, p), tile)
+            else:
                 for i in sf.range(self.height):
-                    row = sf.Carry(self.sums.load((i, p), lanes) * self.decays[i, 0])
+                    row = self.sums.load((i, p), lanes) * self.decays[i, 0]
                     for j in sf.range(count):
-                        with sf.when(self.scores[i, j] != -np.inf):
+                        if self.scores[i, j] != -np.inf:
                             values = packed.load((j, 0), lanes)
-                            row.value = sf.mac(self.weights[i, j], values, row.value)
-                    self.sums.store((i, p), row.value)
+                            row = sf.mac(self.weights[i, j], values, row)
+                    self.sums.store((i, p), row)
 
-    def store(self, out: sf.Memory) -> None:
-        """Stores the results of the pending queries, and finds which need another pass."""
+    def store(self, out: sf.Memory) -> sf.Scalar | bool:
+        """Stores the results of the pending queries, and says whether any needs another pass."""
         queries, lanes = self.queries, self.schedule.lanes
         largest = float(ml_dtypes.finfo(out.dtype).max)
         self.peaks.store(0, self.peak.value)
-        queries.any_pending.value = False
+        any_pending = False
         for i in sf.range(self.height):
-            with sf.when(queries.pending[i]):
+            if queries.pending[i]:
                 total = sf.where(self.totals[i] == 0, 1, self.totals[i])
                 total = sf.where(self.clamped[i] & (self.peaks[i] == self.lowest), np.nan, total)
-                fits = sf.Carry(sf.Array[np.bool_, lanes].full(True))
+                fits = sf.Array[np.bool_, lanes].full(True)
                 for p in sf.range(0, self.width, lanes):
                     place = (*self.batch, self.top + i, self.left + p)
                     sums = self.sums.load((i, p), lanes, bounds_check=False)
                     # Adding 0 drops the sign of a zero, which a masked value could have set.
-                    mean = sf.Carry((sums + 0) / total)
-                    with sf.when(self.number > 0):
+                    mean = (sums + 0) / total
+                    if self.number > 0:
                         # Only rounding takes a mean of finite values out of their range.
-                        new = sf.clip(mean.value, -largest, largest)
-                        new = sf.where(sf.isfinite(sums), new, mean.value)
-                        mean.value = _better(out.load(place, lanes).astype(self.wide), new)
-                    out.store(place, mean.value.astype(out.dtype))
-                    fits.value &= abs(mean.value) <= largest
+                        new = sf.clip(mean, -largest, largest)
+                        new = sf.where(sf.isfinite(sums), new, mean)
+                        mean = _better(out.load(place, lanes).astype(self.wide), new)
+                    out.store(place, mean.astype(out.dtype))
+                    fits &= abs(mean) <= largest
                 hopeless = (self.number >= RESCORED) & ~sf.isfinite(queries.peaks64[i])
-                queries.pending[i] = ~(fits.value.all() | hopeless)
-                queries.any_pending.value |= queries.pending[i]
+                queries.pending[i] = ~(fits.all() | hopeless)
+                any_pending |= queries.pending[i]
+        return any_pending
 
 
 def _better(old: sf.Value, new: sf.Value) -> sf.Value:
@@ -269,17 +268,17 @@ def attend(
     queries = _Queries(schedule, out)
     stop = sf.minimum(v.shape[2], queries.top + queries.height + reach)
     for number in sf.range(PASSES):
-        with sf.when(queries.any_pending.value):
-            state = _Pass(queries, scoring, number)
-            for first in sf.range(0, stop, KEYS):
-                count = sf.minimum(KEYS, stop - first)
-                state.score(first, count)
-                state.cap_and_mask(first, count)
-                for bias in biases:
-                    with sf.when(bias.shape[3] > 0):
-                        state.add(bias, first, count)
-                with sf.when(number >= RESCORED):
-                    state.rescore(first, count)
-                state.weigh()
-                state.accumulate(v, first, count)
-            state.store(out)
+        state = _Pass(queries, scoring, number)
+        for first in sf.range(0, stop, KEYS):
+            count = sf.minimum(KEYS, stop - first)
+            state.score(first, count)
+            state.cap_and_mask(first, count)
+            for bias in biases:
+                if bias.shape[3] > 0:
+                    state.add(bias, first, count)
+            if number >= RESCORED:
+                state.rescore(first, count)
+            state.weigh()
+            state.accumulate(v, first, count)
+        if not state.store(out):
+            break

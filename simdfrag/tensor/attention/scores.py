@@ -38,19 +38,19 @@ class Scoring(NamedTuple):
     def score64(self, place: tuple[sf.Scalar, ...]) -> tuple[sf.Scalar, sf.Scalar]:
         """One score before the mask, and whether it is -inf by right rather than by overflow."""
         *batch, query, key = place
-        plain, shrunk = sf.Carry(np.float64(0)), sf.Carry(np.float64(0))
+        plain, shrunk = np.float64(0), np.float64(0)
         for e in sf.range(self.q.shape[3]):
             a = self.q[(*batch, query, e)].astype(np.float64)
             b = self.k[(*batch, key, e)].astype(np.float64)
-            plain.value = sf.mac(a, b, plain.value)
-            shrunk.value = sf.mac(a * _SHRINK, b * _SHRINK, shrunk.value)
-        finite_features = sf.isfinite(shrunk.value)
-        score = sf.Carry(plain.value * self.scale64)
-        with sf.when(finite_features & ~sf.isfinite(plain.value)):
-            score.value = shrunk.value * (self.scale64 / _SHRINK) / _SHRINK
-        with sf.when(self.softcap > 0):
-            score.value = self.capped(score.value)
-        return score.value, ~finite_features & (score.value == -np.inf)
+            plain = sf.mac(a, b, plain)
+            shrunk = sf.mac(a * _SHRINK, b * _SHRINK, shrunk)
+        finite_features = sf.isfinite(shrunk)
+        score = plain * self.scale64
+        if finite_features and not sf.isfinite(plain):
+            score = shrunk * (self.scale64 / _SHRINK) / _SHRINK
+        if self.softcap > 0:
+            score = self.capped(score)
+        return score, ~finite_features & (score == -np.inf)
 
 
 def scaled(products: sf.Value, scale: sf.Scalar) -> sf.Value:

@@ -79,10 +79,9 @@ def _finish(
     out: sf.Memory, row: sf.Scalar | int, column: sf.Scalar, sums: sf.Value, bias: sf.Memory
 ) -> None:
     """Adds the bias, and makes the one rounding to the type of `out`."""
-    total = sf.Carry(sums)
-    with sf.when(bias.shape[0] > 0):
-        total.value = sums + bias.load(column, sums.shape[-1])
-    out.store(_place(row, column), total.value.astype(out.dtype))
+    if bias.shape[0] > 0:
+        sums += bias.load(column, sums.shape[-1])
+    out.store(_place(row, column), sums.astype(out.dtype))
 
 
 class _PackedRows:
@@ -113,12 +112,12 @@ class _PackedRows:
     def _pack(self, top: sf.Scalar, height: sf.Scalar, start: sf.Scalar, depth: sf.Scalar) -> None:
         """Takes `height` rows from `top` on, and of each `depth` elements from `start` on."""
         rows, square, steps = self._schedule.rows, self._schedule.square, self.form.steps
-        with sf.when(self._transposed):
+        if self._transposed:
             for k in sf.range(0, depth, square):
                 for i in sf.range(0, height, square):
                     tile = self._a.load((start + k) * steps, top + i, (square * steps, square))
                     self._packed.store((i, k), self.form.pack(tile, 0).T, bounds_check=False)
-        with sf.when(~self._transposed):
+        else:
             for k in sf.range(0, depth, square):
                 tile = self._a.load(top, (start + k) * steps, (rows, square * steps))
                 self._packed.store((0, k), self.form.pack(tile, 1), bounds_check=False)
@@ -128,7 +127,7 @@ class _PackedRows:
     ) -> None:
         """Asks for `depth` elements, from `start` on, of each row of the strip after this one."""
         below, steps = top + strip + self._schedule.rows, self.form.steps
-        with sf.when(~self._transposed):
+        if not self._transposed:
             for k in sf.range(start * steps, (start + depth) * steps, self._line):
                 self._a.prefetch(below, k, self._schedule.rows)
 
@@ -169,14 +168,14 @@ class _PanelPacker:
         b, lanes, square = self._b, self._schedule.lanes, self._schedule.square
         pitch = sf.cdiv(depth, square) * square + 1  # padded against cache-set conflicts
         form, steps = self._form, self._form.steps
-        with sf.when(self._transposed):
+        if self._transposed:
             for j in sf.range(0, panels * lanes, square):
                 for k in sf.range(0, depth, square // steps):
                     b.prefetch(left + j + square, (start + k) * steps, rows=square)
                     tile = form.pack(b.load(left + j, (start + k) * steps, (square, square)).T, 0)
                     place = j // lanes * pitch + k, j % lanes
                     self._packed.store(place, tile, bounds_check=False)
-        with sf.when(~self._transposed):
+        else:
             for k in sf.range(0, depth, PACK_ROWS // steps):
                 for panel in sf.range(panels):
                     row, column = (start + k) * steps, left + panel * lanes
@@ -205,12 +204,12 @@ class _PartialSums:
         """
         return row * self._panels + panel * self._rows
 
-    def resume(self, slot: sf.Scalar, start: sf.Scalar) -> sf.Carry:
+    def resume(self, slot: sf.Scalar, start: sf.Scalar) -> sf.Value:
         """A tile's sums over the steps before `start`."""
         rows, lanes = self._rows, self._lanes
-        sums = sf.Carry(sf.Tile[self._saved.dtype, rows, lanes].zeros())
-        with sf.when(start > 0):
-            sums.value = self._saved.load((slot, 0), (rows, lanes), bounds_check=False)
+        sums = sf.Tile[self._saved.dtype, rows, lanes].zeros()
+        if start > 0:
+            sums = self._saved.load((slot, 0), (rows, lanes), bounds_check=False)
             for i in range(rows):
                 self._saved.prefetch((slot + rows + i, 0))  # the next tile
         return sums
@@ -220,14 +219,15 @@ class _PartialSums:
 
 
 def _accumulate(
-    sums: sf.Carry, a: _PackedRows, i: sf.Scalar, b: _Panels, panel: sf.Scalar, depth: sf.Scalar
-) -> None:
+    sums: sf.Value, a: _PackedRows, i: sf.Scalar, b: _Panels, panel: sf.Scalar, depth: sf.Scalar
+) -> sf.Value:
     """Takes one tile through `depth` steps of k. Nearly all of the time goes here.
 
     The tile stays in registers, so each element that is loaded serves a full row or column of it.
     """
     for k in sf.range(depth):
-        sums.value = a.form.mac(a.column(i, k), b.row(panel, k), sums.value)
+        sums = a.form.mac(a.column(i, k), b.row(panel, k), sums)
+    return sums
 
 
 @sf.program
@@ -278,11 +278,11 @@ def matmul_blocks(
                 slot = partial_sums.slot(strip + i, panel)
                 sums = partial_sums.resume(slot, start)
                 packed_a.prefetch_next(top, strip, start + panel * prefetch_depth, prefetch_depth)
-                _accumulate(sums, packed_a, i, packed_b, panel, depth)
-                with sf.when(start + block_depth < steps):
-                    partial_sums.save(slot, sums.value)
-                with sf.when(start + block_depth >= steps):
-                    _finish(out, top + strip + i, left + panel * lanes, sums.value, bias)
+                sums = _accumulate(sums, packed_a, i, packed_b, panel, depth)
+                if start + block_depth < steps:
+                    partial_sums.save(slot, sums)
+                else:
+                    _finish(out, top + strip + i, left + panel * lanes, sums, bias)
     if pairs:
         done[block] = is_exact(*pairs)
 
@@ -311,19 +311,18 @@ def matmul_vector(
     for j in sf.range(0, width, lanes):
         sums.store(j, sf.Array[accumulator, lanes].zeros())
 
-    with sf.when(b_transposed):
+    if b_transposed:
         # A lane broadcasts faster from memory.
         factors = sf.scratch(accumulator, streams, zeroed=False)
         for j in sf.range(0, width, streams):
-            total = sf.Carry(sums.load(j, streams))
+            total = sums.load(j, streams)
             for start in sf.range(0, steps, streams):
                 factors.store(0, vector.load(0, start, streams).astype(accumulator))
                 rows = matrix.load(left + j, start, (streams, streams)).T.astype(accumulator)
                 for k in range(streams):
-                    total.value = mac(factors[k], rows[k], total.value)
-            sums.store(j, total.value)
-
-    with sf.when(~b_transposed):
+                    total = mac(factors[k], rows[k], total)
+            sums.store(j, total)
+    else:
         for start in sf.range(0, steps, streams):
             scales = [vector.load(0, start + k).astype(accumulator) for k in range(streams)]
             for j in sf.range(0, width, lanes):
@@ -350,9 +349,9 @@ def matmul_warps(
     """For a GPU: a warp keeps one tile of sums in its registers for all of k."""
     rows, lanes = schedule
     top, left = _corner(out, rows, lanes)
-    sums = sf.Carry(sf.Tile[accumulator, rows, lanes].zeros())
+    sums = sf.Tile[accumulator, rows, lanes].zeros()
     for k in sf.range(a.shape[3]):
         column = _Matrix(a).load(top, k, (rows, 1)).astype(accumulator)
         row = _Matrix(b).load(k, left, lanes).astype(accumulator)
-        sums.value = mac(column, row, sums.value)
-    _finish(out, top, left, sums.value, bias)
+        sums = mac(column, row, sums)
+    _finish(out, top, left, sums, bias)

@@ -93,13 +93,13 @@ def row_block(x: sf.Memory, given: sf.Memory | None, result: DType) -> Block:
     earlier = None if given is None else given[outer, inner]
 
     def total(reducer: Reducer) -> sf.Value:
-        chains = sf.Carry(reducer.start(result, CHAINS))
+        chains = reducer.start(result, CHAINS)
         for i in sf.range(0, count, CHAINS):
             values = x.load((outer, inner, first + i), CHAINS, fill=identity(reducer.op, x.dtype))
             place = sf.Array[np.int32, CHAINS].iota() + i
             elements = Elements(values, place, sf.tail_mask(count - i, CHAINS), earlier)
-            chains.value = reducer.take(chains.value, elements)
-        return fold(reducer.op, chains.value)
+            chains = reducer.take(chains, elements)
+        return fold(reducer.op, chains)
 
     return total, count
 

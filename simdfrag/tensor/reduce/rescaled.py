@@ -63,7 +63,7 @@ def _sum_block(
     if reducer is DEVIATIONS:
         store(DRIFT, np.nan)
 
-    with sf.when(wrong.any()):
+    if wrong.any():
         unit = sf.where(wrong, sf.where(over, large, 1 / large), 1)
         store(UNIT, unit)
         scale = 1 / unit
@@ -73,12 +73,11 @@ def _sum_block(
         # A row's drift must not depend on whether a row in another lane is rescaled.
         unknown = sf.where(wrong, plain.dtype.type(0), np.nan)
         store(DRIFT, unknown)
-        wanted = sf.Carry(np.True_)
         for plane in sf.range(TOTAL, DRIFT + 1):  # one copy of the code serves both
-            with sf.when(wanted.value):
-                total = block_sum(_scaled_deviations(scale, squared=plane == TOTAL))
-                store(plane, sf.where(plane == TOTAL, total, total + unknown))
-                wanted.value = (wrong & (total != 0)).any()
+            total = block_sum(_scaled_deviations(scale, squared=plane == TOTAL))
+            store(plane, sf.where(plane == TOTAL, total, total + unknown))
+            if not (wrong & (total != 0)).any():
+                break
 
 
 def _scaled(reducer: Reducer, scale: sf.Value) -> Reducer:

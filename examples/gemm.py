@@ -14,30 +14,30 @@ HEIGHT, WIDTH, DEPTH = 258, 256, 256  # one instance's block, sized for the cach
 @sf.program
 def gemm_blocks(a: Any, b: Any, out: Any) -> None:
     top, left = sf.program_id(0) * HEIGHT, sf.program_id(1) * WIDTH
-    height = sf.minimum(HEIGHT, a.shape[0] - top)
-    panels = (sf.minimum(WIDTH, b.shape[1] - left) + LANES - 1) // LANES
+    height = min(HEIGHT, a.shape[0] - top)
+    panels = (min(WIDTH, b.shape[1] - left) + LANES - 1) // LANES
     sums = sf.scratch(float32, (HEIGHT, WIDTH))
     packed_a = sf.scratch(float32, (ROWS, DEPTH))
     packed_b = sf.scratch(float32, (WIDTH // LANES, DEPTH, LANES), zeroed=False)
 
-    for start in sf.range(0, a.shape[1], DEPTH):
-        depth = sf.minimum(DEPTH, a.shape[1] - start)
+    for start in range(0, a.shape[1], DEPTH):
+        depth = min(DEPTH, a.shape[1] - start)
         # Widen each operand once, into the order in which the inner loop reads it.
-        for k in sf.range(depth):
-            for p in sf.range(panels):
+        for k in range(depth):
+            for p in range(panels):
                 piece = b.load((start + k, left + p * LANES), LANES)
                 packed_b.store((p, k, 0), piece.astype(float32))
-        for i in sf.range(0, height, ROWS):
-            for k in sf.range(0, depth, LANES):
+        for i in range(0, height, ROWS):
+            for k in range(0, depth, LANES):
                 packed_a.store((0, k), a.load((top + i, start + k), (ROWS, LANES)).astype(float32))
-            for p in sf.range(panels):
+            for p in range(panels):
                 tile = sums.load((i, p * LANES), (ROWS, LANES))
-                for k in sf.range(depth):
+                for k in range(depth):
                     column = packed_a.load((0, k), (ROWS, 1))
                     tile = sf.mac(column, packed_b.load((p, k, 0), LANES), tile)
                 sums.store((i, p * LANES), tile)
 
-    for i in sf.range(height):
+    for i in range(height):
         for j in sf.range(0, WIDTH, LANES):
             out.store((top + i, left + j), sums.load((i, j), LANES).astype(out.dtype))
 

@@ -17,16 +17,16 @@ def softmax_rows(x: Any, out: Any, *, lanes: int = 64) -> None:
         return x.load((row, j), lanes, fill=-np.inf).astype(float32)
 
     peaks = Array[float32, lanes].full(-np.inf)
-    for j in sf.range(0, width, lanes):
+    for j in range(0, width, lanes):
         peaks = sf.maximum(peaks, load(j))
     peak = sf.max(peaks)  # taking it off keeps exp from overflowing
 
     sums = Array[float32, lanes].zeros()
-    for j in sf.range(0, width, lanes):
+    for j in range(0, width, lanes):
         sums += sf.exp(load(j) - peak)
     scale = 1 / sf.sum(sums)
 
-    for j in sf.range(0, width, lanes):
+    for j in range(0, width, lanes):
         out.store((row, j), (sf.exp(load(j) - peak) * scale).astype(out.dtype))
 
 

@@ -110,10 +110,11 @@ class _When:
             )
         if trace.is_eager:
             self._skip = None if trace.value_of(node) else Skip(trace)
-            return self._skip and self._skip.arm()
-        self._branch = Branch(trace, node)
-        self._exits = unconverted.WithExits(self._branch.frames)
-        return None
+            if self._skip:
+                self._skip.arm()
+        else:
+            self._branch = Branch(trace, node)
+            self._exits = unconverted.WithExits(self._branch.frames)
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ def _span(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> tuple[sf.Scala
     return first, sf.minimum(first + size, length)
 
 
-def _span_range(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> Iterator[sf.Scalar]:
+def _span_range(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> Iterable[sf.Scalar]:
     """A loop over that part."""
     return sf.range(*_span(axis, size, length))
 

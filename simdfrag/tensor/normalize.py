@@ -133,7 +133,7 @@ def _rescaled(
 
     def term(passed: sf.Scalar, j: sf.Scalar) -> sf.Value:
         value = sf.mac(row.load(x, j), gain, -mean) - residue
-        return value * sf.where(passed == 2, value, 1)  # type: ignore[no-any-return]
+        return value * sf.where(passed == 2, value, 1)
 
     # One copy of the code makes the three passes. A row of zeros, which is common, needs none.
     for passed in sf.range(sf.where(peak == 0, 3, 2 if plain_mean is None else 0), 3):

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,7 +53,7 @@ class Row:
         """The number of elements in the row."""
         return self._length
 
-    def steps(self) -> Iterator[sf.Scalar]:
+    def steps(self) -> Iterable[sf.Scalar]:
         """A run-time loop over the place `j` of each step."""
         return sf.range(0, self._length, self._step)
 
@@ -145,7 +145,7 @@ class ByRows(Row):
             x.prefetch((self._outer, self._inner + rows_ahead, j + lane))
 
     def peak(self, term: Term) -> sf.Value:
-        peaks = self._full(-np.inf)
+        peaks: sf.Value = self._full(-np.inf)
         for j in self.steps():
             inside = sf.tail_mask(self._length - j, CHAINS)
             peaks = greater_of(peaks, sf.where(inside, term(j), -np.inf))
@@ -199,7 +199,7 @@ class ByColumns(Row):
         return self._outer, j, self._left
 
     def peak(self, term: Term) -> sf.Value:
-        peaks = self._full(-np.inf)
+        peaks: sf.Value = self._full(-np.inf)
         for j in self.steps():
             peaks = greater_of(peaks, term(j))
         return peaks

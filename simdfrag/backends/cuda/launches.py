@@ -84,7 +84,7 @@ def _axes(arrays: Sequence[DeviceArray]) -> list[strides.Axis]:
 
 def run_program(
     place: Place, function: Function, grid: Grid, args: Sequence[Tensor]
-) -> IndexError | None:
+) -> Exception | None:
     """Returns the error of a gather or an assert. Only a program that has one is waited for."""
     loaded, instances = loader.load(function, place.device), math.prod(grid)
     source, words = loaded.source, list(grid)

@@ -35,7 +35,7 @@ class Memory:
         if node in self.values.places:
             self.values.declare(node)
         else:
-            self._bytes(name, math.prod(shape), node)
+            self.values.array("char", name, size, 1)
         if zeroed:
             self.out.line(f"memset({name}, 0, {size});")
 
@@ -50,7 +50,7 @@ class Memory:
             self.out.line(f"char *const {name}_at = {address(self.values, node, axes)};")
             self._pitch[node] = axes[-2].stride if len(node.shape) == 2 else 0
             return
-        self._bytes(f"{name}_buffer", node.lanes, node)
+        self._buffer(f"{name}_buffer", node)
         self._pitch[node] = f"{name}_pitch"
         if not self.values.terse:
             self._settle(node)
@@ -152,7 +152,7 @@ class Memory:
         height, width = geometry(values, table)
         self.faults.append(node.loc)
         self._pitch[node] = columns * size
-        self._bytes(f"{name}_at", node.lanes, node)
+        self._buffer(f"{name}_at", node)
         with self.out.block():
             values.array("sf_i64", "indices", count + values.lanes, 8)
             moves.spill(values, indices, "indices")
@@ -171,10 +171,10 @@ class Memory:
         offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
         self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
 
-    def _bytes(self, name: str, count: int, node: Node) -> None:
-        """Room for elements. A masked access names a whole vector, which compilers want inside."""
+    def _buffer(self, name: str, node: Node) -> None:
+        """Room for its lanes. A masked access names a whole vector, which compilers want inside."""
         spare = self.values.lanes * self._masks
-        self.values.array("char", name, (count + spare) * node.dtype.size, 1)
+        self.values.array("char", name, (node.lanes + spare) * node.dtype.size, 1)
 
     def _test(self, node: Node, axes: list[Axis]) -> str:
         """The condition under which the array can be used directly; empty if it always can."""
@@ -217,7 +217,8 @@ class Memory:
         width = self.values.layout(node).width
         offset = linear((chunk.row, self._pitch[node]), (chunk.column, width * node.dtype.size))
         operands = [f"{self.values.name(node)}_at + {offset}", *value]
-        if self._is_clipped(node) or (self._masks and chunk.lanes < width):
+        partial = self._masks and chunk.lanes < width and node.memory.op == "array"
+        if self._is_clipped(node) or partial:
             return self._masked(node, chunk, *operands)
         if chunk.lanes < width:
             op, operands = f"{op}_part", [*operands, str(chunk.lanes)]

@@ -39,7 +39,7 @@ def callee(function: Any) -> Any:
 def in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     """The body of a kernel or a program, to be run in the current trace."""
     trace = tracing.current.get()
-    return function if not trace or trace.is_lanewise or trace.is_eager else callee(function)  # type: ignore[no-any-return]
+    return function if not trace or trace.is_lanewise or trace.is_eager else callee(function)
 
 
 def _defined(kind: type, name: str) -> object:

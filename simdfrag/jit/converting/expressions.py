@@ -27,7 +27,9 @@ Later: TypeAlias = Callable[[], object]
 
 
 def known(value: Held) -> Held:
-    return value.refuse() if type(value) is Lost else value
+    if type(value) is Lost:
+        Lost.refuse(value)
+    return value
 
 
 def truth(value: object = False, /) -> Traced | bool:

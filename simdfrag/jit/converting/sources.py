@@ -62,7 +62,8 @@ def _parse(text: str) -> ast.Module:
 def _lines(node: ast.AST) -> range | None:
     if (last := getattr(node, "end_lineno", None)) is None:
         return None
-    return range(min(n.lineno for n in (node, *getattr(node, "decorator_list", ()))), last + 1)  # type: ignore[attr-defined]
+    starts = (vars(part)["lineno"] for part in (node, *getattr(node, "decorator_list", ())))
+    return range(min(starts), last + 1)
 
 
 def _candidates(
@@ -94,7 +95,7 @@ def compile_like(code: CodeType, syntax: Syntax, around: Sequence[ast.AST]) -> C
     flags = code.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        made = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+        made: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for name in (*classes, "factory", getattr(bare, "name", "<lambda>")):
         made = next(inner for inner in inner_code(made) if inner.co_name == name)
     return made.replace(co_name=code.co_name)

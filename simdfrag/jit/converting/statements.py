@@ -293,8 +293,8 @@ def yielding(value: Item) -> Item:
 
 def _collected(loc: object) -> TraceError:
     return TraceError(
-        f"the items of the run-time loop or branch at {loc} cannot be collected, counted or zipped. "
-        "Take them with a `for` statement, and count them in a variable"
+        f"the items of the run-time loop or branch at {loc} cannot be collected, counted or "
+        "zipped. Take them with a `for` statement, and count them in a variable"
     )
 
 

@@ -16,7 +16,6 @@ for i in r:                  with flow.Loop() as @1:
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -30,7 +29,16 @@ FLOW = "simdfrag: the module that converted code calls"
 Tree = TypeVar("Tree", bound=ast.AST)
 Block = list[ast.stmt]
 
-_SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
+_SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+_REWRITTEN = (
+    ast.expr,
+    ast.stmt,
+    ast.keyword,
+    ast.comprehension,
+    ast.withitem,
+    ast.ExceptHandler,
+    ast.match_case,
+)
 _JUMPS = ast.Break, ast.Continue, ast.Return
 _OF_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
 
@@ -46,35 +54,34 @@ class _Targets(NamedTuple):
 
 def converted(syntax: Syntax) -> Syntax:
     result: Syntax = _Converter().visit(syntax)
-    return ast.fix_missing_locations(result)
+    return result
 
 
-def _own(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """Those of one scope."""
-    pending = [*nodes]
+def _own(block: Block) -> Iterator[ast.AST]:
+    """The statements of one scope."""
+    pending: list[ast.AST] = [*block]
     while pending:
         yield (node := pending.pop())
         if not isinstance(node, _SCOPES):
-            pending += ast.iter_child_nodes(node)
+            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+                pending += getattr(node, field, ())
 
 
-def _has(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> bool:
-    return any(isinstance(node, kinds) for node in _own(nodes))
+def _has(block: Block, kinds: tuple[type, ...]) -> bool:
+    return any(isinstance(node, kinds) for node in _own(block))
 
 
-def _updated(body: Block) -> ast.Constant:
+def _updated(loop: ast.For | ast.While) -> ast.Constant:
     """The variables that are assigned something made from their own values."""
     names: set[str] = set()
-    for node in _own(body):
+    for node in _own(loop.body):
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             names.add(node.target.id)
         elif isinstance(node, ast.Assign):
-            found = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
-            stored, loaded = (
-                {n.id for n in found if type(n.ctx) is c} for c in (ast.Store, ast.Load)
-            )
-            names |= stored & loaded
-    return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
+            targets = (x for t in node.targets for x in getattr(t, "elts", [t]))
+            if stored := {x.id for x in targets if isinstance(x, ast.Name)}:
+                names |= stored & {x.id for x in ast.walk(node.value) if isinstance(x, ast.Name)}
+    return _constant(loop, tuple(sorted(names)))
 
 
 def _can_wait(*nodes: ast.expr) -> bool:
@@ -87,20 +94,34 @@ def _can_wait(*nodes: ast.expr) -> bool:
     )
 
 
-def _at(model: ast.AST, node: Tree) -> Tree:
+def _at(model: Any, node: Tree) -> Tree:
     """On the first line of `model`, as a call that spans lines would be put on its last."""
-    ast.copy_location(node, model)
-    node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # type: ignore[attr-defined]
+    line, column = model.lineno, model.col_offset
+    vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
     return node
 
 
-def _name(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
+def _copy(node: Tree) -> Tree:
+    new = type(node).__new__(type(node))
+    vars(new).update(vars(node))
+    return new
+
+
+def _constant(model: ast.AST, value: Any) -> ast.Constant:
+    return _at(model, ast.Constant(value))
+
+
+def _name(model: ast.AST, name: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
+    return _at(model, ast.Name(name, context()))
+
+
+def _member(model: ast.AST, owner: str, name: str) -> ast.Attribute:
+    holder = _constant(model, FLOW) if owner == FLOW else _name(model, owner)
+    return _at(model, ast.Attribute(holder, name, ast.Load()))
 
 
 def _call(model: ast.AST, owner: str, method: str, *args: ast.expr) -> ast.Call:
-    holder = ast.Constant(FLOW) if owner == FLOW else _name(owner)
-    return _at(model, ast.Call(ast.Attribute(holder, method, ast.Load()), [*args], []))
+    return _at(model, ast.Call(_member(model, owner, method), [*args], []))
 
 
 def _do(model: ast.AST, owner: str, method: str) -> ast.stmt:
@@ -108,16 +129,16 @@ def _do(model: ast.AST, owner: str, method: str) -> ast.stmt:
 
 
 def _assign(name: str, value: ast.expr) -> ast.stmt:
-    return _at(value, ast.Assign([ast.Name(name, ast.Store())], value))
+    return _at(value, ast.Assign([_name(value, name, ast.Store)], value))
 
 
 def _with(model: ast.AST, manager: ast.expr, body: Block, name: str = "") -> ast.stmt:
-    item = ast.withitem(manager, ast.Name(name, ast.Store()) if name else None)
+    item = ast.withitem(manager, _name(model, name, ast.Store) if name else None)
     return _at(model, ast.With([item], body))
 
 
 def _lambda(body: ast.expr, *params: str) -> ast.Lambda:
-    args = ast.arguments([], [*map(ast.arg, params)], None, [], [], None, [])
+    args = ast.arguments([], [_at(body, ast.arg(name)) for name in params], None, [], [], None, [])
     return _at(body, ast.Lambda(args, body))
 
 
@@ -129,22 +150,23 @@ class _Converter(ast.NodeVisitor):
         self._names = (f"{HIDDEN}{number}" for number in itertools.count(1))
 
     def generic_visit(self, node: Tree) -> Tree:
-        if isinstance(node, ast.Name | ast.expr_context | ast.pattern | ast.AsyncFunctionDef):
-            return node
-        new = copy.copy(node)
-        for field, value in ast.iter_fields(node):
-            if field not in ("annotation", "returns", "type_params"):
+        new = _copy(node)
+        for field, value in vars(node).items():
+            if type(value) is list:
                 setattr(new, field, self._each(value))
+            elif isinstance(value, _REWRITTEN) and field not in ("annotation", "returns"):
+                setattr(new, field, self.visit(value))
         return new
 
-    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
+    def visit_Name(self, node: Tree) -> Tree:
         return node
 
-    def _each(self, value: Any) -> Any:
-        if not isinstance(value, list):
-            return self.visit(value) if isinstance(value, ast.AST) else value
-        visited = map(self._each, value)
-        return [x for item in visited for x in (item if isinstance(item, list) else [item])]
+    # The methods of a class are converted when they are called.
+    visit_Constant = visit_ClassDef = visit_AsyncFunctionDef = visit_Name
+
+    def _each(self, items: Sequence[Any]) -> list[Any]:
+        visited = (self.visit(item) if isinstance(item, _REWRITTEN) else item for item in items)
+        return [x for item in visited for x in (item if type(item) is list else [item])]
 
     def _block(self, body: Block, targets: _Targets | None = None) -> Block:
         outer, self._targets = self._targets, targets or self._targets
@@ -154,18 +176,15 @@ class _Converter(ast.NodeVisitor):
 
     # Statements
 
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
-        return node  # its methods are converted when they are called
-
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
-        new, params = copy.copy(node), [*node.args.posonlyargs, *node.args.args]
+        new, params = _copy(node), [*node.args.posonlyargs, *node.args.args]
         first = params[0].arg if params else ""
         if not _has([s for s in node.body if not isinstance(s, ast.Return)], (ast.Return,)):
             new.body = self._block(node.body, _Targets(first))
             return new
         name, last = next(self._names), node.body[-1]
         body = self._block([*node.body, _at(last, ast.Return(None))], _Targets(first, name))
-        result = ast.Attribute(_name(name), "result", ast.Load())
+        result = _member(last, name, "result")
         start = _call(node, FLOW, "Function")
         new.body = [_with(node, start, body, name), _at(last, ast.Return(result))]
         return new
@@ -177,7 +196,7 @@ class _Converter(ast.NodeVisitor):
         if not self._targets.function:
             return self.generic_visit(node)
         return self._jump(
-            node, self._targets.function, self.visit(node.value or ast.Constant(None))
+            node, self._targets.function, self.visit(node.value or _constant(node, None))
         )
 
     def visit_Break(self, node: ast.Break) -> ast.stmt:
@@ -191,9 +210,9 @@ class _Converter(ast.NodeVisitor):
         block = [_assign(name, _call(node, FLOW, "Arms"))]
 
         def arm(model: ast.AST, body: Block, *tests: ast.expr) -> None:
-            test = ast.BoolOp(ast.And(), [*tests]) if tests[1:] else tests[0]
+            test = _at(model, ast.BoolOp(ast.And(), [*tests])) if tests[1:] else tests[0]
             block.append(
-                _at(model, ast.If(test, [_with(model, _name(name), self._block(body))], []))
+                _at(model, ast.If(test, [_with(model, _name(node, name), self._block(body))], []))
             )
 
         rest: Block = [node]
@@ -211,8 +230,8 @@ class _Converter(ast.NodeVisitor):
         return [_with(node, _call(node, loop, "trip"), body, trip)]
 
     def visit_For(self, node: ast.For) -> ast.stmt:
-        new, loop = copy.copy(node), next(self._names)
-        new.iter = _call(node.iter, FLOW, "over", self.visit(node.iter), _updated(node.body))
+        new, loop = _copy(node), next(self._names)
+        new.iter = _call(node.iter, FLOW, "over", self.visit(node.iter), _updated(node))
         new.orelse = self._block(node.orelse)
         if not _has(node.body, _JUMPS):
             new.body = self._block(node.body)
@@ -221,27 +240,29 @@ class _Converter(ast.NodeVisitor):
         return _with(node, _call(node, FLOW, "Loop"), [new], loop)
 
     def visit_While(self, node: ast.While) -> ast.stmt:
-        new, loop = copy.copy(node), next(self._names)
+        new, loop = _copy(node), next(self._names)
         new.test = _call(node, loop, "test", self._condition(node.test))
         new.body, new.orelse = self._trips(node, loop), self._block(node.orelse)
         ways_out = ast.Break, ast.Return, ast.Raise, ast.Yield, ast.YieldFrom
-        endless = isinstance(node.test, ast.Constant) and not _has(node.body, ways_out)
-        start = _call(node, FLOW, "While", _updated(node.body), ast.Constant(endless))
+        endless = isinstance(node.test, ast.Constant) and not any(
+            isinstance(inner, ways_out) for inner in ast.walk(node)
+        )
+        start = _call(node, FLOW, "While", _updated(node), _constant(node, endless))
         return _with(node, start, [new], loop)
 
     def visit_With(self, node: ast.With) -> Block:
         new, name = self.generic_visit(node), next(self._names)
         if not _has(node.body, _JUMPS):
             return [new]
-        new.body = [_with(node, _name(name), new.body)]
+        new.body = [_with(node, _name(node, name), new.body)]
         return [_assign(name, _call(node, FLOW, "Guard")), new, _do(node, name, "close")]
 
     def visit_Try(self, node: ast.Try) -> Block:
         new, name = self.generic_visit(node), next(self._names)
         if new.handlers:  # a bare `except` must not catch a jump
-            jump = ast.Attribute(ast.Constant(FLOW), "Jump", ast.Load())
+            jump = _member(node, FLOW, "Jump")
             new.handlers.insert(
-                0, _at(node, ast.ExceptHandler(jump, None, [ast.Raise(None, None)]))
+                0, _at(node, ast.ExceptHandler(jump, None, [_at(node, ast.Raise(None, None))]))
             )
         if not new.finalbody:
             return [new]
@@ -250,7 +271,7 @@ class _Converter(ast.NodeVisitor):
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         test = _call(node, FLOW, "asserted", self._condition(node.test))
-        return ast.copy_location(ast.Assert(test, self._each(node.msg)), node)
+        return ast.copy_location(ast.Assert(test, node.msg and self.visit(node.msg)), node)
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
         new = self.generic_visit(node)
@@ -288,7 +309,7 @@ class _Converter(ast.NodeVisitor):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         def compare(a: ast.expr, op: ast.cmpop, b: ast.expr) -> ast.expr:
             if isinstance(op, ast.Is | ast.IsNot):
-                return _call(node, FLOW, "identical", a, b, ast.Constant(isinstance(op, ast.Is)))
+                return _call(node, FLOW, "identical", a, b, _constant(node, isinstance(op, ast.Is)))
             return ast.copy_location(ast.Compare(a, [op], [b]), node)
 
         first, *rest = self._each([node.left, *node.comparators])
@@ -296,7 +317,9 @@ class _Converter(ast.NodeVisitor):
             return compare(first, node.ops[0], rest[0])
         if not _can_wait(*node.comparators):
             return self.generic_visit(node)
-        tests = (_lambda(compare(_name("a"), op, _name("b")), "a", "b") for op in node.ops)
+        tests = (
+            _lambda(compare(_name(node, "a"), op, _name(node, "b")), "a", "b") for op in node.ops
+        )
         links = (x for link in zip(tests, map(_lambda, rest), strict=True) for x in link)
         return _call(node, FLOW, "chain", first, *links)
 
@@ -304,13 +327,13 @@ class _Converter(ast.NodeVisitor):
         new = self.generic_visit(node)
         name = node.func.id if isinstance(node.func, ast.Name) else ""
         if name == "super" and not node.args and self._targets.first:  # it may move to a lambda
-            new.args = [_name("__class__"), _name(self._targets.first)]
+            new.args = [_name(node, "__class__"), _name(node, self._targets.first)]
         elif name not in _OF_THE_FRAME:
             new.func = _call(node.func, FLOW, "callee", new.func)
         return new
 
     def visit_Yield(self, node: ast.Yield) -> ast.expr:
-        value = _call(node, FLOW, "yielding", self.visit(node.value or ast.Constant(None)))
+        value = _call(node, FLOW, "yielding", self.visit(node.value or _constant(node, None)))
         return ast.copy_location(ast.Yield(value), node)
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:

@@ -122,8 +122,8 @@ class Watch:
 
     def access(self, node: Node, args: list[NDArray], loc: Location) -> None:
         """Raises if this access is a mistake."""
-        for index in node.args[1 if node.op == "gather" else 2 :]:
-            self._check_not_wrapped(index, loc)
+        for operand in node.args[1 if node.op == "gather" else 2 :]:
+            self._check_not_wrapped(operand, loc)
         index, inside = self._machine.lanes_of(node, args)
         *index, inside = np.broadcast_arrays(*index, inside)
         memory, is_scratch = node.memory, node.memory.op == "scratch"

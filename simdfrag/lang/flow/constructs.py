@@ -54,6 +54,7 @@ class Construct:
     what: str  # for messages
     node: Node
     frames: list[FrameType]
+    _before: State  # the variables that need no merging if they are still so
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.serial, self.loc = trace, next(trace.serials), caller.location()
@@ -83,7 +84,8 @@ class Construct:
     def _edge(self, heap: Heap, *result: object, before: Node | None = None) -> Edge:
         trace, state = self.trace, variables.read(self.frames)
         heap.settle(state, self.what, self.loc)
-        state.update({Variable(self.frames[0], RESULT): value for value in result})
+        if result:
+            (state[self.frames[0], RESULT],) = result
         return Edge([*trace.blocks], before, trace.scalars.conditions, state)
 
     def was_left(self) -> bool:
@@ -112,7 +114,7 @@ class Construct:
 
     def _lost(self, variable: Variable, mismatch: Exception) -> Lost:
         (cause,) = mismatch.args
-        name = variable.name if variable.name == RESULT else f"`{variable.name}`"
+        name = variable[1] if variable[1] == RESULT else f"`{variable[1]}`"
         if type(cause) is Lost:
             return Lost(cause.reason)
         if not isinstance(mismatch, Mismatch):
@@ -123,15 +125,21 @@ class Construct:
 
     def _unassigned(self, variable: Variable) -> Lost:
         return Lost(
-            f"`{variable.name}` may have no value here, as it escaped from {self.what} at "
+            f"`{variable[1]}` may have no value here, as it escaped from {self.what} at "
             f"{self.loc}. Give it one before that",
             unassigned=True,
         )
 
     def _merge(self, edges: Sequence[Edge], settled: Collection[Variable] = ()) -> State:
         """The state after it, once it is closed."""
-        merged: State = {}
-        for variable in {v: None for edge in edges for v in edge.state if v not in settled}:
+        merged = {**edges[0].state} if edges else {}
+        differing = {
+            variable: None
+            for edge in edges
+            for variable, value in edge.state.items()
+            if self._before.get(variable, _UNBOUND) is not value and variable not in settled
+        }
+        for variable in differing:
             values = [edge.state.get(variable, _UNBOUND) for edge in edges]
             bound = [v for v in values if not (type(v) is Lost and v.unassigned)]
             try:
@@ -173,18 +181,21 @@ class Construct:
             self.trace.scalars.conditions = (
                 edges[0].conditions if sure else (*self._outer, self.node)
             )
-        result = state.pop(Variable(self.frames[0], RESULT), None)
+        result = state.pop((self.frames[0], RESULT), None)
         self._assign(state)
         return result.refuse() if type(result) is Lost else result
 
-    def _assign(self, state: State) -> None:
-        now = variables.read(self.frames)
+    def _assign(self, state: State, now: State | None = None) -> None:
+        now = now or variables.read(self.frames)
         variables.write({v: x for v, x in state.items() if now.get(v, _UNBOUND) is not x})
 
-    def _restore(self, state: State) -> None:
+    def _restore(self, state: State) -> State:
         """Goes back to an earlier state. A variable that was not in it cannot be unbound again."""
-        new = [v for v in variables.read(self.frames) if v not in state]
-        self._assign({**state, **{v: self._unassigned(v) for v in new}})
+        now = variables.read(self.frames)
+        self._assign(
+            state := {**state, **{v: self._unassigned(v) for v in now.keys() - state}}, now
+        )
+        return state
 
     def fail(self, error: BaseException | None) -> None:
         """An exception is leaving its block. No compiled code can catch that, so it is final."""
@@ -211,17 +222,13 @@ class Branch(Construct):
         self._open(self.node.body, condition)
 
     def _end_arm(self, *result: object) -> None:
-        if self.trace.is_reached:
-            self._edges.append(self._edge(self._heap, *result))
-        else:
-            self._heap.settle(variables.read(self.frames), self.what, self.loc)
+        self._edges += [self._edge(self._heap, *result)][: self.trace.is_reached]
         self._close()
 
     def otherwise(self, *result: object) -> None:
         """Ends the first arm, with its result if this is an expression, and starts the second."""
         self._end_arm(*result)
-        self._restore(self._before)
-        self._heap = self._snapshot(variables.read(self.frames))
+        self._heap = self._snapshot(self._restore(self._before))
         self._open(self.node.blocks[1], self.trace.scalars.negation(self._condition))
 
     def finish(self, *result: object) -> object:
@@ -244,12 +251,13 @@ class Loop(Construct):
 
     def passes(self, updated: Collection[str] = ()) -> Iterator[None]:
         """Trace the body at each step. The variables that it names are carried from the first."""
-        trace, before = self.trace, variables.read(self.frames)
+        trace = self.trace
+        before = self._before = variables.read(self.frames)
         outside = [*trace.blocks]
         forms: dict[Variable, Form | Lost] = {
             variable: form
             for variable, value in before.items()
-            if variable.frame is self.frames[0] and variable.name in updated
+            if variable[0] is self.frames[0] and variable[1] in updated
             if type(value) is not Lost and not is_inside(value, outside)
             if (form := lanes_of(value))
         }
@@ -260,14 +268,12 @@ class Loop(Construct):
             self.node.blocks = ([],)
             self._open(self.node.body, self.node.args[1])
             start = {**before, **forms, **{v: holder.get() for v, holder in holders.items()}}
-            self._restore(start)
-            heap = self._snapshot(variables.read(self.frames))
+            heap = self._snapshot(self._restore(start))
             yield
-            again = heap.settle(variables.read(self.frames), self.what, self.loc)
-            ends = [self._edge(heap)] if trace.is_reached else []
+            ends = [self._edge(heap)][: trace.is_reached]
             self._close()
             wanted = self._forms(forms, before, start, ends[0].state) if ends else forms
-            if not again and _same_forms(wanted, forms):
+            if not heap.has_lost and _same_forms(wanted, forms):
                 self._finish(before, declarations, holders, ends)
                 return
             forms = wanted
@@ -289,12 +295,13 @@ class Loop(Construct):
     ) -> dict[Variable, Form | Lost]:
         wanted = dict(forms)
         for variable, first in before.items():
-            if type(start[variable]) is Lost or same(start[variable], end.get(variable, _UNBOUND)):
+            now, last = start[variable], end.get(variable, _UNBOUND)
+            if now is last or type(now) is Lost or same(now, last):
                 continue
             try:
                 if is_inside(first, self.trace.blocks):
                     raise Mismatch("has a value that escaped from an earlier loop or branch")
-                last = end.get(variable, self._unassigned(variable))
+                last = self._unassigned(variable) if last is _UNBOUND else last
                 if not isinstance(form := form_of([first, last], self.trace.blocks), Fixed):
                     wanted[variable] = form
             except Mismatch as mismatch:
@@ -341,6 +348,7 @@ class Region(Construct):
         self.what, self._frame, self._returns = what, frame, returns
         self._edges: list[tuple[object, Edge]] = []  # each with its entry in `trace.jumps`
         self._heap: Heap | None = None
+        self._before = {}
 
     @property
     def is_open(self) -> bool:
@@ -364,7 +372,7 @@ class Region(Construct):
         if not self._returns:
             return state
         kept = (*self._frame.f_code.co_cellvars, RESULT)
-        return {v: x for v, x in state.items() if v.frame is not self._frame or v.name in kept}
+        return {v: x for v, x in state.items() if v[0] is not self._frame or v[1] in kept}
 
     def _arrive(self, result: Sequence[object], before: Node | None = None) -> Edge:
         assert self._heap

@@ -22,7 +22,7 @@ from ..caller import TraceError
 from ..origins import is_library
 from ..traced import Traced
 from .merging import same
-from .variables import Lost, State, Variable
+from .variables import Lost, State
 
 MAX_WATCHED_BYTES = 1 << 20  # of an array
 _ATOMS = frozenset({bool, int, float, str, type(None), Traced, Lost})
@@ -59,11 +59,15 @@ class Heap:
 
     def __init__(self, outer: Mapping[str, object], state: State, iterators: bool) -> None:
         """`outer` is what the trace was given. With `iterators`, to advance one is a change."""
+        self.has_lost = False  # a value that might have been read
         self._watched: list[_Watched] = []
         self._seen: dict[Hashable, object] = {}
         self._iterators, self._state = iterators, state
+        users = {
+            frame for frame in {frame for frame, _ in state} if not caller.is_in_package(frame)
+        }
         self.add(outer.items(), outlives=True)
-        self.add((v.name, x) for v, x in state.items() if not caller.is_in_package(v.frame))
+        self.add((name, x) for (frame, name), x in state.items() if frame in users)
 
     def add(self, roots: Iterable[tuple[str, object]], outlives: bool = False) -> None:
         pending = [(path, value, outlives) for path, value in roots][::-1]
@@ -98,9 +102,8 @@ class Heap:
         ):
             yield from [] if isinstance(value, types.ModuleType) else [_Attributes(value)]
 
-    def settle(self, state: State, what: str, loc: Location) -> bool:
-        """Deals with each change since then. Says whether a value that might be read was lost."""
-        lost = False
+    def settle(self, state: State, what: str, loc: Location) -> None:
+        """Deals with each change since then."""
         for holder, path, outlives, before in self._watched:
             for key, old, new in _changes(before, _contents(holder)):
                 may_appear = _is_cached(holder, key) or (
@@ -116,14 +119,13 @@ class Heap:
                 must_stay = type(new) is not Traced and (outlives or resized)
                 if must_stay or not _replace(holder, key, Lost(reason), resized):
                     raise TraceError(reason, loc)
-                lost |= type(old) is not Lost
-        return lost
+                self.has_lost |= type(old) is not Lost
 
     def _is_variable(self, holder: object, old: object, new: object, state: State) -> bool:
         """Whether this is a cell that one of the frames owns."""
         if not isinstance(holder, _Cell):
             return False
-        owners = (Variable(variable.frame, holder.name) for variable in state)
+        owners = ((frame, holder.name) for frame, _ in state)
         return any(
             self._state.get(v, _MISSING) is old and state.get(v, _MISSING) is new for v in owners
         )

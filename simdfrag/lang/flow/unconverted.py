@@ -82,11 +82,12 @@ def check_loop(frames: Sequence[FrameType]) -> None:
 
 def check_identity_tests(variable: Variable, lost: Lost) -> None:
     """`is` would not notice that a variable is lost."""
-    if _is_unconverted(variable.frame):
-        steps = _steps(variable.frame.f_code)
+    frame, name = variable
+    if _is_unconverted(frame):
+        steps = _steps(frame.f_code)
         for load, test, then in zip(steps, steps[1:], steps[2:], strict=False):
             tested = "IS_OP" in (test.opname, then.opname) or test.opname.endswith("_NONE")
-            if tested and load.opname.startswith("LOAD") and load.argval == variable.name:
+            if tested and load.opname.startswith("LOAD") and load.argval == name:
                 lost.refuse()
 
 

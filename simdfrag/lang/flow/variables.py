@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
-from types import FrameType
-from typing import NamedTuple, NoReturn, TypeAlias
+from types import CodeType, FrameType
+from typing import NoReturn, TypeAlias
 
 from .. import caller
 from ..caller import TraceError
@@ -14,11 +15,7 @@ HIDDEN = "@"
 """How the names begin that converted code keeps its own objects under."""
 
 
-class Variable(NamedTuple):
-    frame: FrameType
-    name: str
-
-
+Variable: TypeAlias = tuple[FrameType, str]
 State: TypeAlias = dict[Variable, object]
 
 
@@ -34,16 +31,21 @@ def frames_from(frame: FrameType | None, root: FrameType | None) -> list[FrameTy
 
 def read(frames: list[FrameType]) -> State:
     """A variable that closures share counts once, in the frame that owns it."""
-    return {
-        Variable(frame, name): value
-        for frame in frames
-        for name, value in frame.f_locals.items()
-        if name not in frame.f_code.co_freevars and name[0] not in (HIDDEN, ".")
-    }
+    state: State = {}
+    for frame in frames:
+        now = frame.f_locals
+        state.update({(frame, name): now[name] for name in _names(frame.f_code) if name in now})
+    return state
+
+
+@functools.lru_cache(maxsize=512)
+def _names(code: CodeType) -> tuple[str, ...]:
+    names = dict.fromkeys((*code.co_varnames, *code.co_cellvars))
+    return tuple(name for name in names if name[0] not in (HIDDEN, "."))
 
 
 def write(state: State) -> None:
-    for frame in {variable.frame for variable in state}:
+    for frame in {frame for frame, _ in state}:
         names = frame.f_locals
         names.update({name: value for (owner, name), value in state.items() if owner is frame})
         if sys.version_info < (3, 13):  # since when f_locals writes through
@@ -68,7 +70,7 @@ class Lost:
         return f"<no value: {self.reason}>"
 
     __getattr__ = refuse
-    __class__ = property(refuse)  # type: ignore[assignment]
+    __class__ = property(refuse)
 
 
 _BINARY = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split()  # noqa: SIM905

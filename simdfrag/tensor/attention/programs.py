@@ -98,7 +98,7 @@ class _Pass:
     def cap_and_mask(self, first: sf.Scalar, count: sf.Scalar) -> None:
         """A key that a query does not see gets the score -inf, and no other does."""
         scoring, lanes = self.scoring, self.schedule.lanes
-        scale = scoring.scale
+        scale: sf.Scalar | int = scoring.scale
         if scoring.softcap > 0:
             for i in sf.range(self.height):
                 for j in sf.range(0, count, lanes):

@@ -53,7 +53,7 @@ class Scoring(NamedTuple):
         return score, ~finite_features & (score == -np.inf)
 
 
-def scaled(products: sf.Value, scale: sf.Scalar) -> sf.Value:
+def scaled(products: sf.Value, scale: sf.Scalar | int) -> sf.Value:
     """An infinite score becomes NaN, so that one that overflowed cannot pass for a masked one."""
     scores = products * scale
     return sf.mac(scores, 0, scores)

@@ -349,7 +349,7 @@ def matmul_warps(
     """For a GPU: a warp keeps one tile of sums in its registers for all of k."""
     rows, lanes = schedule
     top, left = _corner(out, rows, lanes)
-    sums = sf.Tile[accumulator, rows, lanes].zeros()
+    sums: sf.Value = sf.Tile[accumulator, rows, lanes].zeros()
     for k in sf.range(a.shape[3]):
         column = _Matrix(a).load(top, k, (rows, 1)).astype(accumulator)
         row = _Matrix(b).load(k, left, lanes).astype(accumulator)

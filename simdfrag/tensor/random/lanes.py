@@ -1,4 +1,4 @@
-"""Random fragments. A lane with the counter i is element i of the array that the seed would give."""
+"""Random fragments. A lane with the counter i is element i of the seed's array."""
 
 from __future__ import annotations
 
@@ -54,15 +54,19 @@ def _sample(
     return _cast(mapping(words, dtype, *wide), dtype)
 
 
+def _has_lanes(counter: Integer) -> bool:
+    return isinstance(counter, sf.Value) and counter.ndim > 0
+
+
 def _lanes(shape: int | Sequence[int], counter: Integer) -> tuple[int, ...]:
     lanes = np.broadcast_shapes(shape)
-    if lanes and getattr(counter, "ndim", 0):
+    if lanes and _has_lanes(counter):
         raise ValueError("with a counter for each lane, the shape must be ()")
     return lanes
 
 
 def _lanes_of(x: sf.Value, counter: Integer) -> tuple[int, ...]:
-    return () if getattr(counter, "ndim", 0) else x.shape
+    return () if _has_lanes(counter) else x.shape
 
 
 def uniform(

@@ -93,7 +93,7 @@ def row_block(x: sf.Memory, given: sf.Memory | None, result: DType) -> Block:
     earlier = None if given is None else given[outer, inner]
 
     def total(reducer: Reducer) -> sf.Value:
-        chains = reducer.start(result, CHAINS)
+        chains: sf.Value = reducer.start(result, CHAINS)
         for i in sf.range(0, count, CHAINS):
             values = x.load((outer, inner, first + i), CHAINS, fill=identity(reducer.op, x.dtype))
             place = sf.Array[np.int32, CHAINS].iota() + i

@@ -67,13 +67,15 @@ def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
     for target in targets:
         functions = [] if BUILTINS == "0" else builtins.functions(target)
         named = {loader.builtin_symbol(function, target): function for function in functions}
+        # Two steps below this CPU, a target is a last resort, and -O1 takes a third less time.
+        lesser = ["-O1"] * (target in targets[2:] and BUILTINS != "all")
         text = ""
         for count, (symbol, function) in enumerate(named.items(), 1):
             source = c.generate(function, target, symbol)
             text += source.text
             symbols[symbol] = loader.summary(source)
             if len(text) > UNIT_SIZE or count == len(named):
-                yield c.prelude(target) + text, compiler.flags(target)
+                yield c.prelude(target) + text, [*compiler.flags(target), *lesser]
                 text = ""
     yield index_source(symbols, targets), PLAIN
 

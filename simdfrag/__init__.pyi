@@ -2,7 +2,7 @@
 # mypy: disable-error-code="overload-overlap"
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -45,6 +45,7 @@ from .core import op as op
 from .core import program as program
 from .core import target_of as target_of
 from .core import when as when
+from .lang.control import Range
 from .runtime.scopes import Scope
 from .tensor.attention.options import Causal
 
@@ -91,6 +92,7 @@ __all__ = [
     "cuda",
     "cumsum",
     "current_target",
+    "debug",
     "divide",
     "dot",
     "dropout",
@@ -306,8 +308,9 @@ def astype(
     *,
     saturate: bool = False,
     rounding: str = "nearest",
-    seed: int | None = None,
+    seed: Any = None,
     out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> _Lanes:
     """Converts to another element type, rounding once, to nearest even.
 
@@ -315,8 +318,11 @@ def astype(
     floats overflow to infinity (float8_e4m3fn, to NaN), unless `saturate` clamps them to the
     largest finite value.
 
-    On arrays of floats, `rounding="stochastic"` picks one of the two neighbours, each as likely as
+    On floats, `rounding="stochastic"` picks one of the two neighbours, each as likely as
     it is near. A `seed` gives the same choices everywhere, and None draws a fresh one.
+
+    With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
+    counter i gets what element i of an array would. Give the first lane's counter, or one for each.
     """
 
 @overload
@@ -327,8 +333,9 @@ def astype(
     *,
     saturate: bool = False,
     rounding: str = "nearest",
-    seed: int | None = None,
+    seed: Any = None,
     out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> _Foreign: ...
 @overload
 def astype(
@@ -338,8 +345,9 @@ def astype(
     *,
     saturate: bool = False,
     rounding: str = "nearest",
-    seed: int | None = None,
+    seed: Any = None,
     out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> Any: ...
 @overload
 def astype(
@@ -349,8 +357,9 @@ def astype(
     *,
     saturate: bool = False,
     rounding: str = "nearest",
-    seed: int | None = None,
+    seed: Any = None,
     out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> NDArray[Any]: ...
 @overload
 def attention(
@@ -593,6 +602,14 @@ def current_target() -> str:
     In traced code it is the target being compiled for, and the function is traced for each.
     """
 
+def debug() -> Scope:
+    """In a `with` block, Python itself runs your kernels and programs, on real values.
+
+    The bits are the same, and `print`, pdb and `assert` work. It raises at an access outside an
+    unchecked array, a read of scratch that was never written, an index that wrapped, and a race
+    between instances. Built-in ops stay compiled.
+    """
+
 @overload
 def divide(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:
     """`a / b`, rounded once.
@@ -619,21 +636,42 @@ def dot(a: _Operand, b: _Operand, accum: _Operand = 0, *, lanes: int | None = No
 
 @overload
 def dropout(
-    x: _Foreign, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+    x: _Foreign,
+    p: Any,
+    *,
+    seed: Any = None,
+    rescale: bool = True,
+    out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> _Foreign:
     """Zeroes each element with probability `p`, and with `rescale` divides the rest by `1 - p`.
 
     Which are dropped depends only on `p`, the seed and the index in C order, so the same call on
     a gradient is the backward pass. A seed of None draws a fresh one.
+
+    With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
+    counter i gets what element i of an array would. Give the first lane's counter, or one for each.
     """
 
 @overload
 def dropout(
-    x: _Scalar, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+    x: _Scalar,
+    p: Any,
+    *,
+    seed: Any = None,
+    rescale: bool = True,
+    out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> Any: ...
 @overload
 def dropout(
-    x: _Operand, p: float, *, seed: int | None = None, rescale: bool = True, out: _Out | None = None
+    x: _Operand,
+    p: Any,
+    *,
+    seed: Any = None,
+    rescale: bool = True,
+    out: _Out | None = None,
+    counter: Value | int | None = None,
 ) -> NDArray[Any]: ...
 def empty(
     shape: int | Sequence[int],
@@ -1257,17 +1295,21 @@ def norm(
 
 def normal(
     shape: int | Sequence[int],
-    mean: float = 0.0,
-    std: float = 1.0,
+    mean: Any = 0.0,
+    std: Any = 1.0,
     *,
-    seed: int | None = None,
+    seed: Any = None,
     dtype: _Type | None = ...,
     like: _Operand | None = None,
+    counter: Value | int | None = None,
 ) -> Any:
     """Random values from a normal distribution, drawn in float64 and rounded once to `dtype`.
 
     A seed gives the same values everywhere, and None draws a fresh one. The result is a tensor,
     or on a GPU, if the array `like` is.
+
+    With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
+    counter i gets what element i of an array would. Give the first lane's counter, or one for each.
     """
 
 @overload
@@ -1326,10 +1368,11 @@ def range(
     start: int | np.integer | Value,
     stop: int | np.integer | Value | None = None,
     step: int | np.integer | Value = 1,
-) -> Iterator[Value]:
-    """A run-time loop, with the arguments of Python's `range`. Its body is traced once.
+) -> Range:
+    """A loop that is never unrolled, with the arguments of Python's `range`.
 
-    Values that change from trip to trip live in an `sf.Carry`. A run-time step of 0 makes no trips.
+    Python's own gives the same if an argument is a run-time value. A run-time step of 0 makes no
+    trips.
     """
 
 @overload
@@ -1688,15 +1731,19 @@ def uniform(
     low: float = 0.0,
     high: float = 1.0,
     *,
-    seed: int | None = None,
+    seed: Any = None,
     dtype: _Type | None = ...,
     like: _Operand | None = None,
+    counter: Value | int | None = None,
 ) -> Any:
     """Random values that are at least `low` and always below `high`.
 
     Each value of `dtype` in that range is as likely as the gap above it is wide. A seed gives the
     same values everywhere, and None draws a fresh one. The result is a tensor, or on a GPU, if
     the array `like` is.
+
+    With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
+    counter i gets what element i of an array would. Give the first lane's counter, or one for each.
     """
 
 def var(

@@ -35,6 +35,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 {imports}
+from .lang.control import Range
 from .runtime.scopes import Scope
 from .tensor.attention.options import Causal
 

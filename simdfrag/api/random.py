@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,8 @@ from ..tensor.random import lanes, ops
 
 COUNTER = """
 
-With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the counter i
-gets what element i of an array would. Give the counter of the first lane, or one for each.
+With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
+counter i gets what element i of an array would. Give the first lane's counter, or one for each.
 """
 
 
@@ -82,4 +83,4 @@ def as_lanes(x: Any) -> Value:
 
 
 for _function in (uniform, normal, dropout):
-    _function.__doc__ = str(getattr(ops, _function.__name__).__doc__).rstrip() + COUNTER
+    _function.__doc__ = f"{inspect.getdoc(getattr(ops, _function.__name__))}{COUNTER}"

@@ -19,7 +19,7 @@ from ..lang.fragments import from_array
 from ..lang.math import astype
 from ..lang.memory import Memory, array_param, fragment_param
 from ..lang.promotion import plain
-from ..lang.trace import NeedsLanes, Trace
+from ..lang.trace import ONE_AT_A_TIME, NeedsLanes, Trace
 from ..lang.traced import Traced, node_of
 from ..lang.value import Value, is_scalar
 from .converting.calls import in_place
@@ -129,12 +129,7 @@ class Kernel(TracedFunction[Results]):
                 return self._trace_lanewise(kinds, constants, fragments=bool(shapes))
             except NeedsLanes as need:
                 if arrays:
-                    raise TraceError(
-                        "over arrays, a kernel sees one element at a time, so it has no lanes to "
-                        "count, index, reduce or loop over, and no branches. Choose with sf.where, "
-                        "call it on fragments, or write an @sf.program",
-                        need.loc,
-                    ) from None
+                    raise TraceError(ONE_AT_A_TIME, need.loc) from None
         return self._trace_fragments(kinds, constants)
 
     def _trace_lanewise(

@@ -80,7 +80,7 @@ class Program(TracedFunction[None]):
 
     def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
         if tracing.current.get() is not None:
-            raise TraceError(self._cannot_launch())
+            raise TraceError(self._cannot_launch(), caller.user_location())
         bound, constants = self._bind(args, kwargs)
         if is_foreign(bound):
             self._call_foreign((grid, *bound), {}, constants)

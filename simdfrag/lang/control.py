@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Collection, Iterator
+import math
+import sys
+import weakref
+from collections.abc import Callable, Collection, Generator, Iterator
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -13,7 +16,7 @@ from ..ir.dtypes import BOOL, INT64
 from ..ir.nodes import Node, common_shape
 from . import trace as tracing
 from .caller import TraceError
-from .flow import unconverted
+from .flow import iterators, unconverted
 from .flow.constructs import Branch, Jump, Loop
 from .flow.skipping import Skip
 from .memory import index_node
@@ -45,22 +48,48 @@ class Range:
 
     def __init__(self, trips: Traced, item: Callable[[Any], Any], sure: bool) -> None:
         self.trips, self.item, self.sure = trips, item, sure
+        self.uses = math.inf  # that are left. The result of enumerate or reversed has one
 
     def __iter__(self) -> Iterator[Any]:
-        return self.carrying(())
+        own: list[Callable[[], object]] = []
+        trips = self.carrying((), own)
+        if not unconverted.is_starting_a_for(sys._getframe(1)):
+            own.append(weakref.ref(trips))
+        return trips
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError("a run-time range has no truth value; compare its bounds")
 
     def __reversed__(self) -> Range:
-        return Range(self.trips, lambda k: self.item(self.trips - 1 - k), self.sure)
+        return self.once(lambda k: self.item(self.trips - 1 - k))
 
-    def carrying(self, updated: Collection[str]) -> Iterator[Any]:
-        """`updated` names variables that the body is known to change, which saves it a pass."""
+    def once(self, item: Callable[[Any], Any]) -> Range:
+        """An iterator over as many other items."""
+        self._use()
+        other = Range(self.trips, item, self.sure)
+        other.uses = 1
+        return other
+
+    def _use(self) -> None:
+        self.uses -= 1
+        if self.uses < 0:
+            raise TraceError("this iterator over a run-time range has been used; make it again")
+
+    def carrying(
+        self, updated: Collection[str], own: Collection[Callable[[], object]] = ()
+    ) -> Generator[Any, None, None]:
+        """`updated` names variables that the body is known to change, which saves it a pass.
+
+        `own` refers to this very generator, if something other than a `for` may hold it.
+        """
+        self._use()
         trace, count = tracing.active("sf.range"), node_of(self.trips)
         if trace.is_eager:
             for k in builtins.range(self.trips):
                 yield self.item(Traced(trace, trace.number(k, INT64), weak=True))
             return
         construct = Loop(trace, count, self.sure)
-        unconverted.check_loop(construct.frames)
+        unconverted.check_loop(construct.frames, any(iterators.is_wrapped(ref()) for ref in own))
         try:
             for _ in construct.passes(updated):
                 yield self.item(Traced(trace, construct.node, weak=True))

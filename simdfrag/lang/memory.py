@@ -219,6 +219,8 @@ class Memory:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _not_a_value
 
     def __repr__(self) -> str:
+        if self._trace.is_eager:
+            return repr(self._trace.shown(self._node))
         return f"<{self._node.op} of {self._node.dtype} with {self.ndim} axes>"
 
 

@@ -23,6 +23,12 @@ Result = TypeVar("Result")
 MAX_NODES = 10_000
 """The longest trace. Beyond it the C compiler takes many seconds."""
 
+ONE_AT_A_TIME = (
+    "over arrays, a kernel sees one element at a time, so it has no lanes to count, index, reduce "
+    "or loop over, and no branches. Choose with sf.where, call it on fragments, or write an "
+    "@sf.program"
+)
+
 current: ContextVar[Trace | None] = ContextVar("simdfrag_trace", default=None)
 
 
@@ -100,6 +106,9 @@ class Trace(Builder):
         """In an eager trace."""
         raise NotImplementedError
 
+    def check_index(self, node: Node) -> None:
+        """Python is about to count or index with it."""
+
     def shown(self, node: Node) -> object:
         """The same as a fragment or a NumPy scalar."""
         raise NotImplementedError
@@ -134,6 +143,11 @@ class Trace(Builder):
         self.root, self.given = sys._getframe(), {self.name: function, **keywords}
         try:
             return function(*args, **keywords)
+        except RecursionError:
+            if not self.constructs:
+                raise
+            advice = "a function cannot call itself under a run-time condition; write a `while`"
+            raise TraceError(advice, self.constructs[-1].loc) from None
         except TypeError as error:
             if "'Traced' does not support ufuncs" not in str(error):
                 raise

@@ -152,12 +152,17 @@ class Traced(Value):
             raise NeedsLanes
         raise TraceError(
             "a traced value has no truth value here. It has one in `if`, `while`, `and`, `or` and "
-            f"`not`, but not in a comprehension's `if`, `in`, `match` or a library. {NO_SOURCE}. "
+            "`not`, but not beside `:=`, nor in a comprehension's `if`, `in` or a library. "
+            f"{NO_SOURCE}. "
             "sf.when and sf.where work anywhere"
         )
 
     def __index__(self) -> int:
+        self._trace.check_index(self._node)
         return operator.index(self._now())
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._now())
 
     def __int__(self) -> int:
         return int(self._now())

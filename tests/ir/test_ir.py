@@ -411,6 +411,12 @@ def every_kind(x, out, scale):
     tile = sf.gather(x, Array[int32, 2]([1, 0]), lanes=16)
     product = sf.mma(tile, tile.T, Tile[float32, 2, 2].zeros()).sum()
     out[row, 0] = product + sf.dot(stash.load(0, 16), total.value)
+    counts, places = sf.scratch(int32, 4), Array[int32, 2]([3, 0])
+    counts.atomic_add(places, 1)
+    stash.scatter(places, x[row, counts[places]])
+    assert scale > 0
+    if row == 1:
+        return
     pair = product.astype(int32).bitcast(sf.uint32)
     out[row, 1] = sf.mac_pairs(pair, pair, product)
 
@@ -477,8 +483,8 @@ def test_the_evaluator_the_generators_and_the_checker_agree_on_every_kind():
 
 def test_an_unknown_kind_cannot_be_emitted():
     for builder in (Builder(), Simplifier()):
-        with pytest.raises(ValueError, match=r"'scatter' is not a kind of node.*ir/kinds\.py"):
-            builder.emit("scatter", [], INT64, ())
+        with pytest.raises(ValueError, match=r"'teleport' is not a kind of node.*ir/kinds\.py"):
+            builder.emit("teleport", [], INT64, ())
 
 
 @pytest.mark.parametrize("flags", [{}, {"blocks": 1}], ids=["value", "control"])

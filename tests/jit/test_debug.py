@@ -70,6 +70,31 @@ def test_assert_in_a_kernel():
         root(np.array([4, -9], half))
 
 
+def test_a_result_may_not_look_across_an_array():
+    with pytest.raises(sf.TraceError, match="one element at a time"):
+        sf.kernel(lambda x: x - x.max())(np.arange(3.0))
+
+
+def test_when_behind_a_context_manager_of_ones_own():
+    class Unless:
+        def __init__(self, condition):
+            self.when = sf.when(~condition)
+
+        def __enter__(self):
+            self.when.__enter__()
+
+        def __exit__(self, *error):
+            return self.when.__exit__(*error)
+
+    def skips(x):
+        with Unless(x[0] == 0):
+            x[0] = 5
+        x[1] = len(repr(x))
+
+    sf.program(skips)[1](x := np.zeros(2, int))
+    assert x.tolist() == [0, len("array([0, 0])")]
+
+
 def test_a_kernel_takes_all_that_it_does_compiled():
     kernel = sf.kernel(lambda x, y, s: (x * y + s, sf.astype(s, half)))
     x, y, out = normal(0, (130, 1)), normal(1, 131), np.zeros((130, 131), half)
@@ -144,6 +169,11 @@ def wraps(x, out, size=2**30):
     x[offset + 1]
 
 
+def wraps_in_a_range(x, out):
+    for i in range((x.load(0, 4) << 29).sum() // 4, 0):
+        x[i]
+
+
 def wraps_in_a_lane(x, out):
     x[(x.load(0, 4) << 30)[::-1]]
 
@@ -158,6 +188,7 @@ def wraps_in_a_lane(x, out):
         (leaves_its_array, IndexError, r"x\[4\] is outside its shape \(4,\)"),
         (reads_scratch, RuntimeError, r"scratch\[1, 3\] is read but was never written"),
         (wraps, IndexError, "wrapped: it is -1073741823, not 3221225473, as int32 overflowed"),
+        (wraps_in_a_range, IndexError, "wrapped"),
         (wraps_in_a_lane, IndexError, "wrapped"),
     ],
 )

@@ -7,14 +7,13 @@ import itertools
 import linecache
 import re
 import runpy
-import textwrap
 import types
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import Library, assert_same_bits, on_every_target, run_python
+from support import Library, assert_same_bits, later, on_every_target, run_python
 from support.interrupts import ctrl_c
 
 import simdfrag as sf
@@ -41,7 +40,7 @@ def run(function, *args, grid=1):
 
 def without_source(function):
     names = dict(globals())
-    exec(textwrap.dedent(inspect.getsource(function)).split("\n", 1)[1], names)
+    exec("def " + inspect.getsource(function).split("def ", 1)[1], names)
     return names[function.__name__]
 
 
@@ -422,9 +421,84 @@ def inverts_a_python_bool(x, out):
         out[0] = 1
 
 
+def catches_a_refusal(x, out):
+    try:
+        out[0] = [5, 6][x.shape[0] - 2]
+    except Exception:
+        out[0] = -1
+
+
+def suppresses_a_refusal(x, out):
+    with contextlib.suppress(TypeError):
+        out[0] = {1: 5}[x.shape[0]]
+
+
+def cycles(x, out):
+    signs = itertools.cycle([1, -1])
+    for i in range(x.shape[0]):
+        out[i] = next(signs)
+
+
+def resumes_an_iterator(x, out):
+    rest = iter(range(3))
+    for k in rest:
+        if x[k] > 1:
+            break
+    for k in rest:
+        out[k] = 1
+
+
+def counts_a_generator(x, out):
+    def counted():
+        yield from filter(None, enumerate(large(x)))
+
+    for k, _ in counted():
+        out[k] = 1
+
+
+def slices_a_range(x, out):
+    trips = itertools.islice(sf.range(3), 2)
+    for i in trips:
+        out[i] = 1
+
+
+def gains_a_key(x, out):
+    found = {}
+    if x[0] < 0:
+        found[0] = x[0]
+    out[0] = len(found)
+
+
+def uses_an_iterator_twice(x, out):
+    pairs = enumerate(range(x.shape[0]))
+    for _ in range(2):
+        for k, _ in pairs:
+            out[k] += 1
+
+
+def gcd(a, b):
+    return gcd(b, a % b) if b else a
+
+
+def test_a_wrapped_range_is_refused_without_source_too():
+    with pytest.raises(sf.TraceError, match="cannot count the trips"):
+        run(without_source(slices_a_range))
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
+        (catches_a_refusal, "not known until"),
+        (suppresses_a_refusal, "not known until"),
+        (cycles, "`signs` changes"),
+        (resumes_an_iterator, "`rest`.* is advanced"),
+        (counts_a_generator, "cannot be collected, counted"),
+        (slices_a_range, "cannot count the trips"),
+        (gains_a_key, r"`found\[0\]` changes"),
+        (uses_an_iterator_twice, "has been used"),
+        (lambda x, out: out.store(0, 1 if range(x.shape[0]) else 2), "range has no truth"),
+        (lambda x, out: out.store(0, x.load(0, 2) if x[0] < 0 else 7), "or a Python number"),
+        later(lambda x, out: out.store(0, gcd(x.shape[0], 6)), "cannot call itself"),
         (raises, "ValueError was raised .* negative"),
         (swallows, "ValueError was raised"),
         (passes_a_finally, "finally"),
@@ -434,7 +508,7 @@ def inverts_a_python_bool(x, out):
         (lambda x, out: out.store(0, x[0] if x[1] else x.load(0, 2)), "the result, through"),
         (lambda x, out: [*map(sign_of, [x[0]])], "direct call"),
         (inverts_a_python_bool, "-1 or -2"),
-        (lambda x, out: sf.arange(0, 16), r"Array\[sf.int32, N\].iota"),
+        (lambda x, out: sf.arange(0, 16), r"(?s)Array\[sf.int32, N\].iota.*test_plain_python"),
         (lambda x, out: sf.uniform(16), "seed=seed, counter=i"),
         (lambda x, out: np.sum(x.load(0, 2)), "sf.sum for np.sum"),
     ],

@@ -172,18 +172,6 @@ def test_opting_out_of_bounds_checks():
         copy[1](x[:19], np.zeros(20, half))
 
 
-def after_loop(x):
-    total = x.load(0, 4)
-    for i in sf.range(3):
-        total = total + x.load(i, 4)
-    x.store(0, total)
-
-
-def leaves_loop(x):
-    for _ in sf.range(3):
-        break
-
-
 def too_long(x):
     for i in range(20_000):
         x[i] = 1
@@ -196,11 +184,9 @@ def changes_carry(x):
 @pytest.mark.parametrize(
     ("body", "error", "message"),
     [
-        (after_loop, sf.TraceError, r"(?s)escaped from its run-time loop.*sf\.Carry.*x\.store"),
-        (leaves_loop, sf.TraceError, "`break` and `return` cannot leave it"),
         (too_long, sf.TraceError, r"more than 10000 operations.*sf\.range"),
         (changes_carry, sf.TraceError, "holds half, but the value is float32"),
-        (lambda x: [x[i] for i in range(x.shape[0])], sf.TraceError, r"sf\.range for a loop"),
+        (lambda x: [x[i] for i in range(x.shape[0])], sf.TraceError, "cannot be collected"),
         (lambda x: sf.scratch(float32, (1025, 1024)), ValueError, "the limit is 4194304"),
         (lambda x: x.load(0, 16385), ValueError, "16384 lanes"),
         (lambda x: x.load(0, x.shape[0]), TypeError, "known when tracing"),

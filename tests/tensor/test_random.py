@@ -299,10 +299,10 @@ X = np.ones(3, float32)
         (lambda: sf.dropout(X, 0.5, out=np.ones(3, half)), TypeError, "out holds"),
         (lambda: stochastic(X, sf.int8), TypeError, "float types"),
         (lambda: stochastic(X, half, out=np.ones(4, half)), ValueError, "out has shape"),
-        (lambda: stochastic(Array[float32, 3](X), half), TypeError, "whole arrays"),
-        (lambda: sf.kernel(lambda x: stochastic(x, half))(X), TypeError, "whole arrays"),
+        (lambda: stochastic(Array[float32, 3](X), half), TypeError, "seed= and counter="),
+        (lambda: sf.kernel(lambda x: stochastic(x, half))(X), TypeError, "seed= and counter="),
         (lambda: sf.astype(X, half, rounding="up"), ValueError, "rounding must be"),
-        (lambda: sf.astype(X, half, seed=1), TypeError, "seed= has no effect"),
+        (lambda: sf.astype(X, half, seed=1), TypeError, "have no effect"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -6,7 +6,7 @@ import builtins
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from ...ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from ...lang import control
@@ -20,7 +20,7 @@ from ...lang.math import where
 from ...lang.traced import Traced, check_condition, node_of, python_type, trace_of
 from .statements import asserted, failed
 
-__all__ = ["both", "chain", "choose", "either", "identical", "known", "negate", "truth"]
+__all__ = ["both", "chain", "choose", "either", "identical", "matched", "negate", "truth"]
 
 Held = TypeVar("Held")
 Later: TypeAlias = Callable[[], object]
@@ -28,8 +28,14 @@ Later: TypeAlias = Callable[[], object]
 
 def known(value: Held) -> Held:
     if type(value) is Lost:
-        Lost.refuse(value)
+        cast(Lost, value).refuse()
     return value
+
+
+def matched(subject: Held) -> Held:
+    if type(known(subject)) is Traced:
+        raise TraceError("`match` cannot take a run-time value; write `if` and `elif`")
+    return subject
 
 
 def truth(value: object = False, /) -> Traced | bool:
@@ -103,7 +109,7 @@ def _enumerate(iterable: Iterable[object], start: Any = 0) -> Iterable[tuple[obj
     if type(iterable) is not Range:
         return enumerate(iterable, start)
     first = start if type(start) is Traced else operator.index(start)
-    return Range(iterable.trips, lambda k: (first + k, iterable.item(k)), iterable.sure)
+    return iterable.once(lambda k: (first + k, iterable.item(k)))
 
 
 def _extreme(
@@ -151,11 +157,17 @@ def _type(*args: Any, **options: object) -> type:
     return python_type(args[0]) if type(args[0]) is Traced else type(known(args[0]))
 
 
+def _hasattr(owner: object, name: str) -> bool:
+    known(getattr(owner, name, None))
+    return hasattr(owner, name)
+
+
 BUILTINS: dict[int, Callable[..., object]] = {
     id(bool): truth,
     id(int): _number(int),
     id(float): _number(float),
     id(type): _type,
+    id(hasattr): _hasattr,
     id(range): _range,
     id(enumerate): _enumerate,
     id(min): _extreme(min, operator.lt),

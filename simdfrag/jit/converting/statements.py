@@ -15,7 +15,7 @@ from ...lang import caller
 from ...lang import trace as tracing
 from ...lang.caller import TraceError
 from ...lang.control import Range
-from ...lang.flow import constructs, unconverted, variables
+from ...lang.flow import constructs, iterators, unconverted, variables
 from ...lang.flow.constructs import Branch, Construct, Jump, Region
 from ...lang.trace import Trace
 from ...lang.traced import Traced, node_of
@@ -24,18 +24,14 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 __all__ = [
-    *("Arms", "Function", "Guard", "Jump", "Loop", "While"),
+    *("Arms", "Function", "Guard", "Loop", "UNCAUGHT", "While"),
     *("asserted", "over", "unrolled", "yielding"),
 ]
 
-Item = TypeVar("Item")
+UNCAUGHT = Jump, TraceError
+"""No `except` of the user's may catch these, as Python would not have raised them."""
 
-# These count or keep what passes through them, which would be one item for all the trips.
-_STATEFUL = (
-    *(enumerate, zip, itertools.zip_longest, itertools.islice, itertools.accumulate),
-    *(itertools.pairwise, itertools.groupby, itertools.cycle, itertools.compress),
-    *(itertools.dropwhile, itertools.takewhile),
-)
+Item = TypeVar("Item")
 
 
 def _trace() -> Trace:
@@ -246,6 +242,10 @@ class Guard(_Statement):
         self._effects = trace.effects
         return True
 
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, TraceError):  # which the context manager may swallow
+            self._span.fail(error)
+
     def close(self) -> None:
         if self._span.was_left() and self._span.trace.effects > self._effects:
             raise TraceError("a run-time jump cannot leave a `with` that stores as it ends")
@@ -257,11 +257,11 @@ class Guard(_Statement):
             raise TraceError("a run-time `return`, `break` or `continue` cannot pass a `finally`")
 
 
-def over(iterable: Iterable[Item], updated: tuple[str, ...]) -> Iterable[Item]:
-    """What a `for` statement iterates."""
+def over(iterable: Iterable[Item], updated: tuple[str, ...] = ()) -> Iterable[Item]:
+    """What a `for` or a `yield from` iterates."""
     if type(iterable) is Range:
         return iterable.carrying(updated)
-    return unrolled(iterable) if type(iterable) in _STATEFUL else iterable
+    return unrolled(iterable) if iterators.keeps_state(iterable) else iterable
 
 
 def unrolled(iterable: Iterable[Item]) -> Iterator[Item]:

@@ -252,15 +252,13 @@ class _Converter(ast.NodeVisitor):
 
     def visit_With(self, node: ast.With) -> Block:
         new, name = self.generic_visit(node), next(self._names)
-        if not _has(node.body, _JUMPS):
-            return [new]
         new.body = [_with(node, _name(node, name), new.body)]
         return [_assign(name, _call(node, FLOW, "Guard")), new, _do(node, name, "close")]
 
     def visit_Try(self, node: ast.Try) -> Block:
         new, name = self.generic_visit(node), next(self._names)
-        if new.handlers:  # a bare `except` must not catch a jump
-            jump = _member(node, FLOW, "Jump")
+        if new.handlers:
+            jump = _member(node, FLOW, "UNCAUGHT")
             new.handlers.insert(
                 0, _at(node, ast.ExceptHandler(jump, None, [_at(node, ast.Raise(None, None))]))
             )
@@ -275,7 +273,7 @@ class _Converter(ast.NodeVisitor):
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
         new = self.generic_visit(node)
-        new.subject = _call(node, FLOW, "known", new.subject)
+        new.subject = _call(node, FLOW, "matched", new.subject)
         return new
 
     # Expressions
@@ -339,7 +337,14 @@ class _Converter(ast.NodeVisitor):
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
         new = self.generic_visit(node)
         new.elt = _call(node.elt, FLOW, "yielding", new.elt)
+        for clause in new.generators:
+            clause.iter = _call(clause.iter, FLOW, "over", clause.iter)
         return new
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        return ast.copy_location(
+            ast.YieldFrom(_call(node, FLOW, "over", self.visit(node.value))), node
+        )
 
     def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> ast.expr:
         new = self.generic_visit(node)

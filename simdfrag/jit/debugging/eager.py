@@ -67,5 +67,10 @@ class EagerTrace(Trace):
         lanes = np.broadcast_to(self.values[node], (1, *rows_and_columns(node.shape)))
         return lanes.reshape(node.shape).copy()
 
+    def check_index(self, node: Node) -> None:
+        self._watch.check_not_wrapped(node, caller.user_location())
+
     def shown(self, node: Node) -> object:
+        if node.op in ("array", "scratch"):
+            return self.values[node][0] if node.op == "scratch" else self.values[node]
         return from_array(self.value_of(node))

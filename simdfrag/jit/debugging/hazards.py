@@ -12,7 +12,7 @@ from ...backends.base import Grid
 from ...ir.dtypes import NDArray
 from ...ir.eval import reference
 from ...ir.eval.interpreter import Interpreter
-from ...ir.nodes import Access, Location, Node
+from ...ir.nodes import Access, Location, Node, rows_and_columns
 from ...lang import caller
 
 _GROWING: dict[str, Callable[..., NDArray]] = {
@@ -21,6 +21,7 @@ _GROWING: dict[str, Callable[..., NDArray]] = {
     "multiply": operator.mul,
     "negative": operator.neg,
     "left_shift": lambda a, b: a << np.clip(b, 0, 64),
+    "floor_divide": lambda a, b: np.where(b == 0, 0, a // np.where(b == 0, 1, b)),
     "cast": operator.pos,
     "minimum": np.minimum,
     "maximum": np.maximum,
@@ -102,6 +103,10 @@ class Watch:
             wrapped[node] = _Wrapped(exact, next(origins, node))
 
     def _exact(self, node: Node) -> NDArray | None:
+        if node.op == "reduce" and node.attr[0] == "add" and node.dtype.is_integer:
+            return np.asarray(
+                self._held(node.args[0]).sum(node.attr[1], keepdims=True), object
+            ).reshape(1, *rows_and_columns(node.shape))
         moves = node.kind.moves_lanes and any(arg in self._wrapped for arg in node.args)
         if (
             not (node.dtype.is_integer and (moves or node.op in _GROWING))
@@ -110,20 +115,20 @@ class Watch:
             return None
         if node.op == "cast" and (node.attr or node.dtype.kind == "u"):  # a clamp, or a mask
             return None
-        args = [
-            self._wrapped[arg].exact
-            if arg in self._wrapped
-            else self._machine.values[arg].astype(object)
-            for arg in node.args
-        ]
+        args = [*map(self._held, node.args)]
         return np.asarray(
             reference.evaluate(node, args) if moves else _GROWING[node.op](*args), object
         )
 
+    def _held(self, node: Node) -> NDArray:
+        """Its lanes as Python's integers, as they would be if nothing had wrapped."""
+        lanes = self._wrapped[node].exact if node in self._wrapped else self._machine.values[node]
+        return np.broadcast_to(lanes.astype(object), (1, *rows_and_columns(node.shape)))
+
     def access(self, node: Node, args: list[NDArray], loc: Location) -> None:
         """Raises if this access is a mistake."""
         for operand in node.args[1 if node.op == "gather" else 2 :]:
-            self._check_not_wrapped(operand, loc)
+            self.check_not_wrapped(operand, loc)
         index, inside = self._machine.lanes_of(node, args)
         *index, inside = np.broadcast_arrays(*index, inside)
         memory, is_scratch = node.memory, node.memory.op == "scratch"
@@ -152,7 +157,7 @@ class Watch:
             self._launch.written.update([number] * node.kind.writes)
             self._launch.touch(number, args[0], index, _Touch(self._instance, action, loc))
 
-    def _check_not_wrapped(self, index: Node, loc: Location) -> None:
+    def check_not_wrapped(self, index: Node, loc: Location) -> None:
         if index in self._wrapped:
             exact, origin = self._wrapped[index]
             exact, actual = np.broadcast_arrays(exact, self._machine.values[index].astype(object))

@@ -16,6 +16,7 @@ from ...ir.dtypes import NDArray
 from ...ir.nodes import Node
 from ...lang.caller import TraceError
 from ...lang.origins import is_library
+from ...lang.trace import ONE_AT_A_TIME
 from ...lang.value import MAX_LANES
 from ...runtime.dynamo import untraced
 from ...runtime.scopes import Scope, scope
@@ -92,6 +93,18 @@ def run_on_fragments(name: str, body: Body, data: Sequence[Tensor]) -> Results:
     return _run(EagerTrace(name), body, _on_host(data))
 
 
+def _lanewise(body: Body, trace: EagerTrace) -> Returned | None:
+    """An `assert` may look across the lanes, but no result may."""
+    returned = body(trace)
+    needed = set(returned[1] if returned else ())
+    for node in reversed(trace.blocks[0]):
+        if node in needed and not (node.op == "load" and node.memory.op == "array"):
+            if not (node.kind.lanewise or (node.op == "const" and not node.shape)):
+                raise TraceError(ONE_AT_A_TIME, node.loc)
+            needed.update(node.args)
+    return returned
+
+
 def run_on_arrays(name: str, body: Body, data: Sequence[Tensor]) -> Results:
     """The arrays are broadcast, and cut into the longest fragments that there can be."""
     arrays = _on_host(data)
@@ -101,8 +114,6 @@ def run_on_arrays(name: str, body: Body, data: Sequence[Tensor]) -> Results:
     for start in range(0, size, MAX_LANES):
         lanes = [x if isinstance(x, np.ndarray) else x[start : start + MAX_LANES] for x in flat]
         count = min(MAX_LANES, size - start)
-        several, results = run_on_fragments(name, body, lanes)
-        if any(result.shape not in ((), (count,)) for result in results):
-            raise TraceError(f"over arrays, {name} must give one element for each")
+        several, results = run_on_fragments(name, lambda trace: _lanewise(body, trace), lanes)
         parts.append([np.broadcast_to(result, count) for result in results])
     return several, [np.concatenate(pieces).reshape(shape) for pieces in zip(*parts, strict=True)]

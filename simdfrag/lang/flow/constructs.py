@@ -17,9 +17,9 @@ from .. import caller
 from ..caller import TraceError
 from ..python_scalars import Conditions
 from ..trace import Trace
-from . import unconverted, variables
+from . import iterators, unconverted, variables
 from .heap import Heap
-from .merging import Fixed, Form, Holder, Mismatch, form_of, is_inside, lanes_of, same
+from .merging import Fixed, Form, Holder, Mismatch, check_shapes, form_of, is_inside, lanes_of, same
 from .variables import Lost, State, Variable
 
 RESULT = "the result"
@@ -54,6 +54,7 @@ class Construct:
     what: str  # for messages
     node: Node
     frames: list[FrameType]
+    _starts: State  # where its first path begins
     _before: State  # the variables that need no merging if they are still so
 
     def __init__(self, trace: Trace) -> None:
@@ -78,8 +79,8 @@ class Construct:
         trace.constructs.pop()
         trace.scalars.conditions = self._outer
 
-    def _snapshot(self, state: State, iterators: bool = True) -> Heap:
-        return Heap(self.trace.given, state, iterators)
+    def _snapshot(self, state: State, advancing: bool = True) -> Heap:
+        return Heap(self.trace.given, state, advancing)
 
     def _edge(self, heap: Heap, *result: object, before: Node | None = None) -> Edge:
         trace, state = self.trace, variables.read(self.frames)
@@ -144,7 +145,7 @@ class Construct:
             bound = [v for v in values if not (type(v) is Lost and v.unassigned)]
             try:
                 if len(bound) == len(values):
-                    merged[variable] = self._join(edges, values)
+                    merged[variable] = self._join(edges, values, self._starts.get(variable))
                 elif bound and isinstance(form := form_of(bound, self.trace.blocks), Fixed):
                     merged[variable] = form.value  # on any other path, Python would raise
                 else:
@@ -153,13 +154,14 @@ class Construct:
                 merged[variable] = self._lost(variable, mismatch)
         return merged
 
-    def _join(self, edges: Sequence[Edge], values: Sequence[object]) -> object:
+    def _join(self, edges: Sequence[Edge], values: Sequence[object], start: object) -> object:
         if all(value is values[0] for value in values) and not is_inside(
             values[0], self.trace.blocks
         ):
             return values[0]
         if isinstance(form := form_of(values, self.trace.blocks), Fixed):
             return form.value
+        check_shapes(form, values, start)
         if any(map(is_inside, values, (edge.blocks for edge in edges))):
             raise Mismatch("has a value that escaped from a run-time loop or branch")
         first = [value for value in values if not is_inside(value, self.trace.blocks)][:1]
@@ -216,7 +218,7 @@ class Branch(Construct):
         super().__init__(trace)
         self._find_frames(sys._getframe(1))
         self._condition, self._edges = condition, list[Edge]()
-        self._before = variables.read(self.frames)
+        self._before = self._starts = variables.read(self.frames)
         self._heap = self._snapshot(self._before)
         self.node = trace.branch(condition)
         self._open(self.node.body, condition)
@@ -252,7 +254,7 @@ class Loop(Construct):
     def passes(self, updated: Collection[str] = ()) -> Iterator[None]:
         """Trace the body at each step. The variables that it names are carried from the first."""
         trace = self.trace
-        before = self._before = variables.read(self.frames)
+        before = self._before = self._starts = variables.read(self.frames)
         outside = [*trace.blocks]
         forms: dict[Variable, Form | Lost] = {
             variable: form
@@ -303,6 +305,7 @@ class Loop(Construct):
                     raise Mismatch("has a value that escaped from an earlier loop or branch")
                 last = self._unassigned(variable) if last is _UNBOUND else last
                 if not isinstance(form := form_of([first, last], self.trace.blocks), Fixed):
+                    check_shapes(form, [last], first)
                     wanted[variable] = form
             except Mismatch as mismatch:
                 wanted[variable] = self._lost(variable, mismatch)
@@ -365,7 +368,12 @@ class Region(Construct):
         parent.append(self.node)
         trace.blocks.insert(depth + 1, self.node.body)
         trace.constructs.insert(depth, self)
-        self._heap = self._snapshot(self._lasting(variables.read(self.frames)), iterators=False)
+        state = self._lasting(variables.read(self.frames))
+        self._heap, self._starts = self._snapshot(state, advancing=False), state
+        # An unrolled loop goes on through its iterator, which is wrong only if that is used again.
+        self._positions = {
+            v: iterators.position(x) for v, x in state.items() if iterators.is_builtin(x)
+        }
 
     def _lasting(self, state: State) -> State:
         """After a `return`, only closures can reach the function's variables."""
@@ -403,7 +411,12 @@ class Region(Construct):
         if self.trace.is_reached:
             edges.append(self._arrive(result))
         self._close()
-        return self._go_on(edges, self._merge(edges))
+        state = self._merge(edges)
+        for variable, position in self._positions.items():
+            iterator = state.get(variable)
+            if iterator is self._starts[variable] and iterators.position(iterator) != position:
+                state[variable] = self._lost(variable, Mismatch("is advanced by the path taken"))
+        return self._go_on(edges, state)
 
 
 class _Mark:

@@ -6,6 +6,7 @@ change is refused. What outlives the trace may still grow, as a log or a cache d
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import itertools
@@ -19,14 +20,16 @@ import numpy as np
 from ...ir.nodes import Location
 from .. import caller
 from ..caller import TraceError
-from ..origins import is_library
+from ..origins import PACKAGES, is_library
 from ..traced import Traced
+from . import iterators
 from .merging import same
 from .variables import Lost, State
 
-MAX_WATCHED_BYTES = 1 << 20  # of an array
+MAX_WATCHED_BYTES = 1 << 20  # of an array from outside the program, which may be a model's weights
 _ATOMS = frozenset({bool, int, float, str, type(None), Traced, Lost})
 _SEQUENCES = list, collections.deque
+_BUFFERS = np.ndarray, bytearray, array.array
 _MISSING = object()
 
 
@@ -57,12 +60,12 @@ class _Watched(NamedTuple):
 class Heap:
     """The contents of all that some roots can reach, as they are now."""
 
-    def __init__(self, outer: Mapping[str, object], state: State, iterators: bool) -> None:
-        """`outer` is what the trace was given. With `iterators`, to advance one is a change."""
+    def __init__(self, outer: Mapping[str, object], state: State, advancing: bool) -> None:
+        """`outer` is what the trace was given. With `advancing`, iterators count too."""
         self.has_lost = False  # a value that might have been read
         self._watched: list[_Watched] = []
         self._seen: dict[Hashable, object] = {}
-        self._iterators, self._state = iterators, state
+        self._advancing, self._state = advancing, state
         users = {
             frame for frame in {frame for frame, _ in state} if not caller.is_in_package(frame)
         }
@@ -77,30 +80,31 @@ class Heap:
                 continue
             self._seen[id(value)] = value
             pending += ((path, part, outlives) for part in _fixed_parts(value))
-            for holder in self._holders(value):
+            for holder in self._holders(value, outlives):
                 lasting = outlives or type(holder) is _Globals
                 self._watched.append(_Watched(holder, path, lasting, before := _contents(holder)))
+                if isinstance(value, types.ModuleType):  # from which all else can be reached
+                    continue
                 inner = ((key, x) for key, x in before.items() if type(x) not in _ATOMS)
                 pending += ((_path(holder, path, key), x, lasting) for key, x in inner)
 
-    def _holders(self, value: object) -> Iterator[object]:
+    def _holders(self, value: object, outlives: bool) -> Iterator[object]:
         if isinstance(value, types.FunctionType):
             if not is_library(value):
                 yield from map(_Cell, value.__closure__ or (), value.__code__.co_freevars)
                 yield _Globals(value.__globals__, _names(value.__code__))
                 yield _Attributes(value)
             return
-        if isinstance(value, (*_SEQUENCES, dict, set, bytearray)):
+        if isinstance(value, (*_SEQUENCES, dict, set)):
             yield value
-        elif isinstance(value, np.ndarray):
-            yield from [value] if value.nbytes <= MAX_WATCHED_BYTES else []
-        elif self._iterators and isinstance(value, Iterator) and is_library(type(value)):
-            yield from [] if getattr(value, "gi_running", False) else [value]
-        is_namespace = isinstance(value, type | types.ModuleType)
-        if type(value) is types.SimpleNamespace or not is_library(
-            value if is_namespace else type(value)
-        ):
-            yield from [] if isinstance(value, types.ModuleType) else [_Attributes(value)]
+        elif isinstance(value, _BUFFERS):
+            yield from [value] * (not outlives or np.asarray(value).nbytes <= MAX_WATCHED_BYTES)
+        elif iterators.is_builtin(value):
+            yield from [value] * (self._advancing and not getattr(value, "gi_running", False))
+        if isinstance(value, type | types.ModuleType):
+            yield from [_Attributes(value)] * (not is_library(value))
+        elif not is_library(type(value)) or _is_plain_record(value, outlives):
+            yield _Attributes(value)
 
     def settle(self, state: State, what: str, loc: Location) -> None:
         """Deals with each change since then."""
@@ -116,8 +120,8 @@ class Heap:
                     "variable can carry a change. Use one, or a tuple, an sf.Carry or sf.scratch"
                 )
                 resized = new is _MISSING or (old is _MISSING and type(holder) is not _Attributes)
-                must_stay = type(new) is not Traced and (outlives or resized)
-                if must_stay or not _replace(holder, key, Lost(reason), resized):
+                must_stay = resized or (outlives and type(new) is not Traced)
+                if must_stay or not _replace(holder, key, Lost(reason)):
                     raise TraceError(reason, loc)
                 self.has_lost |= type(old) is not Lost
 
@@ -129,6 +133,14 @@ class Heap:
         return any(
             self._state.get(v, _MISSING) is old and state.get(v, _MISSING) is new for v in owners
         )
+
+
+def _is_plain_record(value: object, outlives: bool) -> bool:
+    """Of the standard library. One from outside may be a logger, say, with a life of its own."""
+    ours = type(value).__module__.partition(".")[0] in PACKAGES
+    return (hasattr(value, "__dict__") and not (ours or outlives)) or type(
+        value
+    ) is types.SimpleNamespace
 
 
 def _changes(
@@ -183,11 +195,9 @@ def _contents(holder: Any) -> Mapping[Hashable, object]:
         return dict(holder)
     if isinstance(holder, set):
         return dict.fromkeys(holder, True)
-    if isinstance(holder, np.ndarray | bytearray):
+    if isinstance(holder, _BUFFERS):
         return {...: np.asarray(holder).tobytes()}
-    if frame := getattr(holder, "gi_frame", None):
-        return {**{(name,): x for name, x in frame.f_locals.items()}, ...: frame.f_lasti}
-    return {...: (repr(holder), operator.length_hint(holder))}
+    return {...: iterators.position(holder)}
 
 
 def _attributes(owner: object) -> dict[Hashable, object]:
@@ -212,14 +222,14 @@ def _path(holder: object, path: str, key: Hashable) -> str:
     return f"{path}[{key!r}]" if isinstance(holder, (*_SEQUENCES, dict)) else path
 
 
-def _replace(holder: Any, key: Any, lost: Lost, resized: bool) -> bool:
+def _replace(holder: Any, key: Any, lost: Lost) -> bool:
     if type(holder) is _Cell:
         holder.cell.cell_contents = lost
     elif type(holder) is _Globals:
         holder.namespace[key] = lost
     elif type(holder) is _Attributes:
         (type if isinstance(holder.owner, type) else object).__setattr__(holder.owner, key, lost)
-    elif isinstance(holder, dict) or (isinstance(holder, _SEQUENCES) and not resized):
+    elif isinstance(holder, (*_SEQUENCES, dict)):
         holder[key] = lost
     else:
         return False

@@ -120,6 +120,20 @@ def _common_lanes(forms: Sequence[Lanes]) -> Lanes:
     return form
 
 
+def check_shapes(form: Form, values: Sequence[object], start: object) -> None:
+    """Only the number that a variable starts as may stand for lanes, as in `total = 0`."""
+    for value in values:
+        for lanes, part in zip(_leaves(form), _parts(form, value), strict=True):
+            if lanes.shape and typed(part).weak and not _holds(start, part):
+                raise Mismatch(
+                    f"is {lanes} or a Python number by the path taken. Use Array[T, N].full"
+                )
+
+
+def _holds(whole: object, part: object) -> bool:
+    return whole is part or (issubclass(type(whole), tuple) and any(_holds(x, part) for x in whole))  # type: ignore[attr-defined]
+
+
 def _describe(value: object) -> str:
     if isinstance(value, tuple):
         return f"a {type(value).__name__} of {len(value)}"

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import NoReturn
 
 from ..trace import Trace
+from .unconverted import is_entering_a_with
 
 
 class _Skipped(BaseException):
@@ -22,6 +23,18 @@ def _no_events(frame: FrameType, event: str, argument: object) -> None:
     return None
 
 
+def _statement(frame: FrameType | None) -> FrameType:
+    """That of the user's `with`. A `contextmanager` between has to reach its `yield`."""
+    while frame:
+        outer = frame.f_back
+        if is_entering_a_with(frame) and not (
+            outer and outer.f_code.co_filename == contextlib.__file__
+        ):
+            return frame
+        frame = outer
+    raise RuntimeError("under sf.debug, sf.when must be entered by a `with` statement")
+
+
 class Skip:
     """For one `with` statement. A debugger's trace function is put back afterwards."""
 
@@ -30,10 +43,7 @@ class Skip:
 
     def arm(self) -> None:
         """Call it from `__enter__`."""
-        frame = sys._getframe(2)
-        while (outer := frame.f_back) and outer.f_code.co_filename == contextlib.__file__:
-            assert outer.f_back  # this is a `contextmanager`, which has to reach its `yield`
-            frame = outer.f_back
+        frame = _statement(sys._getframe(2))
         self._frame, self._hooks = frame, (sys.gettrace(), frame.f_trace, frame.f_trace_opcodes)
         self._trace.skipping += 1
         frame.f_trace_opcodes, frame.f_trace = True, self._raise

@@ -60,8 +60,23 @@ def is_iterating(frame: FrameType) -> bool:
     return opname in _ITERATING or _up_to(frame)[-1].opname in _ITERATING
 
 
-def check_loop(frames: Sequence[FrameType]) -> None:
+def is_starting_a_for(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("GET_ITER", "GET_YIELD_FROM_ITER")
+
+
+def is_entering_a_with(frame: FrameType) -> bool:
+    return _usual_exit(frame.f_code, frame.f_lasti) is not None
+
+
+def _uncountable(frame: FrameType) -> TraceError:
+    wrappers = "enumerate, zip and the like cannot count the trips of a run-time loop here"
+    return TraceError(f"{wrappers}; count them in a variable. {NO_SOURCE}", _line(frame))
+
+
+def check_loop(frames: Sequence[FrameType], wrapped: bool) -> None:
     """A run-time loop is starting in the first of these frames."""
+    if wrapped:
+        raise _uncountable(frames[0])
     if not is_iterating(frames[0]):
         raise TraceError("sf.range must be the iterable of a `for`: its trips cannot be collected")
     for frame, outer in itertools.zip_longest(frames, frames[1:]):
@@ -72,8 +87,7 @@ def check_loop(frames: Sequence[FrameType]) -> None:
                 lambda s: not s.opname.startswith(("STORE", "POP")), before
             )
             if {"enumerate", "zip"} & {s.argval for s in header if s.opname == "LOAD_GLOBAL"}:
-                reason = f"enumerate and zip cannot count the trips of a run-time loop. {NO_SOURCE}"
-                raise TraceError(reason, _line(frame))
+                raise _uncountable(frame)
         if code.co_name == "<genexpr>" and outer and not is_iterating(outer):
             raise TraceError("the trips of a run-time loop cannot be collected; use a `for`")
         if not (outer and code.co_flags & inspect.CO_GENERATOR and is_iterating(outer)):
@@ -107,6 +121,7 @@ class WithExits:
                 raise TraceError(f"{jumps}. {NO_SOURCE}", loc)
 
 
+@functools.lru_cache(maxsize=256)
 def _usual_exit(code: CodeType, entered: int) -> Continuation | None:
     """What follows a `with` statement, which is where its handler goes if all is well."""
     handler = _handler(code, entered)

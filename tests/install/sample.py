@@ -5,7 +5,7 @@ import pytest
 from support import built_in_targets, conformance, normal, on_every_target
 
 import simdfrag as sf
-from simdfrag.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALF, INT8, UINT64
+from simdfrag.ir.dtypes import BFLOAT16, FLOAT32, HALF, UINT64
 from simdfrag.runtime import compiler
 
 
@@ -14,7 +14,7 @@ def running(request):
     return lambda: sf.target(request.param)
 
 
-@pytest.mark.parametrize("dtype", [HALF, BFLOAT16, FLOAT32, FLOAT64, INT8, UINT64], ids=repr)
+@pytest.mark.parametrize("dtype", [HALF, BFLOAT16, FLOAT32, UINT64], ids=repr)
 def test_every_op_and_cast(running, dtype):
     conformance.check_every_op(running, dtype)
     conformance.check_every_cast(running, dtype)

@@ -38,6 +38,8 @@ LITTER = [  # what work leaves in a checkout
 SUITE = [
     "install/sample.py",
     "jit/test_kernel.py",
+    "jit/test_plain_python.py",  # these two read bytecode and frames, which differ by version
+    "jit/test_debug.py",
     "replay/test_replay.py",
     "accuracy/test_blame.py",
 ]

@@ -7,6 +7,7 @@ import itertools
 import linecache
 import re
 import runpy
+import signal
 import types
 import warnings
 from typing import NamedTuple
@@ -557,7 +558,10 @@ def test_an_assert_is_compiled(target):
 
 
 @pytest.mark.parametrize("way", ["idle", "busy"])
-def test_ctrl_c_stops_a_while_that_never_ends(way):
+def test_ctrl_c_stops_a_while_that_never_ends(way, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may have ignored it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def idle(x, out):
         out[0] = 1
         while x[0] > 0:

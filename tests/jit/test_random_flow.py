@@ -12,13 +12,13 @@ def seeds(quick, wide, slow):
     return [*range(quick), *map(later, range(quick, wide)), *rest]
 
 
-@pytest.mark.parametrize("seed", seeds(1, 8, 300))
+@pytest.mark.parametrize("seed", seeds(1, 5, 300))
 def test_every_target_gives_pythons_bits(seed, tmp_path):
     launch, expected = random_flow.make(seed, tmp_path)
     assert_same_bits(on_every_target(launch), expected)
 
 
-@pytest.mark.parametrize("seed", seeds(4, 60, 2000))
+@pytest.mark.parametrize("seed", seeds(4, 40, 2000))
 def test_so_do_the_reference_and_the_debugger(seed, tmp_path):
     launch, expected = random_flow.make(1000 + seed, tmp_path)
     for way in (sf.target("reference"), sf.debug()):

@@ -12,11 +12,18 @@ DIGESTS = json.loads((STORED / "digests.json").read_text())
 
 
 def runs():
-    for name, group in cases.GROUPS.items():
-        for target in all_targets():
+    """The groups that are not quick take turns among the targets. `make test-slow` has the rest."""
+    targets = all_targets()
+    for turn, (name, group) in enumerate(cases.GROUPS.items()):
+        for target in targets:
             interpreted = target in ("reference", "cuda")  # a GPU may be emulated
-            quick = group.quick and not (interpreted and name in cases.SLOW_TO_INTERPRET)
-            yield pytest.param(name, target, marks=() if quick else pytest.mark.wide)
+            if group.quick and not (interpreted and name in cases.SLOW_TO_INTERPRET):
+                yield name, target
+            else:
+                soon = group.quick or target == targets[turn % len(targets)]
+                yield pytest.param(
+                    name, target, marks=pytest.mark.wide if soon else pytest.mark.slow
+                )
 
 
 @pytest.mark.parametrize(("name", "target"), list(runs()), indirect=["target"])

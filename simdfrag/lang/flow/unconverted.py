@@ -54,14 +54,19 @@ def _line(frame: FrameType) -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def _running(frame: FrameType) -> str:
+    """The name of its current step. Python 3.10 stays at the prefix of a long one."""
+    opcodes = frame.f_code.co_code[frame.f_lasti :: 2]
+    return next(dis.opname[opcode] for opcode in opcodes if opcode != dis.EXTENDED_ARG)
+
+
 def is_iterating(frame: FrameType) -> bool:
     """Whether what the frame waits for is the next item of a `for` or a `yield from`."""
-    opname = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return opname in _ITERATING or _up_to(frame)[-1].opname in _ITERATING
+    return _running(frame) in _ITERATING or _up_to(frame)[-1].opname in _ITERATING
 
 
 def is_starting_a_for(frame: FrameType) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("GET_ITER", "GET_YIELD_FROM_ITER")
+    return _running(frame) in ("GET_ITER", "GET_YIELD_FROM_ITER")
 
 
 def is_entering_a_with(frame: FrameType) -> bool:
@@ -133,7 +138,7 @@ def _usual_exit(code: CodeType, entered: int) -> Continuation | None:
 
 def _handler(code: CodeType, entered: int) -> int | None:
     if sys.version_info < (3, 11):
-        step = _after(code, entered - 1)[0]
+        step = next(s for s in _after(code, entered - 1) if s.opcode != dis.EXTENDED_ARG)
         return step.argval if step.opname == "SETUP_WITH" else None
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     before, inside = (

@@ -19,6 +19,7 @@ EVERY_LENGTH = range(131)  # two steps of a kernel, and more
 LONG = [191, 192, 193, 255, 257, 511, 513, 4095, 4096, 4097, 8193]  # around buffers and blocks
 SIZES = only([sf.half, sf.float32], [sf.int8, sf.half, sf.float32, sf.float64])
 later = functools.partial(pytest.param, marks=pytest.mark.integration)  # to keep `make test` short
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 FLOATS = [sf.half, sf.float32, later(sf.bfloat16), later(sf.float64)]
 TENSOR_TYPES = [*FLOATS, later(sf.int8)]
 
@@ -185,7 +186,7 @@ ALONG_AN_AXIS = [*REDUCTIONS.split(), "softmax", "log_softmax"]
 
 
 @pytest.mark.parametrize(
-    "dtype", [sf.half, *map(later, (sf.float32, sf.bfloat16, sf.float64, sf.int8))]
+    "dtype", [sf.half, later(sf.float32), *map(slow, (sf.bfloat16, sf.float64, sf.int8))]
 )
 @pytest.mark.parametrize("name", only(["sum", "softmax"], ALONG_AN_AXIS))
 def test_an_op_along_an_axis(name, dtype):

@@ -107,6 +107,7 @@ class Block:
     """Device memory that goes back to its pool when nothing refers to it."""
 
     def __init__(self, pool: Pool, size: int) -> None:
+        size += -size % 4  # an atomic on a small integer swaps its whole word
         self.address = pool.take(size) if size else 0
         self._exported: list[bool] = []
         if size:

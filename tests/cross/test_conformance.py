@@ -12,8 +12,8 @@ import simdfrag as sf
 from simdfrag.api import builtins
 from simdfrag.codegen.cpu import c
 from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
-from simdfrag.runtime import compiler
-from simdfrag.targets import CPU_TARGETS
+from simdfrag.runtime import compiler, native
+from simdfrag.targets import CPU_TARGETS, with_pairs
 
 pytestmark = pytest.mark.cross
 
@@ -100,13 +100,14 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
     assert "ValueError: target 'avx2' needs an x86-64 CPU with AVX2" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("name", "cc"),
-    [("avx512", ("gcc",)), ("avx512", ("clang",)), ("neon", ARM_GCC)],
-    ids=["avx512-gcc", "avx512-clang", "neon"],
-)
+COMPILERS = {"avx512-clang": ("avx512", ("clang",)), "neon": ("neon", ARM_GCC)}
+if "avx512" not in native.built_targets():
+    COMPILERS["avx512-gcc"] = "avx512", ("gcc",)
+
+
+@pytest.mark.parametrize(("name", "cc"), COMPILERS.values(), ids=COMPILERS)
 def test_builtins_compile_without_warnings(name, cc):
-    target = CPU_TARGETS[name]
+    target = with_pairs(CPU_TARGETS[name])
     functions = builtins.functions(target)
     texts = [c.generate(f, target, f"f{i}").text for i, f in enumerate(functions)]
     text = c.prelude(target) + "".join(texts)

@@ -45,6 +45,7 @@ SUITE = [
     "tensor/test_attention.py::test_a_query_alone_in_a_batch_or_on_any_threads",
 ]
 LEFT_OUT = ["reference]", "reference-", "device", "cuda", "gpu", "(test_tensor_ops and scalar)"]
+LEFT_OUT += ["((test_replay or test_lanewise) and avx512)"]  # whose masks ASan cannot see
 LEFT_OUT += ["test_a_built_in_is_loaded"]  # this build has none
 MARKS = "wide or not (slow or integration)"
 CHOICE = " and ".join(f"not {words}" for words in LEFT_OUT)

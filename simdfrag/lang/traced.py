@@ -43,7 +43,8 @@ class Traced(Value):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """To a user's `isinstance`, a Python scalar is the bool, int or float it stands for."""
-        return Traced if not self._weak or caller.is_asked_by_us() else python_type(self)
+        stands_in = self._weak and self._trace is tracing.current.get()
+        return python_type(self) if stands_in and not caller.is_asked_by_us() else Traced
 
     @property
     def ndim(self) -> int:

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import NoReturn, TypeAlias
 
 from .. import caller
+from .. import trace as tracing
 from ..caller import TraceError
 
 HIDDEN = "@"
@@ -69,8 +70,15 @@ class Lost:
     def __repr__(self) -> str:
         return f"<no value: {self.reason}>"
 
-    __getattr__ = refuse
-    __class__ = property(refuse)
+    # Outside a trace these two are harmless, as a tool may ask them of every object there is.
+    def __getattr__(self, name: str) -> NoReturn:
+        if tracing.current.get():
+            self.refuse()
+        raise AttributeError(name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.refuse() if tracing.current.get() else Lost
 
 
 _BINARY = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split()  # noqa: SIM905

@@ -28,14 +28,10 @@ typedef struct sf_meter {
 
 #define SF_SELDOM(test) __builtin_expect_with_probability(test, 0, 0.9999)
 
-/* GCC saves a loop's registers on the way to a cold function. Clang would keep them in memory for
- * all of the loop, unless the function saves them itself. */
-#if defined(__clang__) && (defined(__x86_64__) || __clang_major__ >= 17)
-__attribute__((preserve_all))
-#endif
+/* A compiler saves a loop's registers on the way to a cold function. Clang's preserve_all is no way
+ * to spare it that: a vzeroupper on return loses the upper lanes. */
 static __attribute__((cold, noinline, unused)) void sf_overdrawn(sf_meter *meter) {
     meter->poll(meter);
-    __asm__ volatile(""); /* no tail call, which would skip that */
 }
 
 /* Any loop pays for its trips with this. If it returns nonzero, the instance must do so too. */

@@ -345,6 +345,7 @@ def test_plans_hold_no_arrays():
         references.append(weakref.ref(sf.softmax(x)))
         sf.add(x, x, out=out)
     del x, out
+    gc.collect()  # the frames of a first call's trace refer to each other
     assert not [reference for reference in references if reference() is not None]
 
 

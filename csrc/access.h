@@ -11,7 +11,8 @@
 #define SF_LIKELY(test) __builtin_expect(test, 1)
 
 /* Asks for the cache line `ahead` bytes on. That may be outside the array: it cannot fault. */
-#define SF_PREFETCH(address, ahead) __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)))
+#define SF_PREFETCH(address, ahead, level) \
+    __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)), 0, 4 - (level))
 
 /* One axis of an access: `count` elements from `start`, in an axis of `length`. */
 typedef struct {

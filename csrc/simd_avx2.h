@@ -114,6 +114,7 @@ SF_INLINE sfv_u8 avx2_u8_from_u32(sfv_u32 a) {
     return avx2_low_bytes(_mm_packus_epi16(words, words));
 }
 
+#define sfv_pairs_u32(low, high) ((sfv_u32)_mm256_set_m128i((__m128i)(high), (__m128i)(low)))
 #define sfv_u32_from_u16(a) ((sfv_u32)_mm256_cvtepu16_epi32((__m128i)(a)))
 #define sfv_i32_from_i16(a) ((sfv_i32)_mm256_cvtepi16_epi32((__m128i)(a)))
 #define sfv_u16_from_u8(a) ((sfv_u16)_mm_cvtepu8_epi16(avx2_register_of(a)))

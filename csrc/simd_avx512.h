@@ -52,6 +52,8 @@ SF_INLINE sfw_f64 avx512_minimum_f64(sfw_f64 a, sfw_f64 b) {
 
 /* ---- Changes of width, which bfloat16 and float8 are made of ---- */
 
+#define sfw_pairs_u32(low, high) \
+    ((sfw_u32)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)(low)), (__m256i)(high), 1))
 #define sfw_u16_from_u32(a) ((sfw_u16)_mm512_cvtepi32_epi16((__m512i)(a)))
 #define sfw_u8_from_u32(a) ((sfw_u8)_mm512_cvtepi32_epi8((__m512i)(a)))
 #define sfw_u32_from_u16(a) ((sfw_u32)_mm512_cvtepu16_epi32((__m256i)(a)))

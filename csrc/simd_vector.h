@@ -109,6 +109,10 @@ SF_EACH_NUMBER(SFV_TYPE)
     SF_EACH_SOURCE(SFV_CONVERT, T)
 SF_EACH_NUMBER(SFV_NUMBER)
 
+SF_INLINE V(u32) V(pairs_u32)(V(u16) low, V(u16) high) {
+    return ((union { V(u16) parts[2]; V(u32) whole; }){{low, high}}).whole;
+}
+
 SFV_BY_LANE(lookup, u8, (const sf_u8 *table, V(u8) a), (table, a[i]))
 SFV_BY_LANE(lookup, u16, (const sf_u16 *table, V(u16) a), (table, a[i]))
 

@@ -6,7 +6,7 @@ from ..tensor.attention.ops import attention
 from ..tensor.indexing import repeat, take
 from ..tensor.initialisers import arange, full, zeros
 from ..tensor.logsumexp import log_softmax, logsumexp
-from ..tensor.matmul.ops import linear, matmul
+from ..tensor.matmul.packed import Packed, pack
 from ..tensor.normalize import layer_norm, rms_norm
 from ..tensor.reduce.ops import mean, norm, std, var
 from ..tensor.rows import Row
@@ -28,16 +28,17 @@ from .forms import (
     prod,
     sum,
 )
+from .products import linear, matmul
 from .random import dropout, normal, uniform
 
 __all__ = [
-    "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat", "copy",
-    "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm", "linear",
-    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "prod", "repeat",
-    "rms_norm", "softmax", "std", "sum", "take", "tile", "uniform", "var", "zeros",
+    "Packed", "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat",
+    "copy", "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm", "linear",
+    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "pack", "prod",
+    "repeat", "rms_norm", "softmax", "std", "sum", "take", "tile", "uniform", "var", "zeros",
 ]  # fmt: skip
 
 # A pickle then holds the public name, which outlives any move of the code.
 for _name in __all__:
-    if _name != "Row":  # `inspect` finds the source of a class by its module
+    if _name not in ("Packed", "Row"):  # `inspect` finds the source of a class by its module
         globals()[_name].__module__ = "simdfrag"

@@ -96,6 +96,7 @@ _LANES = [
          moves_lanes=True),
     Kind("pick", "x index", "A slice of length one, chosen at run time. attr: its axis.",
          moves_lanes=True),
+    Kind("pairs", "x", "Each two uint16 lanes as one uint32, with the first in its low half."),
     Kind("tail_mask", "count", "True in the lanes before an int64 scalar."),
     Kind("reduce", "x", "`x` folded by halves. attr: (op, axis).", folds=True),
     Kind("dot", "a b accum", "A chain of `mac`s along two fragments.", folds=True),
@@ -119,7 +120,7 @@ _MEMORY = [
          reads=True, writes=True, gives_value=False),
     Kind("gather", "memory rows column", "Rows of a table, from `column` on. A bad row is a fault.",
          reads=True, may_fault=True),
-    Kind("prefetch", "memory *index", "Says that an element will be needed soon.",
+    Kind("prefetch", "memory *index", "Asks for elements. attr: (how many, the cache level).",
          hint=True, gives_value=False),
 ]
 

@@ -175,12 +175,16 @@ class Memory:
         shape = check_shape((*rows.shape, self.static_length(1) if lanes is None else lanes))
         return Traced(trace, trace.emit("gather", args, self._node.dtype, shape))
 
-    def prefetch(self, index: Any) -> None:
-        """Hints that the element at `index` and its neighbours will be needed soon.
+    def prefetch(self, index: Any, count: int = 1, *, level: int = 1) -> None:
+        """Hints that the element at `index` will be needed soon, or `count` from there in memory.
 
-        It changes no result, and any index is safe. A CPU fetches one cache line; a GPU ignores it.
+        It changes no result, and any index is safe. A GPU ignores it. A CPU fetches their lines
+        into the cache of that `level`, 1 or 2. The second can wait for many more lines at once.
         """
-        self._trace.emit("prefetch", [self._checked(), *self._starts(index)], self._node.dtype, ())
+        if type(level) is not int or level not in (1, 2):
+            raise ValueError(f"the level of a prefetch is 1 or 2, not {level!r}")
+        operands, (count,) = [self._checked(), *self._starts(index)], check_shape([count])
+        self._trace.emit("prefetch", operands, self._node.dtype, (), (count, level))
 
     def _axes(self, index: Any) -> tuple[Any, ...]:
         starts = index if isinstance(index, tuple) else (index,)

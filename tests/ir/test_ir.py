@@ -418,7 +418,8 @@ def every_kind(x, out, scale):
     if row == 1:
         return
     pair = product.astype(int32).bitcast(sf.uint32)
-    out[row, 1] = sf.mac_pairs(pair, pair, product)
+    odd = x.load((row, 0), 32)[1::2].bitcast(sf.uint16).astype(sf.uint32)
+    out[row, 1] = sf.mac_pairs(pair, odd.max(), product)
 
 
 def every_kind_arguments():

@@ -15,6 +15,7 @@ from simdfrag.targets import CPU_TARGETS, REFERENCE, gpu
 from simdfrag.tensor import indexing, normalize, rows
 from simdfrag.tensor.attention import schedules as attention
 from simdfrag.tensor.matmul import schedules as matmul
+from simdfrag.tensor.matmul.operands import PANEL
 from simdfrag.tensor.reduce import schedules as reduce
 
 AVX2 = CPU_TARGETS["avx2"]
@@ -37,6 +38,9 @@ def products(dtype):
         sf.matmul(np.asfortranarray(a), np.asfortranarray(b)),
         sf.matmul(a[0], b),
         sf.matmul(a, b[:, 0]),
+        sf.linear(a, sf.pack(b.T)),
+        sf.matmul(a[0], sf.pack(b)),
+        sf.matmul(b.reshape(37, 10, 7), b.reshape(37, 7, 10)),
     ]
 
 
@@ -92,9 +96,9 @@ def test_programs_are_traced_with_the_targets_schedule():
 
 @pytest.mark.parametrize("accumulator", [np.dtype(float32), np.dtype(half)], ids=str)
 def test_avx2_gets_the_schedules_that_were_timed(accumulator):
-    blocks = 6, 16, 16, 48, 512, 512, 1 << 16, 1 << 17, 64, False
+    blocks = 6, 4, 16, 0, 16, 32, 256, 1 << 16, 1 << 15, False
     assert matmul.block_schedule(AVX2, accumulator) == blocks
-    assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, 4096)
+    assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, 16, 4096, 1 << 14)
     assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128)
     assert rows.schedule_for(AVX2, False) == (0, 1 << 17, 64)
     assert rows.schedule_for(AVX2, True).columns == 64
@@ -129,9 +133,8 @@ def test_the_tile_of_sums_fits_the_registers(record):
 )
 def test_a_block_fits_the_scratch_that_the_program_uses_unchecked(record, dtype, m, n, k, wanted):
     schedule = matmul.block_schedule(record, dtype)
-    height, width, depth = schedule.block(m, n, k, wanted)
-    assert height % schedule.rows == width % schedule.lanes == depth % schedule.square == 0
-    assert width <= schedule.max_width
-    assert depth <= schedule.max_depth
-    assert width * depth <= schedule.max_packed
-    assert k <= depth or height * width <= schedule.max_sums
+    height, width, depth, sweep = schedule.block(m, n, k, wanted)
+    assert height % schedule.rows == width % PANEL == depth % schedule.piece == sweep % PANEL == 0
+    assert min(height, width, depth, sweep) > 0
+    assert sf.cdiv(height, schedule.square) * schedule.square * depth <= schedule.max_packed
+    assert height * (sweep if k <= depth else max(width, sweep)) <= schedule.max_sums

@@ -20,7 +20,7 @@ from ..parts import Parts
 from ..values import Values
 from ..writer import Writer
 from .memory import Memory
-from .polls import PollingBody
+from .pairs import ProgramBody
 
 COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
 CALL_COST = 32
@@ -39,7 +39,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         lowered = balance(lowered)
     out = Writer(annotate)
     values = Values(lowered, target.widths, out)
-    memory = Memory(values, symbol, target.masks)
+    memory = Memory(values, symbol, target)
     out.note(function.name)
     body: Body
     if lowered.results:
@@ -52,7 +52,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         ):
             _Kernel(lowered, body, target.line_bytes).write()
     else:
-        body = PollingBody(lowered, values, memory, target.native, symbol)
+        body = ProgramBody(lowered, values, memory, target.native, symbol)
         write_instance(lowered, body, f"int {symbol}", "sf_meter *meter")
     cost = _cost([step for node in lowered.body if node.shape for step in body.steps(node)])
     return Source(out.text(), tables_of(lowered), memory.faults, values.arena, cost)
@@ -143,7 +143,7 @@ class _Kernel:
         for name, node in streams:
             size = node.dtype.size
             for line in range(0, self.values.step * size, self.line_bytes):
-                self.out.line(f"SF_PREFETCH({name} + i * {size}, {AHEAD + line});")
+                self.out.line(f"SF_PREFETCH({name} + i * {size}, {AHEAD + line}, 1);")
 
     def _load(self, operands: Sequence[Node]) -> None:
         """Loads the parameters among these. The later that is, the fewer registers it takes."""

@@ -12,6 +12,7 @@ import math
 from collections.abc import Hashable
 
 from ...ir.nodes import Access, Location, Node, rows_and_columns
+from ...targets import TargetSpec
 from .. import moves
 from ..layout import Chunk, Index, carrier, linear
 from ..memory import Axis, address, axes_of, geometry
@@ -21,8 +22,8 @@ from ..values import Values
 class Memory:
     """Writes the parts of each access that come before, in and after the loop over its chunks."""
 
-    def __init__(self, values: Values, symbol: str, masks: bool) -> None:
-        self.values, self._masks = values, masks
+    def __init__(self, values: Values, symbol: str, target: TargetSpec) -> None:
+        self.values, self._target, self._masks = values, target, target.masks
         self.out = values.out
         self.faults: list[Location] = []
         self._symbol = symbol
@@ -110,7 +111,7 @@ class Memory:
         with out.apart(), out.block(f"SF_OUTLINED {result} {routine}({', '.join(params)})"):
             if memory.op == "array":
                 values.declare(memory)
-            inner, axes = Memory(values, routine, self._masks), axes_of(values, node)
+            inner, axes = Memory(values, routine, self._target), axes_of(values, node)
             if stage == "open":
                 inner._settle(node)
                 tall = rows_and_columns(node.shape)[0] > 1
@@ -126,6 +127,12 @@ class Memory:
         text = f"{self.values.primitive('load', node)}({address(self.values, node, axes)})"
         test = self._test(node, axes)
         return f"{test} ? {text} : {self.values.name(node.args[1])}" if test else text
+
+    def reload(self, load: Node, view: Node, chunk: Chunk) -> str:
+        """A chunk of `view`, whose rows have the bytes of those of a direct load."""
+        size = self.values.layout(view).width * view.dtype.size
+        offset = linear((chunk.row, self._pitch[load]), (chunk.column, size))
+        return f"{self.values.primitive('load', view)}({self.values.name(load)}_at + {offset})"
 
     def store(self, node: Node, chunk: Chunk, value: str) -> None:
         if node.lanes > 1:
@@ -169,7 +176,9 @@ class Memory:
         strides = (stride for _, stride in geometry(self.values, memory))
         pairs = zip(map(self.values.name, index), strides, strict=True)
         offset = " + ".join(f"(uintptr_t){i} * {stride}" for i, stride in pairs)
-        self.out.line(f"SF_PREFETCH({address(self.values, node, [])}, {offset or 0});")
+        (count, level), base = node.attr, address(self.values, node, [])
+        for line in range(0, count * node.dtype.size, self._target.line_bytes):
+            self.out.line(f"SF_PREFETCH({base}, {offset or 0} + {line}, {level});")
 
     def _buffer(self, name: str, node: Node) -> None:
         """Room for its lanes. A masked access names a whole vector, which compilers want inside."""

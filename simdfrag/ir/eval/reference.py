@@ -112,6 +112,8 @@ def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:
         case "permute":
             lanes = np.concatenate([arg.reshape(len(arg), -1) for arg in args], axis=1)
             return lanes[:, node.attr]
+        case "pairs":
+            return np.ascontiguousarray(args[0]).view(np.uint32)
         case "tail_mask":
             return np.arange(node.lanes) < args[0]
         case "pick":

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..builder import lane_numbers
 from ..casts import carry_rounding, expand_cast, high_half
-from ..dtypes import BFLOAT16, BOOL, FLOAT32, HALF, INT32, INT64, UINT8, DType
+from ..dtypes import BFLOAT16, BOOL, FLOAT32, HALF, INT32, INT64, UINT8, UINT16, UINT32, DType
 from ..expansions import mac_pairs
 from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
@@ -32,6 +32,9 @@ MAX_EXPANDED = 1500
 """The nodes of a function after which long expansions are no longer copied into it."""
 
 SHORT_EXPANSION = 4
+
+PAIRS = 16
+"""The columns of a `pairs` node are a multiple of this, and so fill any target's widest vectors."""
 
 _LOGICAL = {
     **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
@@ -92,7 +95,9 @@ class Lowering(Simplifier):
             if not self.native.has(op, args[-1].dtype):
                 expanded = self._expand(OPS[op], [Expr(self, arg) for arg in args], dtype)
         elif op == "cast" and (attr or args[0].dtype is not dtype):
-            expanded = expand_cast(Expr(self, args[0]), dtype, attr)
+            expanded = self._half_of_pairs(args[0], dtype)
+            if expanded is None:
+                expanded = expand_cast(Expr(self, args[0]), dtype, attr)
         elif op == "mac_pairs" and not self.native.has(op, dtype):
             expanded = mac_pairs(*(Expr(self, arg) for arg in args))
         elif op in indexed.KINDS:
@@ -113,6 +118,18 @@ class Lowering(Simplifier):
         if any(step.op == "lookup" for step in steps):
             return False
         return sum(step.op not in ("const", "bitcast") for step in steps) > SHORT_EXPANSION
+
+    def _half_of_pairs(self, x: Node, dtype: DType) -> Expr | None:
+        """`x` as uint32, if it is every other lane of a 16-bit value. No lane then has to move."""
+        taken = x.args[0] if x.op == "bitcast" else x
+        if not (self.native.simd and (x.dtype, dtype, taken.op) == (UINT16, UINT32, "permute")):
+            return None
+        whole, first = taken.args[0], taken.attr[0]
+        fits = x.shape and whole.shape == (*x.shape[:-1], 2 * x.shape[-1])
+        if not fits or x.shape[-1] % PAIRS or taken.attr != (*range(first, whole.lanes, 2),):
+            return None
+        pairs = Expr(self, self.emit("pairs", [Expr(self, whole).bits.node], UINT32, x.shape))
+        return pairs >> 16 if first else pairs & 0xFFFF
 
     def _has_dot(self, a: Node, b: Node, total: Node) -> bool:
         alike = a.dtype is b.dtype and a.lanes > 1

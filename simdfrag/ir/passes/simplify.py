@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from ..dtypes import DType
+from ..dtypes import UINT32, DType
 from ..eval import reference
 from ..kinds import kind_of
 from ..nodes import EACH, Node, Shape, rows_and_columns
@@ -89,6 +89,8 @@ class Simplifier(Rewriter):
                 return args[0]
             if op in _COMMUTATIVE and _is(args[0], neutral):
                 return args[1]
+            if op == "left_shift" and _shifts_out_mask(*args):
+                return self.lanewise(op, [args[0].args[0], args[1]], node.dtype)
         elif op == "where" and (args[1] is args[2] or _is(args[0], 1) or _is(args[0], 0)):
             return args[2] if _is(args[0], 0) else args[1]
         elif op == "where" and args[0].op == "less" and node.dtype in WIDE:
@@ -130,6 +132,12 @@ def _uncast(x: Node, dtype: DType) -> Node | None:
     if x.op == "cast" and not x.attr and x.args[0].dtype is dtype and x.dtype.holds(dtype):
         return x.args[0]
     return None
+
+
+def _shifts_out_mask(x: Node, count: Node) -> bool:
+    """Whether `x` is the low half of a uint32, which a left shift moves to the high one."""
+    masked = x.op == "bitwise_and" and x.dtype is UINT32
+    return masked and _is(x.args[1], 0xFFFF) and _is(count, 16)
 
 
 def _is(node: Node, value: float | None) -> bool:

@@ -1,31 +1,25 @@
-"""The shapes and types of a matrix product, and which program runs it.
+"""The shapes and types of a matrix product.
 
 As usual, `a` is m x k, `b` is k x n and the result is m x n.
 """
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, Types, promoted, sum_types
 from ..packing import packed_batches
-from ..views import common_shape, joined, spread
-from .programs import matmul_blocks, matmul_vector, matmul_warps
-from .schedules import (
-    BLOCKS_PER_THREAD,
-    MIN_DEPTH_TO_PAIR,
-    block_schedule,
-    vector_schedule,
-    warp_schedule,
-)
+from ..views import common_shape, spread
+from .launch import launch, launch_packed
+from .packed import Packed
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+Weights: TypeAlias = sf.Tensor | Packed
 
 
 @sf.op(arrays=("a", "b"))
@@ -37,11 +31,7 @@ def matmul(
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
 ) -> sf.Tensor:
-    """The matrix product, with NumPy's rules for batches and vectors.
-
-    Each output is one chain of `mac`s from zero, k ascending, then one cast to `dtype`. Floats
-    accumulate in float32 at least, unless `accumulate` names another type.
-    """
+    """`sf.matmul` on arrays."""
     return _product("matmul", a, b, None, _types([a, b], dtype, accumulate), out)
 
 
@@ -55,10 +45,18 @@ def linear(
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
 ) -> sf.Tensor:
-    """`x @ w.T + bias`, for weights of shape (outputs, inputs).
+    """`sf.linear` on arrays."""
+    return _linear(x, w, bias, accumulate, dtype, out)
 
-    The sums are `matmul`'s. The bias is added in the accumulator's type, before the one cast.
-    """
+
+def _linear(
+    x: sf.Tensor,
+    w: Weights,
+    bias: sf.Tensor | None,
+    accumulate: DTypeLike | None,
+    dtype: DTypeLike | None,
+    out: sf.Tensor | None,
+) -> sf.Tensor:
     if w.ndim != 2 or x.shape[-1:] != w.shape[1:]:
         raise ValueError(
             f"linear takes x of shape (..., inputs) and w of shape (outputs, inputs), not "
@@ -68,6 +66,36 @@ def linear(
         raise ValueError(f"the bias must have shape {w.shape[:1]}, not {bias.shape}")
     types = _types([x, w] if bias is None else [x, w, bias], dtype, accumulate)
     return _product("linear", x, w.T, bias, types, out)
+
+
+@sf.op(arrays=("x", "bias"))
+def packed_linear(
+    x: sf.Tensor,
+    panels: sf.Tensor,
+    outputs: int,
+    axis: int,
+    bias: sf.Tensor | None = None,
+    accumulate: DTypeLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: sf.Tensor | None = None,
+) -> sf.Tensor:
+    """`linear` on the fields of a `Packed`, which a replay can tell apart."""
+    return _linear(x, Packed(panels, outputs, axis), bias, accumulate, dtype, out)
+
+
+@sf.op(arrays=("a",))
+def packed_matmul(
+    a: sf.Tensor,
+    panels: sf.Tensor,
+    outputs: int,
+    axis: int,
+    accumulate: DTypeLike | None,
+    dtype: DTypeLike | None,
+    out: sf.Tensor | None,
+) -> sf.Tensor:
+    """The same for `matmul`."""
+    b = Packed(panels, outputs, axis)
+    return _product("matmul", a, b, None, _types([a, b], dtype, accumulate), out)
 
 
 @sf.op(arrays=("a", "b"))
@@ -82,13 +110,13 @@ def matrix_dot(a: sf.Tensor, b: sf.Tensor, accum: np.generic, dtype: DType) -> s
 
 
 def _types(
-    operands: list[sf.Tensor], dtype: DTypeLike | None, accumulate: DTypeLike | None
+    operands: list[Weights], dtype: DTypeLike | None, accumulate: DTypeLike | None
 ) -> Types:
     common = promoted(*(x.dtype for x in operands))
     return sum_types(common, common if dtype is None else dtype, accumulate)
 
 
-def _batch_shape(name: str, a: sf.Tensor, b: sf.Tensor) -> tuple[int, ...]:
+def _batch_shape(name: str, a: sf.Tensor, b: Weights) -> tuple[int, ...]:
     """The leading axes of the result, if the operands fit together."""
 
     def refusal(reason: str) -> ValueError:
@@ -108,7 +136,7 @@ def _batch_shape(name: str, a: sf.Tensor, b: sf.Tensor) -> tuple[int, ...]:
 def _product(
     name: str,
     a: sf.Tensor,
-    b: sf.Tensor,
+    b: Weights,
     bias: sf.Tensor | np.generic | None,
     types: Types,
     out: sf.Tensor | None,
@@ -127,117 +155,12 @@ def _product(
     wide_bias = sf.empty((0 if bias is None else n,), types.accumulator, like=a)
     if bias is not None:
         sf.copyto(wide_bias, bias)
-    a = spread(a, (*batch, m, k))
-    b = spread(b if columns else b.reshape(k, 1), (*batch, k, n))
-    arrays = [y.reshape(*batch, m, n), a, b]
-    for results, left, right in packed_batches(arrays, len(batch), written=[0]):
-        _launch(left, right, wide_bias, results, types.accumulator)
-    return y
-
-
-def _launch(
-    a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor, accumulator: DType
-) -> None:
-    """Recasts the product in the shape that runs fastest, and picks the program for that."""
-    outer, inner, m, n = out.shape
-    if inner > 1 and b.strides[1] == 0 and len(joined([a, out], 1, 3)) == 1:
-        # Matrices that share `b` are one tall matrix, for which `b` is packed fewer times.
-        m *= inner
-        a = a.reshape(outer, 1, m, a.shape[3])
-        b = b[:, :1]
-        out = out.reshape(outer, 1, m, n)
-    if n == 1 and m > 1:
-        # Lanes run along the columns, so make those many: the transpose of a @ b is b.T @ a.T.
-        a, b = _transposed(b), _transposed(a)
-        out = _transposed(out)
-        if len(bias):
-            bias = spread(bias, (m,))
-
-    target = sf.target_of(out)
-    if target.is_gpu:
-        _launch_warps(a, b, bias, out, accumulator, target)
-    elif out.shape[2] == 1:
-        _launch_vector(a, b, bias, out, accumulator, target)
+    arrays = [y.reshape(*batch, m, n), spread(a, (*batch, m, k))]
+    if isinstance(b, Packed):
+        for results, left in packed_batches(arrays, len(batch), written=[0]):
+            launch_packed(left, b, wide_bias, results)
     else:
-        _launch_blocks(a, b, bias, out, accumulator, target)
-
-
-def _launch_warps(
-    a: sf.Tensor,
-    b: sf.Tensor,
-    bias: sf.Tensor,
-    out: sf.Tensor,
-    accumulator: DType,
-    target: sf.Target,
-) -> None:
-    outer, inner, m, n = out.shape
-    schedule = warp_schedule(target, m == 1)
-    tiles = sf.cdiv(m, schedule.rows) * sf.cdiv(n, schedule.lanes)
-    matmul_warps[tiles, inner, outer](a, b, bias, out, accumulator=accumulator, schedule=schedule)
-
-
-def _launch_vector(
-    a: sf.Tensor,
-    b: sf.Tensor,
-    bias: sf.Tensor,
-    out: sf.Tensor,
-    accumulator: DType,
-    target: sf.Target,
-) -> None:
-    outer, inner, _, n = out.shape
-    b, b_transposed = _as_stored(b)
-    schedule = vector_schedule(target, accumulator)
-    # Unless `b` is transposed, each further instance makes the runs of memory shorter.
-    wanted = _instances(BLOCKS_PER_THREAD if b_transposed else 1, matrices=outer * inner)
-    width = schedule.width(n, wanted, b_transposed)
-    launch = matmul_vector[sf.cdiv(n, width), inner, outer]
-    launch(a, b, b_transposed, bias, out, width, accumulator=accumulator, schedule=schedule)
-
-
-def _launch_blocks(
-    a: sf.Tensor,
-    b: sf.Tensor,
-    bias: sf.Tensor,
-    out: sf.Tensor,
-    accumulator: DType,
-    target: sf.Target,
-) -> None:
-    outer, inner, m, n = out.shape
-    k = a.shape[3]
-    a, a_transposed = _as_stored(a)
-    b, b_transposed = _as_stored(b)
-    schedule = block_schedule(target, accumulator)
-    wanted = _instances(BLOCKS_PER_THREAD, matrices=outer * inner)
-    paired = target.multiplies_pairs and a.dtype == b.dtype == ml_dtypes.bfloat16
-    paired = paired and accumulator == np.float32 and k >= MIN_DEPTH_TO_PAIR
-    height, width, depth = schedule.block(m, n, k, wanted, steps=2 if paired else 1)
-    blocks = sf.cdiv(m, height) * sf.cdiv(n, width)
-    done = sf.empty((outer, inner, blocks if paired else 0), np.bool_, like=out)
-    arguments = a, a_transposed, b, b_transposed, bias, out, done, height, width, depth
-    launch = matmul_blocks[blocks, inner, outer]
-    if paired:
-        launch(*arguments, accumulator=accumulator, schedule=schedule._replace(paired=True))
-    launch(*arguments, accumulator=accumulator, schedule=schedule)
-
-
-def _instances(per_thread: int, matrices: int) -> int:
-    """How many instances each matrix should be cut into, to keep the threads busy."""
-    threads = sf.get_num_threads()
-    return sf.cdiv(per_thread * threads, matrices) if threads > 1 else 1
-
-
-def _as_stored(x: sf.Tensor) -> tuple[sf.Tensor, bool]:
-    """`x` or its transpose, whichever has the shorter steps along its last axis, and which."""
-    if _step(x, axis=2) < _step(x, axis=3):
-        return _transposed(x), True
-    return x, False
-
-
-def _step(x: sf.Tensor, axis: int) -> float:
-    """The bytes between neighbours. An axis that never moves is no use to the lanes."""
-    stride = abs(x.strides[axis])
-    return stride if stride and x.shape[axis] > 1 else math.inf
-
-
-def _transposed(x: sf.Tensor) -> sf.Tensor:
-    return x.transpose(0, 1, 3, 2)
+        arrays.append(spread(b if columns else b.reshape(k, 1), (*batch, k, n)))
+        for results, left, right in packed_batches(arrays, len(batch), written=[0]):
+            launch(left, right, wide_bias, results)
+    return y

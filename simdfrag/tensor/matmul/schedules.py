@@ -3,111 +3,141 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import LANES, MIN_TILE_LANES, floats_in, floor_power_of_two, register_tile
+from ..schedules import MIN_TILE_LANES, floats_in, floor_power_of_two, register_tile
+from .operands import PANEL
 
-MAX_BLOCK_SIDE = 512  # in columns and in steps of k: more would save little packing
-MAX_BLOCK_HEIGHT = 1536  # Ctrl-C has to wait for a block
+BLOCK_HEIGHT = 192  # at most. To pack `b` again for each so many rows adds about 2%
+MAX_PIECE = 256  # steps of k: more would save little
 MIN_SIDE_TO_SPLIT = 96  # up to this, halving a side costs more in packing than threads gain
 MIN_DEPTH_TO_PAIR = 32  # below this, the packing costs more than the pairs save
 BLOCKS_PER_THREAD = 4  # blocks shrink until there are this many for each thread
+TINY_PRODUCT = 2048  # multiply-adds that take less time than an instance of blocks takes to start
 
 
 class Block(NamedTuple):
-    """The outputs of one instance, and the steps of k that it takes at a time."""
+    """The outputs of one instance, and the order in which it goes through `b`."""
 
     height: int
     width: int
-    depth: int
+    depth: int  # steps of k for which `a` is packed at a time
+    sweep: int  # columns that each piece of k goes across before the next one starts
 
 
 class BlockSchedule(NamedTuple):
     """For two matrices on a CPU."""
 
     rows: int  # of the tile of sums that stays in registers
-    lanes: int  # of that tile, and of a panel of `b`
+    few_rows: int  # of a short tile, for a height that is no multiple of `rows`
+    lanes: int  # of both tiles, and of a panel of `b`; divides PANEL
+    few_lanes: int  # of a narrow tile, for the last columns; 0 if there is none
     square: int  # the side of the tiles that are transposed in packing; divides `lanes`
-    strip: int  # rows of a transposed `a` packed at a time; a multiple of `2 * rows` and `square`
-    max_width: int  # of a block
-    max_depth: int  # of a block
-    max_packed: int  # the most elements of `b` converted at a time
-    max_sums: int  # the most partial sums held from one part of k to the next
-    line_bytes: int  # that one prefetch brings
+    run: int  # elements of a row of `a` that are converted together
+    piece: int  # steps of k of one panel that are packed at a time; a multiple of `run`
+    max_packed: int  # the most elements of `a` packed at a time
+    max_sums: int  # the most partial sums held from one piece to the next
     paired: bool = False  # whether two steps of bfloat16 are packed into one element
 
-    def block(self, m: int, n: int, k: int, wanted: int, steps: int = 1) -> Block:
-        """The block that gives about `wanted` instances, and fits the program's scratch.
+    def tiled(self, height: sf.Scalar) -> tuple[sf.Scalar, sf.Scalar]:
+        """The rows that full tiles cover, and those that they and the short ones do."""
+        tiles = sf.cdiv(height, self.rows)
+        short = sf.minimum(tiles, (tiles * self.rows - height) // (self.rows - self.few_rows))
+        tall = (tiles - short) * self.rows
+        return tall, tall + short * self.few_rows
 
-        Its depth suits packed elements of `steps` steps each, and it fits with one step too.
-        """
-        lanes, unit = self.lanes, self.strip // 2
-        depth = _side(max(sf.cdiv(k, steps), 1), self.max_depth, self.square)
-        width = _side(n, min(self.max_width, self.max_packed // depth // lanes * lanes), lanes)
-        # If k is taken in one part, no sums are held, and any height fits.
-        tallest = (
-            MAX_BLOCK_HEIGHT if k <= depth else self.max_sums // width // self.strip * self.strip
-        )
-        height = _side(m, tallest, unit)
+    def block(self, m: int, n: int, k: int, wanted: int) -> Block:
+        """The block that gives about `wanted` instances, and fits the program's scratch."""
+        rows = self.rows
+        room = min(self.max_packed // self.piece, self.max_sums // PANEL) - self.square
+        height = _side(m, max(rows, min(BLOCK_HEIGHT, room) // rows * rows), rows)
+        held = self.max_sums // height // PANEL * PANEL  # columns whose sums fit
+        depth = self.max_packed // (sf.cdiv(height, self.square) * self.square) // self.piece
+        depth *= self.piece
+        width = _side(n, n if k <= depth else held, PANEL)
         while sf.cdiv(m, height) * sf.cdiv(n, width) < wanted:
-            can_narrow = width > max(MIN_SIDE_TO_SPLIT, lanes)
-            can_shorten = height > max(MIN_SIDE_TO_SPLIT, unit)
-            if can_narrow and not (can_shorten and height > 4 * width):
+            can_narrow = width > max(MIN_SIDE_TO_SPLIT, PANEL)
+            can_shorten = height > max(MIN_SIDE_TO_SPLIT, rows)
+            if can_narrow and not (can_shorten and height > 2 * width):
                 # `b` is dearer to convert again than `a`, so columns are shared out first.
-                width = _side(n, sf.cdiv(width, 2), lanes)
+                width = _side(n, sf.cdiv(width, 2), PANEL)
             elif can_shorten:
-                height = _side(m, sf.cdiv(height, 2), unit)
+                height = _side(m, sf.cdiv(height, 2), rows)
             else:
                 break
-        return Block(height, width, depth)
+        return Block(height, width, depth, _side(width, held, PANEL))
 
 
 @functools.cache
 def block_schedule(target: sf.Target, accumulator: DType) -> BlockSchedule:
     rows, lanes = register_tile(target, accumulator)
-    strip = math.lcm(8 * rows, MIN_TILE_LANES)
-    max_sums = floats_in(target.l2_bytes)
+    lanes = min(lanes, PANEL)
     return BlockSchedule(
         rows=rows,
+        few_rows=rows - 2,
         lanes=lanes,
+        few_lanes=lanes // 2 if lanes > MIN_TILE_LANES else 0,
         square=MIN_TILE_LANES,
-        strip=strip,
-        # There must be room for the partial sums of one strip.
-        max_width=min(MAX_BLOCK_SIDE, max_sums // strip // lanes * lanes),
-        # The tile's rows of `a` stay in half of the first-level cache while `b` goes past them,
-        max_depth=min(MAX_BLOCK_SIDE, floor_power_of_two(floats_in(target.l1_bytes // 2) // rows)),
-        # and `b` stays in half of the second-level cache while the rows of `a` go past it.
+        run=2 * MIN_TILE_LANES,
+        # A piece stays in half of the first-level cache while the rows of `a` go past it,
+        piece=max(2 * MIN_TILE_LANES, min(MAX_PIECE, floats_in(target.l1_bytes // 2) // lanes)),
+        # and those stay in half of the second level while the pieces go past them.
         max_packed=floats_in(target.l2_bytes // 2),
-        max_sums=max_sums,
-        line_bytes=target.line_bytes,
+        max_sums=floats_in(target.l2_bytes // 4),
     )
 
 
 class VectorSchedule(NamedTuple):
     """For one row times a matrix on a CPU."""
 
-    lanes: int  # outputs that are updated together
+    lanes: int  # outputs that are updated together; divides PANEL
     streams: int  # rows of the matrix that are read together
+    square: int  # the side of the tiles of a transposed matrix
     max_width: int  # the most outputs of one instance
+    max_depth: int  # the most elements of the row that are converted at a time
 
-    def width(self, n: int, instances: int, transposed: bool) -> int:
+    def width(self, n: int, instances: int, *, along_rows: bool) -> int:
         """The outputs of each instance, for about that many instances."""
-        # Short parts of long rows defeat the prefetcher. If the matrix is transposed, an instance
-        # reads its rows from end to end, however few they are.
-        narrowest = self.lanes if transposed else self.max_width // 8
-        per_instance = _side(n, sf.cdiv(n, instances), self.lanes)
-        return _side(n, min(self.max_width, max(narrowest, per_instance)), self.lanes)
+        # Short parts of long rows defeat the prefetcher.
+        narrowest = self.max_width // 8 if along_rows else PANEL
+        per_instance = _side(n, sf.cdiv(n, instances), PANEL)
+        return _side(n, min(self.max_width, max(narrowest, per_instance)), PANEL)
 
 
 @functools.cache
 def vector_schedule(target: sf.Target, accumulator: DType) -> VectorSchedule:
     return VectorSchedule(
-        lanes=max(MIN_TILE_LANES, 2 * target.lanes[accumulator]),
+        lanes=min(PANEL, max(MIN_TILE_LANES, 2 * target.lanes[accumulator])),
         streams=8,  # a cache set has eight ways, so more rows could evict each other
+        square=MIN_TILE_LANES,
         max_width=floats_in(target.l1_bytes // 2),  # the sums are visited for every few rows
+        max_depth=floats_in(target.l2_bytes // 8),
+    )
+
+
+class BatchSchedule(NamedTuple):
+    """For many tiny matrices on a CPU."""
+
+    lanes: int  # matrices side by side, and the side of the tiles that are transposed
+    sums: int  # outputs of a row whose chains take turns
+    max_size: int  # of any of the three matrices; a multiple of `lanes`
+    max_columns: int  # with more, the other schedules have enough of their lanes busy
+
+    def suits(self, matrices: int, m: int, n: int, k: int) -> bool:
+        fits = 2 * matrices >= self.lanes and max(m * k, k * n, m * n) <= self.max_size
+        return fits and k > 0 and (n <= self.max_columns or m * n * k <= TINY_PRODUCT)
+
+
+@functools.cache
+def batch_schedule(target: sf.Target, accumulator: DType) -> BatchSchedule:
+    lanes = max(8, target.lanes[accumulator])
+    return BatchSchedule(
+        lanes=lanes,
+        sums=4,
+        max_size=floats_in(target.l2_bytes // 16) // lanes,
+        max_columns=register_tile(target, accumulator)[1] // 4,
     )
 
 
@@ -122,7 +152,7 @@ class WarpSchedule(NamedTuple):
 def warp_schedule(target: sf.Target, one_row: bool) -> WarpSchedule:
     # Each thread has two lanes of each row. The sums take a sixteenth of its registers, which
     # leaves room for enough warps to hide the wait for memory.
-    return WarpSchedule(rows=1 if one_row else sf.cdiv(target.registers, 2 * 16), lanes=LANES)
+    return WarpSchedule(rows=1 if one_row else sf.cdiv(target.registers, 2 * 16), lanes=PANEL)
 
 
 def _side(length: int, most: int, unit: int) -> int:

@@ -1,0 +1,54 @@
+"""`matmul` and `linear`, which take arrays or packed weights."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from ..backends.base import Tensor
+from ..tensor.matmul import ops
+from ..tensor.matmul.packed import Packed
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def matmul(
+    a: Tensor | Packed,
+    b: Tensor | Packed,
+    *,
+    accumulate: DTypeLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The matrix product, with NumPy's rules for batches and vectors.
+
+    Each output is one chain of `mac`s from zero, k ascending, then one cast to `dtype`. Floats
+    accumulate in float32 at least, unless `accumulate` names another type.
+    """
+    if type(a) is Packed:
+        a, b = (b, a.T) if getattr(b, "shape", None) == a.shape[1:] else (a.unpack(), b)
+    if type(b) is Packed:
+        y = ops.packed_matmul(a, b.panels, b.outputs, b.axis, accumulate, dtype, out)
+    else:
+        y = ops.matmul(a, b, accumulate=accumulate, dtype=dtype, out=out)
+    return cast(Tensor, y)
+
+
+def linear(
+    x: Tensor,
+    w: Tensor | Packed,
+    bias: Tensor | None = None,
+    *,
+    accumulate: DTypeLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x @ w.T + bias`, for weights of shape (outputs, inputs).
+
+    The sums are `matmul`'s. The bias is added in the accumulator's type, before the one cast.
+    """
+    if type(w) is Packed:
+        y = ops.packed_linear(x, w.panels, w.outputs, w.axis, bias, accumulate, dtype, out)
+    else:
+        y = ops.linear(x, w, bias, accumulate=accumulate, dtype=dtype, out=out)
+    return cast(Tensor, y)

@@ -78,6 +78,54 @@ static inline __attribute__((unused)) int64_t sf_clip(sf_span *span) {
     return skipped;
 }
 
+/* A row's edge is a few bytes, for which a call of memcpy costs more than the work. These two go by
+ * aligned pieces of the buffer, so that a CPU can hand each store on to the load that follows. */
+typedef uint64_t sf_piece __attribute__((vector_size(16)));
+#define SF_NO_MEMCPY(i) __asm__("" : "+r"(i))
+
+/* The first n < 8 bytes are those at `from`. The rest are from `fill`, which repeats an element. */
+static inline __attribute__((unused)) uint64_t sf_ragged(const char *from, int64_t n, uint64_t fill) {
+    uint16_t two;
+    uint32_t four;
+    if (n & 1) fill = fill << 8 | (uint8_t)from[n - 1];
+    if (n & 2) memcpy(&two, from + (n & 4), 2), fill = fill << 16 | two;
+    if (n & 4) memcpy(&four, from, 4), fill = fill << 32 | four;
+    return fill;
+}
+
+/* Takes n bytes, and pads them to `total`, which is whole pieces. */
+static inline __attribute__((unused)) void sf_pad(char *to, const char *from, int64_t n,
+                                                  int64_t total, uint64_t fill) {
+    int64_t i = 0;
+    for (; i + 16 <= n; i += 16) {
+        SF_NO_MEMCPY(i);
+        memcpy(to + i, from + i, 16);
+    }
+    if (i < n) {
+        uint64_t low, high = fill;
+        if (n & 8) memcpy(&low, from + i, 8), high = sf_ragged(from + i + 8, n & 7, fill);
+        else low = sf_ragged(from + i, n & 7, fill);
+        memcpy(to + i, &(sf_piece){low, high}, 16);
+        i += 16;
+    }
+    for (; i < total; i += 16) {
+        SF_NO_MEMCPY(i);
+        memcpy(to + i, &(sf_piece){fill, fill}, 16);
+    }
+}
+
+static inline __attribute__((unused)) void sf_trim(char *to, const char *from, int64_t n) {
+    int64_t i = 0;
+    for (; i + 16 <= n; i += 16) {
+        SF_NO_MEMCPY(i);
+        memcpy(to + i, from + i, 16);
+    }
+    if (n & 8) memcpy(to + i, from + i, 8), i += 8;
+    if (n & 4) memcpy(to + i, from + i, 4), i += 4;
+    if (n & 2) memcpy(to + i, from + i, 2), i += 2;
+    if (n & 1) to[i] = from[i];
+}
+
 /* Moves the part of a tile that is inside `plane` to a dense buffer, or from it if `store`.
  * `plane` is NULL if an outer index is out of range. */
 SF_OUTLINED void sf_transfer(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
@@ -88,14 +136,29 @@ SF_OUTLINED void sf_transfer(char *buffer, char *plane, sf_span rows, sf_span co
     plane += rows.start * rows.stride + columns.start * columns.stride;
     for (int64_t r = 0; r < rows.count; r++) {
         char *dense = buffer + r * pitch, *row = plane + r * rows.stride;
-        if (store) sf_copy(row, columns.stride, dense, size, columns.count, size);
-        else sf_copy(dense, size, row, columns.stride, columns.count, size);
+        if (!store) sf_copy(dense, size, row, columns.stride, columns.count, size);
+        else if (columns.stride == size) sf_trim(row, dense, columns.count * size);
+        else sf_copy(row, columns.stride, dense, size, columns.count, size);
     }
 }
 
 /* Loads a tile into a dense buffer. Lanes outside the array get the low bytes of `fill`. */
 SF_OUTLINED void sf_stage(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
                           uint64_t fill) {
+    const int64_t pitch = columns.count * size;
+    const int starts_inside =
+        plane && sf_inside(rows.start, 1, rows.length) && sf_inside(columns.start, 1, columns.length);
+    if (starts_inside && columns.stride == size && pitch % 16 == 0) {
+        const int64_t left = (columns.length - columns.start) * size, n = left < pitch ? left : pitch;
+        fill &= ~(uint64_t)0 >> (64 - 8 * size);
+        for (int bits = 8 * size; bits < 64; bits *= 2) fill |= fill << bits;
+        plane += rows.start * rows.stride + columns.start * size;
+        for (int64_t r = 0; r < rows.count; r++) {
+            const int inside = r < rows.length - rows.start;
+            sf_pad(buffer + r * pitch, plane + r * inside * rows.stride, n * inside, pitch, fill);
+        }
+        return;
+    }
     if (!plane || !sf_inside(rows.start, rows.count, rows.length) ||
         !sf_inside(columns.start, columns.count, columns.length))
         sf_copy(buffer, size, (const char *)&fill, 0, rows.count * columns.count, size);

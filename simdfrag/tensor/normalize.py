@@ -11,12 +11,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from .. import core as sf
-from . import rows
 from .accumulators import mean_types, rounded_option
-from .order import CHAINS
 from .packing import packed_batches
 from .ranges import can_leave_range, magnitude
-from .rows import ByRows, Row, Term
+from .rows.row import Row, Term
+from .rows.walks import ByRows, ByTiles
+from .schedules import Index, Tiles, tiles_for
 
 MIN_ROWS_TO_WIDEN = 64  # rows for which it pays a CPU to widen the weight and the bias once
 
@@ -27,18 +27,17 @@ an element is far larger than its result, so it does not underflow first."""
 
 class Schedule(NamedTuple):
     group: int  # the most rows of one instance
-    group_bytes: int  # and about the most bytes
-    walk: rows.Schedule
+    tiles: Tiles | None = None  # given if those are the rows of a tile
 
 
-@functools.cache
-def schedule_for(target: sf.Target) -> Schedule:
-    return Schedule(
-        group=1 if target.is_gpu else 8,  # a GPU hides the wait for a sum with other warps
-        # Each pass should find the rows in the first-level cache, beside the next ones and `out`.
-        group_bytes=target.l1_bytes // 4,
-        walk=rows.schedule_for(target, use_columns=False),
-    )
+def schedule_for(target: sf.Target, x: sf.Tensor) -> tuple[Schedule, int]:
+    """For the rows of (outer, inner, length), and how many of them an instance takes."""
+    if (tiles := tiles_for(target)).suit(x):
+        return Schedule(tiles.height, tiles), tiles.height
+    most = 1 if target.is_gpu else 8  # a GPU hides the wait for a sum with other warps
+    # Each pass should find the rows in the first-level cache, beside the next ones and `out`.
+    fitting = target.l1_bytes // 4 // max(1, x.shape[2] * x.dtype.itemsize)
+    return Schedule(most), max(1, min(most, fitting))
 
 
 @sf.program
@@ -59,26 +58,34 @@ def normalize_rows(
     `exact_eps` is a float64, given if a row may have to be rescaled. Its `gain` is then not 1.
     """
     first = sf.program_id(0) * group
-    means, residues, scales, gains = (
-        sf.scratch(eps.dtype, schedule.group, zeroed=False) for _ in range(4)
-    )
+    count, shape = sf.minimum(group, x.shape[1] - first), (schedule.group, 1)
+    means, residues, scales, gains = (sf.scratch(eps.dtype, shape, zeroed=False) for _ in range(4))
 
-    def each_row() -> Iterator[tuple[sf.Scalar, Row]]:
-        for i in sf.range(sf.minimum(group, x.shape[1] - first)):
-            yield i, ByRows(x, first + i, schedule.walk)
+    def each_row() -> Iterator[tuple[Index, Row]]:
+        if schedule.tiles:
+            yield 0, ByTiles(x, *schedule.tiles)
+        else:
+            for i in sf.range(count):
+                yield i, ByRows(x, first + i)
 
-    def centred(i: sf.Scalar, row: Row, gain: sf.Scalar | None = None) -> Term:
+    def get(table: sf.Memory, i: Index) -> sf.Value:
+        return table.load((i, 0), shape if schedule.tiles else (), bounds_check=False)
+
+    def put(table: sf.Memory, i: Index, value: sf.Value) -> None:
+        table.store((i, 0), value, bounds_check=False)
+
+    def centred(i: Index, row: Row, gain: sf.Value | None = None) -> Term:
         if not centre:
             return lambda j: row.load(x, j) if gain is None else row.load(x, j) * gain
-        mean, residue = means[i], residues[i]
+        mean, residue = get(means, i), get(residues, i)
         if gain is None:
             return lambda j: (row.load(x, j) - mean) - residue
         return lambda j: sf.mac(row.load(x, j), gain, -mean) - residue
 
-    def mean_less(row: Row, offset: sf.Scalar | int) -> sf.Scalar:
+    def mean_less(row: Row, offset: sf.Value | int) -> sf.Value:
         return row.mean(lambda j: row.load(x, j) - offset)
 
-    def mean_square(row: Row, values: Term) -> sf.Scalar:
+    def mean_square(row: Row, values: Term) -> sf.Value:
         def square(j: sf.Scalar) -> sf.Value:
             row.prefetch(out, j)
             value = values(j)
@@ -88,23 +95,26 @@ def normalize_rows(
 
     if centre:
         for i, row in each_row():
-            means[i] = mean_less(row, 0)
+            put(means, i, mean_less(row, 0))
         # A rounded mean can be further from the true one than the elements of a nearly constant
         # row are. The mean of what it leaves over makes up for that.
         for i, row in each_row():
-            residues[i] = mean_less(row, means[i])
+            put(residues, i, mean_less(row, get(means, i)))
     for i, row in each_row():
-        square = mean_square(row, centred(i, row))
-        scales[i] = 1 / sf.sqrt(square + eps)
+        put(scales, i, mean_square(row, centred(i, row)))
+    for i in sf.range(schedule.group if schedule.tiles else count):
+        square, mean = scales[i, 0], means[i, 0] if centre else None
+        scales[i, 0] = 1 / sf.sqrt(square + eps)
         if exact_eps is not None:
-            gains[i] = 1
-            mean = means[i] if centre else None
+            gains[i, 0] = 1
             if _out_of_range(square, eps, mean):
-                gains[i], means[i], residues[i], scales[i] = _rescaled(row, x, exact_eps, mean)
+                found = _rescaled(ByRows(x, first + i), x, exact_eps, mean)
+                gains[i, 0], means[i, 0], residues[i, 0], scales[i, 0] = found
     for i, row in each_row():
-        values, scale = centred(i, row, None if exact_eps is None else gains[i]), scales[i]
+        values = centred(i, row, None if exact_eps is None else get(gains, i))
+        scale = get(scales, i)
         for j in row.steps():
-            row.prefetch(x, j, rows_ahead=group)
+            row.prefetch(x, j, rows_ahead=1 if schedule.tiles else group)
             row.store(out, j, _affine(values(j) * scale, weight, bias, j))
 
 
@@ -156,7 +166,7 @@ def _affine(
     """`y * weight + bias` for the step at `j`, rounded once. Either may be left out."""
 
     def load(parameter: sf.Memory) -> sf.Value:
-        return parameter.load(j, CHAINS).astype(y.dtype)
+        return parameter.load(j, y.shape[-1]).astype(y.dtype)
 
     if weight is None:
         return y if bias is None else y + load(bias)
@@ -200,16 +210,16 @@ def _normalize(
     y = sf.empty(x.shape, result, like=x, out=out)
 
     target = sf.target_of(x)
-    schedule = schedule_for(target)
-    if math.prod(shape[:-1]) >= MIN_ROWS_TO_WIDEN and not target.is_gpu:
-        weight, bias = (p if p is None else sf.asarray(p, wide) for p in (weight, bias))
-    fitting = schedule.group_bytes // max(1, shape[-1] * x.dtype.itemsize)
-    group = max(1, min(schedule.group, fitting))
-    arrays, scalars = [x.reshape(shape), y.reshape(shape)], (wide_eps, exact_eps, group)
+    arrays = [x.reshape(shape), y.reshape(shape)]
     for source, results in packed_batches(arrays, len(shape) - 1, written=[1]):
         outer, inner, _ = source.shape
-        launch = normalize_rows[sf.cdiv(inner, group), outer]
-        launch(source, results, weight, bias, *scalars, centre=centre, schedule=schedule)
+        schedule, group = schedule_for(target, source)
+        if outer * inner >= MIN_ROWS_TO_WIDEN and not (target.is_gpu or schedule.tiles):
+            parameters = [p if p is None else sf.asarray(p, wide) for p in (weight, bias)]
+        else:
+            parameters = [weight, bias]
+        arguments = source, results, *parameters, wide_eps, exact_eps, group
+        normalize_rows[sf.cdiv(inner, group), outer](*arguments, centre=centre, schedule=schedule)
     return y
 
 

@@ -7,7 +7,8 @@ chains fold by halves. Neighbouring blocks then combine in pairs, round after ro
 from __future__ import annotations
 
 import functools
-from typing import Protocol, TypeVar
+from collections.abc import Callable
+from typing import Protocol, TypeAlias, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +20,13 @@ from .accumulators import DType, is_float
 CHAINS = 64  # one warp of half2 pairs, and enough to hide the latency of a CPU's adder
 BLOCK = 4096  # long enough that the fold costs little, short enough to keep the error small
 
+TILE_LANES = 16  # the chains of one row that a tile holds at a time; any divisor would do
+_LEVELS = 64 - BLOCK.bit_length()  # the bits in the number of a block
+
 Operand = TypeVar("Operand", sf.Value, sf.Tensor)
+
+Take: TypeAlias = Callable[[sf.Value, sf.Scalar], sf.Value]
+"""A function that takes the elements at a place of a block into their chains."""
 
 
 class Combine(Protocol):
@@ -59,25 +66,28 @@ def identity(op: Combine, dtype: DType) -> np.generic:
     return dtype.type(value)
 
 
+def filled(dtype: DType, shape: tuple[int, ...], value: np.generic | float) -> sf.Value:
+    """A fragment or a tile."""
+    return (sf.Tile if len(shape) > 1 else sf.Array)[(dtype, *shape)].full(value)
+
+
 def greater_of(peak: sf.Value, values: sf.Value) -> sf.Value:
     """A running maximum that passes over NaN in `values`, which makes it one instruction."""
     return sf.where(peak < values, values, peak)
 
 
-def peak_of(lanes: sf.Value) -> sf.Scalar:
-    """The greatest lane. If there is a NaN, that or the greatest of some other lanes."""
-    while (half := len(lanes) // 2) > 0:
-        lanes = greater_of(lanes[:half], lanes[half:])
-    return lanes[0]
+def peak_of(lanes: sf.Value) -> sf.Value:
+    """The greatest lane, of each row for a tile. If there is a NaN, that or some other lane."""
+    while (half := lanes.shape[-1] // 2) > 0:
+        lanes = greater_of(lanes[..., :half], lanes[..., half:])
+    return lanes if len(lanes.shape) > 1 else lanes[0]
 
 
-def fold(op: Combine, chains: sf.Value) -> sf.Scalar:
-    """Chains that are the lanes of a fragment, folded by halves."""
-    if op is sf.add:
-        return chains.sum()
-    if op is sf.multiply:
-        return chains.prod()
-    return chains.max() if op is sf.maximum else chains.min()
+def fold(op: Combine, chains: sf.Value) -> sf.Value:
+    """Chains that are the lanes of a fragment, or of each row of a tile, folded by halves."""
+    methods = {sf.add: "sum", sf.multiply: "prod", sf.maximum: "max", sf.minimum: "min"}
+    folded: sf.Value = getattr(chains, methods[op])(-1, keepdims=len(chains.shape) > 1)
+    return folded
 
 
 def in_pairs(op: Combine, values: sf.Value) -> sf.Scalar:
@@ -87,23 +97,78 @@ def in_pairs(op: Combine, values: sf.Value) -> sf.Scalar:
     return values[0]
 
 
+def sum_of_blocks(
+    dtype: DType,
+    lanes: int,
+    block_sum: Callable[[sf.Scalar, sf.Scalar], sf.Value],
+    start: sf.Scalar | int,
+    stop: sf.Scalar,
+) -> sf.Value:
+    """Adds `block_sum(first, count)` of neighbouring blocks in pairs, as a binary counter carries.
+
+    The stack holds one finished subtree for each set bit in the number of the current block.
+    """
+    stack = sf.scratch(dtype, (_LEVELS + 1, lanes), zeroed=False)
+    total: sf.Value = sf.Array[dtype, lanes].zeros()
+    depth: sf.Scalar | int = 0
+    blocks = sf.cdiv(stop - start, BLOCK)
+    for block in sf.range(blocks):
+        first = start + block * BLOCK
+        total = block_sum(first, sf.minimum(BLOCK, stop - first))
+        # Adding 1 clears the bits that carry. The last block takes in all that is left.
+        ready = sf.where(block == blocks - 1, block, block & ~(block + 1))
+        while ready:
+            depth, ready = depth - 1, ready & (ready - 1)
+            total = stack.load((depth, 0), lanes, bounds_check=False) + total
+        stack.store((depth, 0), total, bounds_check=False)
+        depth += 1
+    return total
+
+
+def reduce_tiles(op: Combine, start: sf.Value, take: Take, count: sf.Scalar) -> sf.Value:
+    """A block of `count` elements for each row of the tile `start`, which holds identities.
+
+    The tile's lanes are only some of the chains. Those are finished before the next are begun.
+    """
+
+    def folded(first: sf.Scalar | int, stride: int) -> sf.Value:
+        """The groups of chains at `first`, `first + stride` and so on."""
+        total = sf.Carry(start)
+        if stride == CHAINS:
+            for i in sf.range(first, count, CHAINS):
+                total.value = take(total.value, i)
+        else:
+            for half in sf.range(first, sf.minimum(count, first + 2 * stride), stride):
+                total.value = op(total.value, folded(half, 2 * stride))
+        return total.value
+
+    return fold(op, folded(0, TILE_LANES))
+
+
 class ColumnChains:
     """The chains of many reductions side by side, one in each lane. A chain is a row of scratch."""
 
     def __init__(self, dtype: DType, lanes: int) -> None:
         self._lanes = lanes
-        self._rows = sf.scratch(dtype, (CHAINS, lanes), zeroed=False)
+        self._rows = sf.scratch(dtype, (CHAINS + 1, lanes), zeroed=False)
 
-    def __getitem__(self, chain: sf.Scalar | int) -> sf.Value:
-        return self._rows.load((chain, 0), self._lanes, bounds_check=False)
+    def _get(self, chain: sf.Scalar | int, begun: sf.Scalar) -> sf.Value:
+        """The last row holds identities, and stands in for a chain that has taken nothing."""
+        return self._rows.load((sf.where(begun, chain, CHAINS), 0), self._lanes, bounds_check=False)
 
-    def __setitem__(self, chain: sf.Scalar, value: sf.Value) -> None:
+    def _set(self, chain: sf.Scalar | int, value: sf.Value) -> None:
         self._rows.store((chain, 0), value, bounds_check=False)
 
-    def fold(self, op: Combine, count: sf.Scalar) -> sf.Value:
-        """Folds by halves a block of `count` elements. A chain that took none is skipped."""
-        for level in sf.range(CHAINS.bit_length() - 1):
-            half = CHAINS // 2 >> level
-            for chain in sf.range(sf.minimum(half, count - half)):
-                self[chain] = op(self[chain], self[chain + half])
-        return self[0]
+    def reduce(self, op: Combine, take: Take, count: sf.Scalar) -> sf.Value:
+        """A block of `count` elements. Stores are dear, so it folds two levels at a time."""
+        dtype = self._rows.dtype
+        self._set(CHAINS, sf.Array[dtype, self._lanes].full(identity(op, dtype)))
+        for i in sf.range(count):
+            self._set(i % CHAINS, take(self._get(i % CHAINS, i >= CHAINS), i))
+        for level in sf.range(0, CHAINS.bit_length() - 1, 2):
+            quarter = CHAINS // 4 >> level
+            for chain in sf.range(sf.minimum(quarter, count - quarter)):
+                places = (chain + n * quarter for n in range(4))
+                a, b, c, d = (self._get(place, place < count) for place in places)
+                self._set(chain, op(op(a, c), op(b, d)))
+        return self._get(0, count > 0)

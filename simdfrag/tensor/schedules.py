@@ -7,8 +7,15 @@ attention/schedules.py and random/, each marked as such.
 
 from __future__ import annotations
 
+import functools
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
 from .. import core as sf
 from .accumulators import DType
+
+Index: TypeAlias = sf.Scalar | int
 
 LANES = 64
 """The lanes of a fragment where any number would do: a warp of pairs, or a few CPU vectors."""
@@ -35,6 +42,26 @@ def by_columns(x: sf.Tensor) -> bool:
     """
     _, inner, length = x.shape
     return inner >= SHORT_AXIS and (length <= SHORT_AXIS or abs(x.strides[1]) < abs(x.strides[2]))
+
+
+class Tiles(NamedTuple):
+    """A third choice, for short rows that lie along memory: several are the rows of a tile."""
+
+    height: int
+    longest: int  # row; a multiple of 64, and at most a block
+
+    def suit(self, x: sf.Tensor) -> bool:
+        _, inner, length = x.shape
+        along = abs(x.strides[2]) <= abs(x.strides[1])
+        return 0 < length <= self.longest and inner >= self.height and along
+
+
+@functools.cache
+def tiles_for(target: sf.Target) -> Tiles:
+    import os
+    height = 8 if target.lanes[np.dtype(np.float32)] >= 16 else 4
+    height = int(os.environ.get("TH", height))
+    return Tiles(height, 0 if target.is_gpu else int(os.environ.get("TL", 1024)))
 
 
 def floor_power_of_two(count: int) -> int:

@@ -20,7 +20,7 @@ from simdfrag.ir.dtypes import FLOAT32, HALF, INT64
 from simdfrag.ir.dump import fingerprint
 from simdfrag.ir.eval.interpreter import run_program
 from simdfrag.ir.nodes import Access, Function, Location, Node
-from simdfrag.ir.ops import OPS
+from simdfrag.ir.ops import OPS, Native
 from simdfrag.ir.passes.lower import lower
 from simdfrag.ir.passes.rewrite import Rewriter
 from simdfrag.ir.passes.simplify import Simplifier
@@ -447,7 +447,8 @@ def run_shadowed(function, grid, arrays):
 
 def test_the_sample_has_every_kind():
     function = traced(every_kind, *every_kind_arguments())
-    used = {node.op for node in (*function.params, *function.nodes(), *lower(function).nodes())}
+    lowered = lower(function, Native(simd=True))
+    used = {node.op for node in (*function.params, *function.nodes(), *lowered.nodes())}
     listed = {kind.name for section in kinds.SECTIONS.values() for kind in section}
     assert used - OPS.keys() == listed == kinds.KINDS.keys() - OPS.keys()
     assert listed.isdisjoint(OPS)

@@ -37,6 +37,8 @@ class ProgramBody(PollingBody):
         values, layout, (source,) = self.values, self.values.layout(node), node.args
         origin = source.args[0] if source.op == "bitcast" else source
         values.declare(node)
+        if origin in self._fresh:
+            self.out.line(f"(void){values.name(source)};")
         for chunk in values.each_chunk(layout):
             if origin in self._fresh:
                 text = self._reload(origin, node, chunk)

@@ -7,13 +7,12 @@ memory. These are seen at run time, so that one compiled program serves all case
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import core as sf
-
-Index: TypeAlias = sf.Scalar | int
+from ..schedules import Index
 
 PANEL = 64
 """The columns in a panel of packed weights: enough chains for one row to fill any CPU's adders."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import is_float
-from ..order import BLOCK, Combine, identity
+from ..order import BLOCK, CHAINS, Combine, identity
 from ..packing import packed_batches
-from ..schedules import SLAB_SIZE, by_columns
+from ..schedules import SLAB_SIZE, by_columns, tiles_for
 from ..views import boxes, joined, slabs
-from .programs import Reducer, along_columns, along_rows, combine_pairs
+from .programs import Reducer, along_columns, along_rows, along_tiles, combine_pairs, down_narrow
 from .schedules import FAN_IN, schedule_for
 
 if TYPE_CHECKING:
@@ -97,8 +97,18 @@ def _launch(
     x: sf.Tensor, given: sf.Tensor | None, offset: int, partials: sf.Tensor, reducer: Reducer
 ) -> None:
     outer, inner, blocks = partials.shape
-    if by_columns(x):
-        schedule = schedule_for(sf.target_of(x))
+    target, length = sf.target_of(x), x.shape[2]
+    schedule, tiles = schedule_for(target), tiles_for(target)
+    adjoin = x.strides[2] == inner * x.strides[1] == inner * x.dtype.itemsize
+    if not reducer.step and adjoin and 1 < inner <= schedule.narrow and length > CHAINS:
+        runs = x.transpose(0, 2, 1).reshape(outer, length * inner)
+        launch = down_narrow[blocks, outer]
+        launch(runs, partials.transpose(0, 2, 1), op=reducer.op, schedule=schedule)
+    elif tiles.suit(x) and not reducer.locates:
+        given = None if given is None else given[:, :, None]
+        launch = along_tiles[sf.cdiv(inner, tiles.height), outer]
+        launch(x, given, partials, reducer=reducer, tiles=tiles)
+    elif by_columns(x):
         x, partials = x.transpose(0, 2, 1), partials.transpose(0, 2, 1)
         launch = along_columns[sf.cdiv(inner, schedule.columns), blocks, outer]
         launch(x, given, offset, partials, reducer=reducer, schedule=schedule)

@@ -14,8 +14,9 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType
-from ..order import BLOCK, CHAINS, ColumnChains, Combine, fold, identity, in_pairs
-from .schedules import FAN_IN, Schedule
+from ..order import BLOCK, CHAINS, TILE_LANES, ColumnChains, Combine, filled, fold, identity, in_pairs, reduce_tiles
+from ..schedules import Tiles
+from .schedules import FAN_IN, ROWS_AHEAD, STREAMS, Schedule
 
 
 class Elements(NamedTuple):
@@ -40,10 +41,13 @@ class Reducer(NamedTuple):
     step: Callable[[sf.Value, Elements], sf.Value] | None = None
     locates: bool = False  # whether the result is a position
 
-    def start(self, result: DType, lanes: int) -> sf.Array:
+    def accumulator(self, result: DType) -> DType:
         # Within a block a position fits int32, which has twice the lanes.
-        dtype = np.dtype(np.int32) if self.locates else result
-        return sf.Array[dtype, lanes].full(identity(self.op, dtype))
+        return np.dtype(np.int32) if self.locates else result
+
+    def start(self, result: DType, *shape: int) -> sf.Value:
+        dtype = self.accumulator(result)
+        return filled(dtype, shape, identity(self.op, dtype))
 
     def take(self, total: sf.Value, elements: Elements) -> sf.Value:
         if self.step:
@@ -113,15 +117,12 @@ def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, lanes: in
     chains_of = functools.cache(ColumnChains)  # a second pass takes the scratch of the first
 
     def total(reducer: Reducer) -> sf.Value:
-        initial = reducer.start(result, lanes)
-        chains = chains_of(initial.dtype, lanes)
-        for chain in sf.range(sf.maximum(1, sf.minimum(count, CHAINS))):
-            chains[chain] = initial
-        for i in sf.range(count):
+        def take(chain: sf.Value, i: sf.Scalar) -> sf.Value:
+            x.prefetch((outer, first + i + ROWS_AHEAD, left), lanes)
             values = x.load((outer, first + i, left), lanes)
-            elements = Elements(values, i.astype(np.int32), True, earlier)
-            chains[i % CHAINS] = reducer.take(chains[i % CHAINS], elements)
-        return chains.fold(reducer.op, count)
+            return reducer.take(chain, Elements(values, i.astype(np.int32), True, earlier))
+
+        return chains_of(reducer.accumulator(result), lanes).reduce(reducer.op, take, count)
 
     return total, count
 
@@ -139,6 +140,61 @@ def along_rows(
     block, inner, outer = map(sf.program_id, range(3))
     total, _ = row_block(x, given, partials.dtype)
     partials[outer, inner, block] = reducer.end(total(reducer), offset + block * BLOCK)
+
+
+@sf.program
+def along_tiles(
+    x: sf.Memory, given: sf.Memory | None, out: sf.Memory, *, reducer: Reducer, tiles: Tiles
+) -> None:
+    """On a grid of (inner, outer), for rows of one block. `given` has a last axis of one."""
+    outer, top = sf.program_id(1), sf.program_id(0) * tiles.height
+    count, shape = sf.minimum(x.shape[2], tiles.longest), (tiles.height, TILE_LANES)
+    earlier = None if given is None else given.load((outer, top, 0), (tiles.height, 1))
+
+    def take(chains: sf.Value, i: sf.Scalar) -> sf.Value:
+        values = x.load((outer, top, i), shape, fill=identity(reducer.op, x.dtype))
+        place = sf.Array[np.int32, TILE_LANES].iota() + i
+        inside = sf.tail_mask(count - i, TILE_LANES)
+        return reducer.take(chains, Elements(values, place, inside, earlier))
+
+    total = reduce_tiles(reducer.op, reducer.start(out.dtype, *shape), take, count)
+    out.store((outer, top, 0), total)
+
+
+@sf.program
+def down_narrow(x: sf.Memory, partials: sf.Memory, *, op: Combine, schedule: Schedule) -> None:
+    """Down the columns of matrices that are each one run of `x`, on a grid of (block, outer).
+
+    The chains of all columns lie as CHAINS rows of the matrix do. So they fill the lanes however
+    narrow it is, and it is read in the order of memory.
+    """
+    block, outer, dtype = sf.program_id(0), sf.program_id(1), partials.dtype
+    columns = sf.minimum(partials.shape[2], schedule.narrow)
+    span, first = CHAINS * columns, block * BLOCK * columns
+    size = sf.minimum(BLOCK * columns, x.shape[1] - first)
+    chains = sf.scratch(dtype, CHAINS * (schedule.narrow + 1), zeroed=False)
+    for j in sf.range(0, span + CHAINS, CHAINS):
+        chains.store(j, filled(dtype, (CHAINS,), identity(op, dtype)), bounds_check=False)
+
+    # Stores are dear, so the chains take several elements at a time while there are as many.
+    for streams, stop in ((STREAMS, size // (STREAMS * span)), (1, sf.cdiv(size, span))):
+        for step in sf.range(size // (STREAMS * span) * STREAMS if streams == 1 else 0, stop):
+            start = step * streams * span
+            for j in sf.range(0, sf.minimum(span, size - start), CHAINS):
+                total = chains.load(j, CHAINS, bounds_check=False)
+                for stream in range(streams):
+                    place = outer, first + start + stream * span + j
+                    values = x.load(place, CHAINS, fill=identity(op, x.dtype))
+                    total = op(total, values.astype(dtype))
+                chains.store(j, total, bounds_check=False)
+
+    for level in sf.range(1, CHAINS.bit_length()):
+        half = span >> level
+        for j in sf.range(0, half, CHAINS):  # what lands past the half has been read by then
+            low, high = (chains.load(at, CHAINS, bounds_check=False) for at in (j, half + j))
+            chains.store(j, op(low, high), bounds_check=False)
+    for j in sf.range(0, columns, CHAINS):
+        partials.store((outer, block, j), chains.load(j, CHAINS, bounds_check=False))
 
 
 @sf.program

@@ -10,12 +10,18 @@ from ..order import CHAINS
 from ..schedules import floats_in
 
 FAN_IN = 256  # partial results for each instance; any power of two gives the same tree
+STREAMS = 4  # runs of memory that are read together
+ROWS_AHEAD = 8  # that are asked for, going by columns
 
 
 class Schedule(NamedTuple):
     columns: int  # reductions side by side in an instance that goes by columns
+    narrow: int  # the most columns that one instance takes in the order of memory
 
 
 @functools.cache
 def schedule_for(target: sf.Target) -> Schedule:
-    return Schedule(columns=floats_in(target.l1_bytes) // CHAINS)  # their chains fill the cache
+    return Schedule(
+        columns=floats_in(target.l1_bytes) // CHAINS,  # their chains fill the cache
+        narrow=0 if target.is_gpu else floats_in(target.l2_bytes // 4) // CHAINS,
+    )

@@ -1,0 +1,100 @@
+"""`launch_rows`, and the choice of a walk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ... import core as sf
+from ..order import BLOCK, CHAINS
+from ..packing import needs_packing, packed_batches
+from ..schedules import Tiles, by_columns, floats_in, tiles_for
+from ..views import axis_last, batches
+from .row import Row
+from .walks import ByColumns, ByRows, ByTiles
+
+
+class Schedule(NamedTuple):
+    """How rows are walked. A program is given one as `walk`, and calls it to get its `Row`."""
+
+    cached_terms: int = 0  # held from one pass to the next, going by rows; a multiple of BLOCK
+    tiles: Tiles | None = None  # given to go by tiles
+    columns: int = 0  # rows side by side, given to go by columns
+
+    @property
+    def rows(self) -> int:
+        """Those of one instance."""
+        return self.tiles.height if self.tiles else self.columns or 1
+
+    def __call__(self, x: sf.Memory) -> Row:
+        if self.tiles:
+            return ByTiles(x, *self.tiles)
+        if self.columns:
+            return ByColumns(x, self.columns)
+        return ByRows(x, sf.program_id(0), self.cached_terms)
+
+
+def schedule_for(target: sf.Target, x: sf.Tensor) -> Schedule:
+    """For the rows of (outer, inner, length)."""
+    if (tiles := tiles_for(target)).suit(x):
+        return Schedule(tiles=tiles)
+    if by_columns(x):  # the chains take half of the first-level cache, and the elements the rest
+        return Schedule(columns=floats_in(target.l1_bytes // 2) // CHAINS)
+    terms = 0 if target.is_gpu else floats_in(target.l2_bytes)  # a GPU has too little scratch
+    return Schedule(terms // BLOCK * BLOCK)
+
+
+def launch_rows(
+    program: sf.Program,
+    x: sf.Tensor,
+    /,
+    *others: sf.Tensor | np.generic | float | None,
+    axis: int = -1,
+    **constants: object,
+) -> None:
+    """Runs `program(x, *others, walk=..., **constants)` on each row of `x` along `axis`.
+
+    Call it in the body of an `@sf.op`. In the program, `walk(x)` gives the `sf.Row`, through which
+    every array is loaded and stored. The arrays among `others` have the shape of `x`, except that
+    their length along `axis` may differ. Scalars and None are passed as they are. An array without
+    axes is a row of one element.
+    """
+    given = [x, *others]
+    arrays = {i: a for i, a in enumerate(given) if not isinstance(a, NOT_ARRAYS)}
+    axis = normalize_axis_index(axis, x.ndim or 1)
+    order = axis_last(x.ndim or 1, axis)
+    for a in arrays.values():
+        if a.shape != x.shape and _across(a, axis) != _across(x, axis):
+            raise ValueError(
+                f"launch_rows along axis {axis} needs the other axes to match, but got arrays of "
+                f"shapes {x.shape} and {a.shape}; use sf.broadcast_to to repeat one"
+            )
+    rows = [a.transpose(order) if a.ndim else a.reshape(1) for a in arrays.values()]
+    target, rank = sf.target_of(x), len(order) - 1
+
+    def arguments(views: Sequence[sf.Tensor]) -> tuple[list[object], Schedule]:
+        walk = schedule_for(target, views[0])
+        laid = (view.transpose(0, 2, 1) if walk.columns else view for view in views)
+        return [next(laid) if i in arrays else a for i, a in enumerate(given)], walk
+
+    written: list[int] = []
+    if needs_packing(rows, rank):  # only the program's trace tells which copies must go back
+        args, walk = arguments(next(batches(rows, rank)))
+        variant = program._specialize(args, {"walk": walk, **constants})[0]  # noqa: SLF001
+        passed = [i for i, a in enumerate(given) if a is not None]
+        written = [[*arrays].index(passed[parameter]) for parameter in variant.function.written]
+    for views in packed_batches(rows, rank, written, read=written):
+        outer, inner, _ = views[0].shape
+        args, walk = arguments(views)
+        program[sf.cdiv(inner, walk.rows), outer](*args, walk=walk, **constants)
+
+
+NOT_ARRAYS = int, float, np.generic, type(None)
+
+
+def _across(x: sf.Tensor, axis: int) -> tuple[int, ...]:
+    """The shape, with 1 for the length along `axis`."""
+    return tuple(1 if i == axis else length for i, length in enumerate(x.shape))

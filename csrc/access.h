@@ -127,9 +127,10 @@ static inline __attribute__((unused)) void sf_trim(char *to, const char *from, i
 }
 
 /* Moves the part of a tile that is inside `plane` to a dense buffer, or from it if `store`.
- * `plane` is NULL if an outer index is out of range. */
-SF_OUTLINED void sf_transfer(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
-                             int store) {
+ * `plane` is NULL if an outer index is out of range. The spans are those of the rows and the columns;
+ * passed by value, they would be copied in wider pieces than they were stored in, which stalls. */
+SF_OUTLINED void sf_transfer(char *buffer, char *plane, const sf_span spans[2], int size, int store) {
+    sf_span rows = spans[0], columns = spans[1];
     const int64_t pitch = columns.count * size;
     buffer += sf_clip(&rows) * pitch + sf_clip(&columns) * size;
     if (!plane || !rows.count || !columns.count) return;
@@ -143,8 +144,8 @@ SF_OUTLINED void sf_transfer(char *buffer, char *plane, sf_span rows, sf_span co
 }
 
 /* Loads a tile into a dense buffer. Lanes outside the array get the low bytes of `fill`. */
-SF_OUTLINED void sf_stage(char *buffer, char *plane, sf_span rows, sf_span columns, int size,
-                          uint64_t fill) {
+SF_OUTLINED void sf_stage(char *buffer, char *plane, const sf_span spans[2], int size, uint64_t fill) {
+    const sf_span rows = spans[0], columns = spans[1];
     const int64_t pitch = columns.count * size;
     const int starts_inside =
         plane && sf_inside(rows.start, 1, rows.length) && sf_inside(columns.start, 1, columns.length);
@@ -162,18 +163,19 @@ SF_OUTLINED void sf_stage(char *buffer, char *plane, sf_span rows, sf_span colum
     if (!plane || !sf_inside(rows.start, rows.count, rows.length) ||
         !sf_inside(columns.start, columns.count, columns.length))
         sf_copy(buffer, size, (const char *)&fill, 0, rows.count * columns.count, size);
-    sf_transfer(buffer, plane, rows, columns, size, 0);
+    sf_transfer(buffer, plane, spans, size, 0);
 }
 
 /* Loads the listed rows into a dense buffer; a negative index counts from the end.
  * Returns the first index that is out of range, or NULL. */
 SF_OUTLINED const int64_t *sf_gather(char *buffer, char *table, const int64_t *indices,
-                                     sf_span rows, sf_span columns, int size) {
+                                     const sf_span spans[2], int size) {
+    const sf_span rows = spans[0], columns = spans[1];
     for (int64_t r = 0; r < rows.count; r++) {
         const int64_t index = indices[r];
         if (index < -rows.length || index >= rows.length) return indices + r;
         const sf_span row = {index < 0 ? index + rows.length : index, 1, rows.length, rows.stride};
-        sf_stage(buffer + r * columns.count * size, table, row, columns, size, 0);
+        sf_stage(buffer + r * columns.count * size, table, (sf_span[]){row, columns}, size, 0);
     }
     return NULL;
 }

@@ -101,11 +101,18 @@ SF_INLINE __m128i avx2_pack_mask(sfv_b mask) {
     return _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
 }
 
-#define sfv_u16_from_u32 avx2_u16_from_u32
-SF_INLINE sfv_u16 avx2_u16_from_u32(sfv_u32 a) {
-    const __m256i low_halves = _mm256_set_epi64x(0, 0x0d0c090805040100, 0, 0x0d0c090805040100);
-    const __m256i packed = _mm256_shuffle_epi8((__m256i)a, low_halves);
+/* `bytes` numbers the ones to keep of each 16. */
+SF_INLINE sfv_u16 avx2_halves(sfv_u32 a, int64_t bytes) {
+    const __m256i packed = _mm256_shuffle_epi8((__m256i)a, _mm256_set_epi64x(0, bytes, 0, bytes));
     return (sfv_u16)_mm256_castsi256_si128(_mm256_permute4x64_epi64(packed, 0x08));
+}
+#define sfv_u16_from_u32(a) avx2_halves(a, 0x0d0c090805040100)
+#define sfv_high_half_u32(a) avx2_halves(a, 0x0f0e0b0a07060302)
+
+/* A broadcast from memory is only a load. */
+SF_INLINE sfv_u32 sfv_as_high_half_u16(sfv_u16 a) {
+    const sfv_u32 bytes = (sfv_u32){0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+    return (sfv_u32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)a), (__m256i)bytes);
 }
 
 #define sfv_u8_from_u32 avx2_u8_from_u32
@@ -201,15 +208,16 @@ SF_INLINE sfv_u16 sfv_mac_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
  * in the sign of a zero, and there rounding up gives the sign that rounding to nearest does. The
  * compiler assumes rounding to nearest, so each empty asm hides from it what it would simplify:
  * a constant operand, and the likeness of the two sums. */
-SF_INLINE sfv_u16 sfv_mac_rounding_down_f16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
-    __m256 x = sfv_f32_from_f16(a), y = sfv_f32_from_f16(b), z = sfv_f32_from_f16(c);
+SF_INLINE __m256 avx2_bracketed(__m256 x, __m256 y, __m256 z) {
     __asm__("" : "+x"(x), "+x"(y), "+x"(z));
     const __m256 down = _mm256_fmadd_ps(x, y, z);
     __m256 negated = _mm256_fnmsub_ps(x, y, z);
     __asm__("" : "+x"(negated));
     const __m256 odd = (__m256)_mm256_slli_epi32((__m256i)down, 31);
-    return sfv_f16_from_f32(_mm256_blendv_ps(-negated, down, odd));
+    return _mm256_blendv_ps(-negated, down, odd);
 }
+#define sfv_mac_rounding_down_f16(a, b, c) \
+    sfv_f16_from_f32(avx2_bracketed(sfv_f32_from_f16(a), sfv_f32_from_f16(b), sfv_f32_from_f16(c)))
 
 /* No load or store moves across this, and so no arithmetic that lies between two of them. */
 SF_INLINE void sf_round_down(int down) {
@@ -250,9 +258,13 @@ avx2_off_ties(sfv_f32 a, sfv_f32 b, sfv_f32 c, sfv_f32 sum, int ties) {
     return sum;
 }
 
+/* Ties are common, but nearly all are exact. Taking the larger term from any other leaves an error,
+ * unless the sum is so small that its error can underflow. */
 SF_INLINE sfv_f32 sfv_sticky_mac_f32(sfv_f32 a, sfv_f32 b, sfv_f32 c) {
     const sfv_f32 sum = sfv_mac_f32(a, b, c);
-    const int ties = _mm256_movemask_ps((sfv_f32)((sfv_u32)sum << 16 == 0x80000000));
+    const sfv_i32 exact = (_mm256_fmsub_ps(a, b, sum - c) == 0) & (_mm256_fnmadd_ps(a, b, sum) == c);
+    const sfv_i32 tiny = ((sfv_i32)sum & 0x7e000000) == 0, tie = (sfv_u32)sum << 16 == 0x80000000;
+    const int ties = _mm256_movemask_ps((sfv_f32)(tie & (tiny | ~exact)));
     return __builtin_expect(ties, 0) ? avx2_off_ties(a, b, c, sum, ties) : sum;
 }
 
@@ -267,5 +279,11 @@ SF_INLINE sfv_f32 sfv_sticky_mac_f32(sfv_f32 a, sfv_f32 b, sfv_f32 c) {
     }
 SF_MAC_BF16(sf)
 SF_MAC_BF16(sfv)
+
+SF_INLINE sfv_u16 sfv_mac_rounding_down_bf16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {
+    const sfv_u32 x = sfv_as_high_half_u16(a), y = sfv_as_high_half_u16(b), z = sfv_as_high_half_u16(c);
+    const sfv_u32 sum = (sfv_u32)avx2_bracketed((__m256)x, (__m256)y, (__m256)z);
+    return sfv_high_half_u32(sum + 0x7fff + (sum >> 16 & 1));
+}
 
 #endif

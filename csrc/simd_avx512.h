@@ -55,6 +55,18 @@ SF_INLINE sfw_f64 avx512_minimum_f64(sfw_f64 a, sfw_f64 b) {
 #define sfw_pairs_u32(low, high) \
     ((sfw_u32)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)(low)), (__m256i)(high), 1))
 #define sfw_u16_from_u32(a) ((sfw_u16)_mm512_cvtepi32_epi16((__m512i)(a)))
+
+/* Word i of the result is word `order[i]` of `a`. One that `mask` leaves out is zero. */
+SF_INLINE __m512i avx512_words(__m512i a, sfw_u32 order, sf_u32 mask) {
+    __asm__("vpermw %1, %2, %0%{%3%}%{z%}" : "=v"(a) : "v"(a), "v"(order), "Yk"(mask));
+    return a;
+}
+#define AVX512_LANES ((sfw_u32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#define sfw_as_high_half_u16(a) \
+    ((sfw_u32)avx512_words(_mm512_castsi256_si512((__m256i)(a)), AVX512_LANES << 16, 0xaaaaaaaa))
+#define sfw_high_half_u32(a) \
+    ((sfw_u16)_mm512_castsi512_si256(avx512_words((__m512i)(a), AVX512_LANES * 0x40004 + 0x30001, 0xffff)))
+
 #define sfw_u8_from_u32(a) ((sfw_u8)_mm512_cvtepi32_epi8((__m512i)(a)))
 #define sfw_u32_from_u16(a) ((sfw_u32)_mm512_cvtepu16_epi32((__m256i)(a)))
 #define sfw_i32_from_u16(a) ((sfw_i32)sfw_u32_from_u16(a))

@@ -74,8 +74,10 @@ class TargetSpec(Target):
     """Whether a build leaves out its ops unless it is asked for them, or its own CPU runs it."""
     balanced: bool = False
     """Whether its CPUs gain from moving additions to the multipliers."""
+    shuffles_halves: bool = False
+    """Whether the header has `high_half` and `as_high_half`."""
     rounds_down: bool = False
-    """Whether the header has a faster half `mac` for the mode that rounds down."""
+    """Whether the header has a faster half and bfloat16 `mac` for the mode that rounds down."""
     masks: bool = False
     """Whether the header has masked loads and stores."""
     may_multiply_pairs: bool = False
@@ -113,6 +115,7 @@ CPU_TARGETS = {
             needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
             native=_X86_NATIVE,
             balanced=True,
+            shuffles_halves=True,
             optional=True,
             masks=True,
             may_multiply_pairs=True,
@@ -130,6 +133,7 @@ CPU_TARGETS = {
             needs="an x86-64 CPU with AVX2, FMA and F16C",
             native=_X86_NATIVE,
             balanced=True,
+            shuffles_halves=True,
             rounds_down=True,
         ),
         TargetSpec(

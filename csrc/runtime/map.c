@@ -1,7 +1,8 @@
 /* Runs a lane-wise kernel over arrays of any shape and stride.
  *
  * A kernel only knows contiguous runs of whole vectors. Operands that are strided or broadcast,
- * and the last few elements of all of them, pass through buffers that fit the first-level cache. */
+ * and the last few elements of all of them, pass through buffers that fit the first-level cache.
+ * If an input lies across the result, the walk goes by tiles, and that input's are transposed. */
 #include <stdlib.h>
 
 #include "../abi.h"
@@ -10,11 +11,15 @@
 #include "pool.h"
 #include "stack.h"
 #include "tasks.h"
+#include "transpose.h"
 
 #define MAX_OPERANDS 64
 #define MAX_RANK 64
 #define BUFFER_BYTES 16384 /* in use, unless one step of the operands needs more */
 #define LONG_ROW 64 /* shorter rows are gathered into one block, to fill vectors */
+#define TILE_HEIGHT 32 /* a cache line of halves */
+#define TILE_BYTES 16384 /* of all the transposed inputs */
+#define MIN_TILE_SIDE 8
 #define STRETCH 32 /* grains */
 #define SMALL_GRAIN 1024 /* as in backends/cpu/kernels.py; only a slow kernel's is no larger */
 
@@ -23,6 +28,7 @@ typedef struct {
     char *const *data;
     int rank; /* axes are innermost first */
     int64_t total, grain, shape[MAX_RANK];
+    int64_t tile_width; /* if not 0, `total` and `grain` count tiles of the first two axes */
     int64_t (*strides)[MAX_OPERANDS];
     sf_watch *watch;
     sf_tasks tasks;
@@ -127,6 +133,60 @@ static void run_range(const job *j, int64_t first, int64_t n) {
     }
 }
 
+static int lies_across(const job *j, int k, int axis) {
+    const int size = j->map->sizes[k];
+    const int is_input = size && k < j->map->operands - j->map->results;
+    return is_input && j->strides[axis][k] == size && llabs(j->strides[0][k]) > size;
+}
+
+static int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+static void run_tile(const job *j, int64_t number) {
+    _Alignas(64) char memory[TILE_BYTES], *room = memory, *data[MAX_OPERANDS];
+    int64_t strides[2][MAX_OPERANDS], index[MAX_RANK];
+    const int64_t sides[2] = {j->tile_width, TILE_HEIGHT};
+    job tile;
+    tile.map = j->map, tile.data = data, tile.strides = strides, tile.rank = 2;
+    for (int axis = 0; axis < j->rank; axis++) {
+        const int64_t side = axis < 2 ? sides[axis] : 1, count = cdiv(j->shape[axis], side);
+        index[axis] = number % count * side, number /= count;
+        tile.shape[axis] = j->shape[axis] - index[axis] < side ? j->shape[axis] - index[axis] : side;
+    }
+    for (int k = 0; k < j->map->operands; k++) {
+        const int size = j->map->sizes[k];
+        data[k] = address(j, k, index);
+        strides[0][k] = j->strides[0][k], strides[1][k] = j->strides[1][k];
+        if (!lies_across(j, k, 1)) continue;
+        const int64_t pitch = tile.shape[0] * size;
+        transpose(room, pitch, data[k], strides[0][k], tile.shape[0], tile.shape[1], size);
+        data[k] = room, strides[0][k] = size, strides[1][k] = pitch;
+        room += pitch * tile.shape[1];
+    }
+    run_range(&tile, 0, tile.shape[0] * tile.shape[1]);
+}
+
+/* Goes by tiles if some input is contiguous along a later axis, which then becomes the second. */
+static void choose_tiles(job *j) {
+    for (int axis = 1; axis < j->rank && j->shape[0] >= MIN_TILE_SIDE; axis++) {
+        int64_t bytes = 0, column[MAX_OPERANDS];
+        for (int k = 0; k < j->map->operands; k++) bytes += lies_across(j, k, axis) * j->map->sizes[k];
+        if (!bytes || bytes * TILE_HEIGHT * SF_KERNEL_STEP > TILE_BYTES) continue;
+        const int64_t height = j->shape[axis];
+        if (height < MIN_TILE_SIDE) continue;
+        j->shape[axis] = j->shape[1], j->shape[1] = height;
+        memcpy(column, j->strides[axis], sizeof column);
+        memmove(j->strides[axis], j->strides[1], sizeof column);
+        memcpy(j->strides[1], column, sizeof column);
+        j->tile_width = TILE_BYTES / (bytes * TILE_HEIGHT * SF_KERNEL_STEP) * SF_KERNEL_STEP;
+        return;
+    }
+}
+
+static void run_part(const job *j, int64_t first, int64_t n) {
+    if (!j->tile_width) run_range(j, first, n);
+    else while (n--) run_tile(j, first++);
+}
+
 static void work(void *argument, int thread) {
     job *j = argument;
     const uint64_t mode = sf_enter_mode();
@@ -136,7 +196,7 @@ static void work(void *argument, int thread) {
         if (!thread && sf_poll_is_due(j->watch, &timer)) sf_poll(j->watch, mode);
         if (sf_stopped(j->watch)) break;
         const int64_t left = j->total - task * grain;
-        run_range(j, task * grain, left < grain ? left : grain);
+        run_part(j, task * grain, left < grain ? left : grain);
     }
     sf_leave_mode(mode);
 }
@@ -150,12 +210,17 @@ static void run(job *j, int threads, sf_watch *watch) {
     const int64_t shares = j->total / (2 * j->map->grain);
     if (threads > shares) threads = (int)shares;
     j->watch = watch, j->grain = threads > 1 ? j->map->grain : stretch(j->map);
+    if (j->tile_width && j->total) {
+        const int64_t planes = j->total / (j->shape[0] * j->shape[1]), elements = j->total;
+        j->total = planes * cdiv(j->shape[0], j->tile_width) * cdiv(j->shape[1], TILE_HEIGHT);
+        j->grain = cdiv(j->grain, elements / j->total);
+    }
     if (j->total > j->grain) {
-        sf_tasks_deal(&j->tasks, (j->total + j->grain - 1) / j->grain, threads > 1 ? threads : 1);
+        sf_tasks_deal(&j->tasks, cdiv(j->total, j->grain), threads > 1 ? threads : 1);
         sf_parallel(work, j, threads, watch);
     } else if (j->total) {
         const uint64_t mode = sf_enter_mode();
-        run_range(j, 0, j->total);
+        run_part(j, 0, j->total);
         sf_leave_mode(mode);
     }
 }
@@ -201,6 +266,7 @@ static void map_strided(void *argument) {
     int64_t strides[rank + 1][MAX_OPERANDS];
     job j;
     j.map = map, j.data = c->operands, j.strides = strides, j.rank = 0, j.total = 1;
+    j.tile_width = 0;
 
     /* Walk in the order that the last result has in memory. */
     const int64_t *leading = layout + map->operands * rank;
@@ -224,6 +290,7 @@ static void map_strided(void *argument) {
         if (joins) j.shape[j.rank - 1] *= layout[axis];
         else j.shape[j.rank++] = layout[axis];
     }
+    choose_tiles(&j);
     if (j.rank) run(&j, c->threads, c->watch);
     else run_dense(map, c->operands, 1);
 }
@@ -238,6 +305,7 @@ static void map_dense(void *argument) {
     int64_t strides[1][MAX_OPERANDS];
     job j;
     j.map = c->map, j.data = c->operands, j.strides = strides, j.rank = 1, j.total = j.shape[0] = n;
+    j.tile_width = 0;
     for (int k = 0; k < c->map->operands; k++) strides[0][k] = c->map->sizes[k];
     run(&j, c->threads, c->watch);
 }

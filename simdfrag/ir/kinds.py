@@ -83,6 +83,8 @@ _CONVERSIONS = [
     Kind("cast", "x", "The nearest value of another type. attr: whether it saturates.",
          lanewise=True),
     Kind("truncate", "x", "A cast of a float that is known to fit its integer.", lanewise=True),
+    Kind("high_half", "x", "The high half of a uint32, as a uint16.", lanewise=True),
+    Kind("as_high_half", "x", "A uint16 as the high half of a uint32.", lanewise=True),
     Kind("bitcast", "x", "The same bits as another type.", lanewise=True),
     Kind("lookup", "x", "An op of a narrow float, read from its table. attr: the op.",
          lanewise=True),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from ...ir.dtypes import HALF
+from ...ir.dtypes import BFLOAT16, HALF
 from ...ir.nodes import EACH, Function, Node
 from ...ir.passes.balance import balance
+from ...ir.passes.halves import shuffle_halves
 from ...ir.passes.lower import lower
 from ...targets import TargetSpec
 from ..abi import KERNEL_STEP, Source, tables_of
@@ -37,6 +38,8 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
     lowered = lower(function, target.native)
     if target.balanced:
         lowered = balance(lowered)
+    if target.shuffles_halves:
+        lowered = shuffle_halves(lowered)
     out = Writer(annotate)
     values = Values(lowered, target.widths, out)
     memory = Memory(values, symbol, target)
@@ -45,10 +48,10 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
     if lowered.results:
         body = _KernelBody(lowered, values, memory, target.native, symbol)
         # The macro would not reach the functions that a long kernel calls.
-        directed = target.rounds_down and not body.grouping.is_long and _only_half_macs(lowered)
+        directed = target.rounds_down and not body.grouping.is_long and _only_narrow_macs(lowered)
         with (
             out.block(f"void {symbol}(int64_t n, char *const *operands)"),
-            _rounding_down(out) if directed else contextlib.nullcontext(),
+            _rounding_down(out, lowered.body[-1].dtype.code) if directed else contextlib.nullcontext(),
         ):
             _Kernel(lowered, body, target.line_bytes).write()
     else:
@@ -62,19 +65,19 @@ def _cost(nodes: Sequence[Node]) -> int:
     return sum(CALL_COST if calls_a_function(n) else COSTS.get(n.op, 1) for n in nodes if n.shape)
 
 
-def _only_half_macs(kernel: Function) -> bool:
+def _only_narrow_macs(kernel: Function) -> bool:
     work = {(node.op, node.dtype, node.shape) for node in kernel.body if node.op != "const"}
-    return work == {("mac", HALF, (EACH,))}
+    return work in ({("mac", dtype, (EACH,))} for dtype in (HALF, BFLOAT16))
 
 
 @contextlib.contextmanager
-def _rounding_down(out: Writer) -> Iterator[None]:
+def _rounding_down(out: Writer, code: str) -> Iterator[None]:
     """Surrounds a kernel that has no arithmetic for the change of mode to disturb."""
-    out.line("#define sfv_mac_f16 sfv_mac_rounding_down_f16")
+    out.line(f"#define sfv_mac_{code} sfv_mac_rounding_down_{code}")
     out.line("sf_round_down(1);")
     yield
     out.line("sf_round_down(0);")
-    out.line("#undef sfv_mac_f16")
+    out.line(f"#undef sfv_mac_{code}")
 
 
 class _KernelBody(Body):

@@ -163,8 +163,8 @@ class Memory:
         with self.out.block():
             values.array("sf_i64", "indices", count + values.lanes, 8)
             moves.spill(values, indices, "indices")
-            spans = map(_span, [Axis(0, count, *height), Axis(values.name(start), columns, *width)])
-            operands = f"{name}_at, {address(values, node, [])}, indices, {', '.join(spans)}"
+            spans = _spans(Axis(0, count, *height), Axis(values.name(start), columns, *width))
+            operands = f"{name}_at, {address(values, node, [])}, indices, {spans}"
             self.out.line(f"const int64_t *const bad = sf_gather({operands}, {size});")
             with self.out.block("if (bad)"):
                 self.out.line(f"*fault = (sf_fault){{{len(self.faults)}, *bad, {height[0]}}};")
@@ -217,7 +217,7 @@ class Memory:
         plane = address(self.values, node, outer)
         if outer:
             plane = f"{' && '.join(map(_inside, outer))} ? {plane} : NULL"
-        spans = ", ".join(map(_span, [Axis(0, 1, 1, 0), *inner][-2:]))
+        spans = _spans(*[Axis(0, 1, 1, 0), *inner][-2:])
         name = self.values.name(node)
         with self.out.block(f"if (!{name}_direct)"):
             self.out.line(f"{helper}({name}_buffer, {plane}, {spans}, {node.dtype.size}, {last});")
@@ -270,5 +270,6 @@ def _inside(axis: Axis) -> str:
     return f"sf_inside({axis.start}, {axis.extent}, {axis.length})"
 
 
-def _span(axis: Axis) -> str:
-    return f"(sf_span){{{axis.start}, {axis.extent}, {axis.length}, {axis.stride}}}"
+def _spans(*axes: Axis) -> str:
+    spans = (f"{{{axis.start}, {axis.extent}, {axis.length}, {axis.stride}}}" for axis in axes)
+    return f"(sf_span[]){{{', '.join(spans)}}}"

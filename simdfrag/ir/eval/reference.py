@@ -73,6 +73,10 @@ def evaluate(node: Node, args: Sequence[NDArray]) -> NDArray:
             return node.constant.reshape(1, *extent) if node.shape else node.constant
         case "cast" | "truncate":
             return cast(args[0], node.dtype, bool(node.attr))
+        case "high_half":
+            return np.asarray(args[0] >> 16).astype(np.uint16)
+        case "as_high_half":
+            return np.asarray(args[0].astype(np.uint32) << 16)
         case "bitcast":
             return args[0].view(node.dtype.numpy)
         case "broadcast":

@@ -272,7 +272,13 @@ SF_INLINE sfw_u16 avx512_lookup_u16(const sf_u16 *table, sfw_u16 a) {
 /* ---- Half and bfloat16 ---- */
 
 #define sfw_f32_from_f16(a) _mm512_cvtph_ps((__m256i)(a))
-#define sfw_f16_from_f32(a) ((sfw_u16)_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT))
+
+/* The asm keeps a compiler from the form that stores, which Zen 4 runs slower than the two apart. */
+SF_INLINE sfw_u16 sfw_f16_from_f32(sfw_f32 a) {
+    __m256i narrow = _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+    __asm__("" : "+v"(narrow));
+    return (sfw_u16)narrow;
+}
 
 /* Rounds a*b + c to odd, as simd_half.h does. An inexact sum lies between its roundings down and
  * up, of which one is odd. For an exact sum they differ only in the sign of a zero, and there

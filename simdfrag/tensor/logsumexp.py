@@ -17,6 +17,8 @@ from .reduce.programs import GREATEST, Elements, Reducer
 from .rows import Row, launch_rows
 from .views import joined
 
+_FOLDS = 3  # the peak, and two sums
+
 
 def _below(values: sf.Value, peak: sf.Value) -> sf.Value:
     return sf.where(values == peak, 0, sf.exp(values - peak))
@@ -39,8 +41,10 @@ def _above_peak(row: Row, x: sf.Memory, peak: sf.Value) -> sf.Value:
 
 
 @sf.program
-def log_softmax_rows(x: sf.Memory, out: sf.Memory, *, walk: Callable[[sf.Memory], Row]) -> None:
-    row = walk(x)
+def log_softmax_rows(
+    x: sf.Memory, out: sf.Memory, partials: sf.Memory | None, *, walk: Callable[..., Row]
+) -> None:
+    row = walk(x, partials)
     # The peak is kept finite for a row of nothing but -inf, as -inf - -inf is NaN.
     peak = sf.maximum(row.peak(lambda j: row.load(x, j)), np.finfo(row.dtype).min)
     excess = _above_peak(row, x, peak)
@@ -49,8 +53,10 @@ def log_softmax_rows(x: sf.Memory, out: sf.Memory, *, walk: Callable[[sf.Memory]
 
 
 @sf.program
-def logsumexp_rows(x: sf.Memory, out: sf.Memory, *, walk: Callable[[sf.Memory], Row]) -> None:
-    row = walk(x)
+def logsumexp_rows(
+    x: sf.Memory, out: sf.Memory, partials: sf.Memory | None, *, walk: Callable[..., Row]
+) -> None:
+    row = walk(x, partials)
     peak = row.peak(lambda j: row.load(x, j))
     row.store(out, 0, peak + _above_peak(row, x, peak))
 
@@ -75,7 +81,7 @@ def _logsumexp_of_parts(peak: sf.Value, below: sf.Value, ties: sf.Value) -> sf.V
 def log_softmax(x: sf.Tensor, axis: int = -1, *, out: sf.Tensor | None = None) -> sf.Tensor:
     """`x - logsumexp(x)` along `axis`, in float32 or wider, and accurate near 0 too."""
     y = sf.empty(x.shape, mean_types("log_softmax", x.dtype).result, like=x, out=out)
-    launch_rows(log_softmax_rows, x, y, axis=axis)
+    launch_rows(log_softmax_rows, x, y, axis=axis, folds=_FOLDS)
     return y
 
 
@@ -94,7 +100,7 @@ def logsumexp(
             sums = (reduce(slab, reducer, wide, peak) for reducer in (_BELOW, _TIES))
             return _logsumexp_of_parts(peak, *sums)
         results = sf.empty((outer, inner, 1), wide, like=slab)
-        launch_rows(logsumexp_rows, slab.reshape(outer, inner, over.count), results)
+        launch_rows(logsumexp_rows, slab.reshape(outer, inner, over.count), results, folds=_FOLDS)
         return results[:, :, 0]
 
     return over.run(result, out, work)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import numbers
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -14,11 +13,11 @@ from .. import core as sf
 from .accumulators import mean_types, rounded_option
 from .packing import packed_batches
 from .ranges import can_leave_range, magnitude
+from .rows import segments
 from .rows.row import Row, Term
+from .rows.segments import Segment
 from .rows.walks import ByRows, ByTiles
 from .schedules import Index, Tiles, tiles_for
-
-MIN_ROWS_TO_WIDEN = 64  # rows for which it pays a CPU to widen the weight and the bias once
 
 _RESCALED_EXPONENT = 30
 """Where a rescaled row has its greatest element. The squares of any number of those fit, and
@@ -32,12 +31,18 @@ class Schedule(NamedTuple):
 
 def schedule_for(target: sf.Target, x: sf.Tensor) -> tuple[Schedule, int]:
     """For the rows of (outer, inner, length), and how many of them an instance takes."""
-    if (tiles := tiles_for(target)).suit(x):
+    tiles = tiles_for(target)
+    tiles = tiles._replace(longest=2 * tiles.longest)  # there are no terms to keep
+    if tiles.suit(x):
         return Schedule(tiles.height, tiles), tiles.height
     most = 1 if target.is_gpu else 8  # a GPU hides the wait for a sum with other warps
     # Each pass should find the rows in the first-level cache, beside the next ones and `out`.
     fitting = target.l1_bytes // 4 // max(1, x.shape[2] * x.dtype.itemsize)
     return Schedule(most), max(1, min(most, fitting))
+
+
+def _folds(centre: bool) -> int:
+    return 3 if centre else 1
 
 
 @sf.program
@@ -49,6 +54,7 @@ def normalize_rows(
     eps: sf.Scalar,
     exact_eps: sf.Scalar | None,
     group: sf.Scalar,
+    partials: sf.Memory | None,
     *,
     centre: bool,
     schedule: Schedule,
@@ -60,13 +66,14 @@ def normalize_rows(
     first = sf.program_id(0) * group
     count, shape = sf.minimum(group, x.shape[1] - first), (schedule.group, 1)
     means, residues, scales, gains = (sf.scratch(eps.dtype, shape, zeroed=False) for _ in range(4))
+    segment = None if partials is None else Segment(partials, _folds(centre), x.shape[2])
 
     def each_row() -> Iterator[tuple[Index, Row]]:
         if schedule.tiles:
             yield 0, ByTiles(x, *schedule.tiles)
         else:
             for i in sf.range(count):
-                yield i, ByRows(x, first + i)
+                yield i, ByRows(x, first + i, segment)
 
     def get(table: sf.Memory, i: Index) -> sf.Value:
         return table.load((i, 0), shape if schedule.tiles else (), bounds_check=False)
@@ -108,7 +115,7 @@ def normalize_rows(
         if exact_eps is not None:
             gains[i, 0] = 1
             if _out_of_range(square, eps, mean):
-                found = _rescaled(ByRows(x, first + i), x, exact_eps, mean)
+                found = _rescaled(ByRows(x, first + i, segment), x, exact_eps, mean)
                 gains[i, 0], means[i, 0], residues[i, 0], scales[i, 0] = found
     for i, row in each_row():
         values = centred(i, row, None if exact_eps is None else get(gains, i))
@@ -214,12 +221,11 @@ def _normalize(
     for source, results in packed_batches(arrays, len(shape) - 1, written=[1]):
         outer, inner, _ = source.shape
         schedule, group = schedule_for(target, source)
-        if outer * inner >= MIN_ROWS_TO_WIDEN and not (target.is_gpu or schedule.tiles):
-            parameters = [p if p is None else sf.asarray(p, wide) for p in (weight, bias)]
-        else:
-            parameters = [weight, bias]
-        arguments = source, results, *parameters, wide_eps, exact_eps, group
-        normalize_rows[sf.cdiv(inner, group), outer](*arguments, centre=centre, schedule=schedule)
+        arguments = source, results, weight, bias, wide_eps, exact_eps, group
+        launches = [(1, None)] if schedule.tiles else segments.launches(source, _folds(centre))
+        for count, partials in launches:
+            launch = normalize_rows[sf.cdiv(inner, group), outer, count]
+            launch(*arguments, partials, centre=centre, schedule=schedule)
     return y
 
 

@@ -58,10 +58,9 @@ class Tiles(NamedTuple):
 
 @functools.cache
 def tiles_for(target: sf.Target) -> Tiles:
-    import os
-    height = 8 if target.lanes[np.dtype(np.float32)] >= 16 else 4
-    height = int(os.environ.get("TH", height))
-    return Tiles(height, 0 if target.is_gpu else int(os.environ.get("TL", 1024)))
+    """Eight vectors keep the adders busy. With much longer rows, a pass would miss the cache."""
+    lanes = target.lanes[np.dtype(np.float32)]
+    return Tiles(max(4, lanes // 2), 0 if target.is_gpu or lanes == 1 else 896)
 
 
 def floor_power_of_two(count: int) -> int:

@@ -19,9 +19,14 @@ from .rows import Row, launch_rows
 
 @sf.program
 def softmax_rows(
-    x: sf.Memory, mask: sf.Memory | None, out: sf.Memory, *, walk: Callable[[sf.Memory], Row]
+    x: sf.Memory,
+    mask: sf.Memory | None,
+    out: sf.Memory,
+    partials: sf.Memory | None,
+    *,
+    walk: Callable[..., Row],
 ) -> None:
-    row = walk(x)
+    row = walk(x, partials)  # threads that share a very long row meet in `partials`
 
     def scores(j: sf.Scalar) -> sf.Value:
         # A load widens to float32: a sum of halves stops growing at 2048 times its terms.
@@ -60,7 +65,7 @@ def softmax(
         mask = _checked_mask(mask, x.shape)
     # With a Python float, a float type stays as it is and an integer type becomes float64.
     y = sf.empty(x.shape, sf.result_type(x.dtype, 1.0), like=x, out=out)
-    launch_rows(softmax_rows, x, mask, y, axis=axis)
+    launch_rows(softmax_rows, x, mask, y, axis=axis, folds=2)  # the peak and the sum
     return y
 
 

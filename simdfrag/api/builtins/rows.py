@@ -1,4 +1,4 @@
-"""The softmax family along both kinds of axis, and the norms with their usual parameters."""
+"""The softmax family by each kind of walk, and the norms with their usual parameters."""
 
 from __future__ import annotations
 
@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from ...tensor.logsumexp import log_softmax, logsumexp
-from ...tensor.normalize import MIN_ROWS_TO_WIDEN, layer_norm, rms_norm
+from ...tensor.normalize import layer_norm, rms_norm
 from ...tensor.schedules import SHORT_AXIS
 from ...tensor.softmax import softmax
 
 
 def exercise(dtype: np.dtype[Any]) -> None:
-    row, columns = np.ones(2, dtype), np.ones((2, SHORT_AXIS), dtype)
-    for x in (row, columns):
+    row, matrix = np.ones(SHORT_AXIS, dtype), np.ones((SHORT_AXIS, SHORT_AXIS), dtype)
+    for x, axis in ((row, 0), (matrix, 0), (matrix, 1)):
         for function in (softmax, log_softmax, logsumexp):
-            function(x, 0)
-        softmax(x, 0, mask=True)
-    layer_norm(row)
-    rms_norm(row)
-    for x in (row, np.ones((MIN_ROWS_TO_WIDEN, 2), dtype)):
-        layer_norm(x, row, row)
-        rms_norm(x, row)
+            function(x, axis)
+        softmax(x, axis, mask=True)
+    for x in (row, matrix):
+        for parameters in ([], [row, row]):
+            layer_norm(x, *parameters)
+            rms_norm(x, *parameters[:1])

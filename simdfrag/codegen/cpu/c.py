@@ -22,6 +22,7 @@ from ..values import Values
 from ..writer import Writer
 from .memory import Memory
 from .pairs import ProgramBody
+from .widths import widths_for
 
 COSTS = {"lookup": 6, "mac": 2}  # of a node, if more than 1
 CALL_COST = 32
@@ -41,7 +42,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
     if target.shuffles_halves:
         lowered = shuffle_halves(lowered)
     out = Writer(annotate)
-    values = Values(lowered, target.widths, out)
+    values = Values(lowered, widths_for(lowered, target), out)
     memory = Memory(values, symbol, target)
     out.note(function.name)
     body: Body
@@ -51,7 +52,9 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         directed = target.rounds_down and not body.grouping.is_long and _only_narrow_macs(lowered)
         with (
             out.block(f"void {symbol}(int64_t n, char *const *operands)"),
-            _rounding_down(out, lowered.body[-1].dtype.code) if directed else contextlib.nullcontext(),
+            _rounding_down(out, lowered.body[-1].dtype.code)
+            if directed
+            else contextlib.nullcontext(),
         ):
             _Kernel(lowered, body, target.line_bytes).write()
     else:

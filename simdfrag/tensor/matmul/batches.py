@@ -20,7 +20,10 @@ class _Elements:
         schedule: BatchSchedule,
     ) -> None:
         self._batch, self._lanes = batch, schedule.lanes
-        self._down, self._across = sf.where(transposed, 1, shape[1]), sf.where(transposed, shape[0], 1)
+        self._down, self._across = (
+            sf.where(transposed, 1, shape[1]),
+            sf.where(transposed, shape[0], 1),
+        )
         self._rows = sf.scratch(dtype, (schedule.max_size, schedule.lanes), zeroed=False)
 
     def read(self, first: sf.Scalar) -> None:

@@ -102,7 +102,9 @@ class _PackedPiece:
                     for k in sf.range(0, sf.minimum(span, depth - first), square):
                         ahead.fetch(square * square * steps)
                         tile = b.load(left + j, k * steps, (square, square * steps))
-                        self._packed.store((first + k, j), form.transposed(tile), bounds_check=False)
+                        self._packed.store(
+                            (first + k, j), form.transposed(tile), bounds_check=False
+                        )
         else:
             b = self._from(left)
             for k in sf.range(0, depth, PACK_ROWS // steps):
@@ -154,7 +156,9 @@ def matmul_blocks(
     width = sf.minimum(block_width, out.shape[3] - left)
     tall, tiled = schedule.tiled(height)
     pitch = sf.cdiv(tiled, schedule.square) * schedule.square
-    packed_a = _PackedRows(a, a_transposed, sf.where(a_transposed, pitch, tiled), forms[0], schedule)
+    packed_a = _PackedRows(
+        a, a_transposed, sf.where(a_transposed, pitch, tiled), forms[0], schedule
+    )
     packed_b = _PackedPiece(b, b_transposed, b_packed, forms[1], schedule)
     # A chain goes on from where the last piece left it, so the bits do not depend on the pieces.
     sums = sf.scratch(accumulator, (schedule.max_sums // lanes, lanes), zeroed=False)

@@ -109,9 +109,7 @@ def matrix_dot(a: sf.Tensor, b: sf.Tensor, accum: np.generic, dtype: DType) -> s
     return _product("dot", a, b, accum, Types(accumulator=dtype, result=dtype), out=None)
 
 
-def _types(
-    operands: list[Weights], dtype: DTypeLike | None, accumulate: DTypeLike | None
-) -> Types:
+def _types(operands: list[Weights], dtype: DTypeLike | None, accumulate: DTypeLike | None) -> Types:
     common = promoted(*(x.dtype for x in operands))
     return sum_types(common, common if dtype is None else dtype, accumulate)
 

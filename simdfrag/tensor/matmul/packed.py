@@ -53,7 +53,9 @@ class Packed:
         return pack, (self.unpack(), self.axis)
 
     def __repr__(self) -> str:
-        return f"<packed {self.dtype} matrix of shape {self.shape}, for sums along axis {self.axis}>"
+        return (
+            f"<packed {self.dtype} matrix of shape {self.shape}, for sums along axis {self.axis}>"
+        )
 
 
 def _parts(panels: sf.Tensor, matrix: sf.Tensor) -> Iterator[tuple[sf.Tensor, sf.Tensor]]:

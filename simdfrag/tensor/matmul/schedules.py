@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import MIN_TILE_LANES, floats_in, floor_power_of_two, register_tile
+from ..schedules import MIN_TILE_LANES, floats_in, register_tile
 from .operands import PANEL
 
 BLOCK_HEIGHT = 192  # at most. To pack `b` again for each so many rows adds about 2%

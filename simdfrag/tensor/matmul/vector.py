@@ -76,7 +76,9 @@ def matmul_vector(
     for part in sf.range(0, steps, schedule.max_depth):
         depth = sf.minimum(schedule.max_depth, steps - part)
         for k in sf.range(0, depth, PANEL):
-            factors.store(k, vector.load(0, part + k, PANEL).astype(accumulator), bounds_check=False)
+            factors.store(
+                k, vector.load(0, part + k, PANEL).astype(accumulator), bounds_check=False
+            )
         if b_transposed:
             along_columns(part, depth)
         elif b_packed:

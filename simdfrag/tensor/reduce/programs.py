@@ -14,7 +14,18 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType
-from ..order import BLOCK, CHAINS, TILE_LANES, ColumnChains, Combine, filled, fold, identity, in_pairs, reduce_tiles
+from ..order import (
+    BLOCK,
+    CHAINS,
+    TILE_LANES,
+    ColumnChains,
+    Combine,
+    filled,
+    fold,
+    identity,
+    in_pairs,
+    reduce_tiles,
+)
 from ..schedules import Tiles
 from .schedules import FAN_IN, ROWS_AHEAD, STREAMS, Schedule
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from ..order import BLOCK, CHAINS
 from ..packing import needs_packing, packed_batches
 from ..schedules import Tiles, by_columns, floats_in, tiles_for
 from ..views import axis_last, batches
+from . import segments
 from .row import Row
+from .segments import Segment
 from .walks import ByColumns, ByRows, ByTiles
 
 
@@ -23,28 +25,32 @@ class Schedule(NamedTuple):
     cached_terms: int = 0  # held from one pass to the next, going by rows; a multiple of BLOCK
     tiles: Tiles | None = None  # given to go by tiles
     columns: int = 0  # rows side by side, given to go by columns
+    folds: int = 0  # peaks and sums that the segments of a row may share, going by rows
 
     @property
     def rows(self) -> int:
         """Those of one instance."""
         return self.tiles.height if self.tiles else self.columns or 1
 
-    def __call__(self, x: sf.Memory) -> Row:
+    def __call__(self, x: sf.Memory, partials: sf.Memory | None = None) -> Row:
         if self.tiles:
             return ByTiles(x, *self.tiles)
         if self.columns:
             return ByColumns(x, self.columns)
-        return ByRows(x, sf.program_id(0), self.cached_terms)
+        if self.folds and partials is None:
+            raise TypeError("launch_rows was given folds, so call walk(x, partials)")
+        segment = None if partials is None else Segment(partials, self.folds, x.shape[2])
+        return ByRows(x, sf.program_id(0), segment, self.cached_terms)
 
 
-def schedule_for(target: sf.Target, x: sf.Tensor) -> Schedule:
+def schedule_for(target: sf.Target, x: sf.Tensor, folds: int = 0) -> Schedule:
     """For the rows of (outer, inner, length)."""
     if (tiles := tiles_for(target)).suit(x):
         return Schedule(tiles=tiles)
     if by_columns(x):  # the chains take half of the first-level cache, and the elements the rest
         return Schedule(columns=floats_in(target.l1_bytes // 2) // CHAINS)
     terms = 0 if target.is_gpu else floats_in(target.l2_bytes)  # a GPU has too little scratch
-    return Schedule(terms // BLOCK * BLOCK)
+    return Schedule(terms // BLOCK * BLOCK, folds=folds)
 
 
 def launch_rows(
@@ -53,6 +59,7 @@ def launch_rows(
     /,
     *others: sf.Tensor | np.generic | float | None,
     axis: int = -1,
+    folds: int = 0,
     **constants: object,
 ) -> None:
     """Runs `program(x, *others, walk=..., **constants)` on each row of `x` along `axis`.
@@ -61,7 +68,12 @@ def launch_rows(
     every array is loaded and stored. The arrays among `others` have the shape of `x`, except that
     their length along `axis` may differ. Scalars and None are passed as they are. An array without
     axes is a row of one element.
+
+    `folds`, the number of peaks and sums that the program makes, lets threads share a very long
+    row. The program then takes a last argument, `partials`, and calls `walk(x, partials)`.
     """
+    if type(folds) is not int or folds < 0:
+        raise ValueError(f"folds counts the program's peaks and sums, and cannot be {folds!r}")
     given = [x, *others]
     arrays = {i: a for i, a in enumerate(given) if not isinstance(a, NOT_ARRAYS)}
     axis = normalize_axis_index(axis, x.ndim or 1)
@@ -75,21 +87,24 @@ def launch_rows(
     rows = [a.transpose(order) if a.ndim else a.reshape(1) for a in arrays.values()]
     target, rank = sf.target_of(x), len(order) - 1
 
-    def arguments(views: Sequence[sf.Tensor]) -> tuple[list[object], Schedule]:
-        walk = schedule_for(target, views[0])
+    def launches(views: Sequence[sf.Tensor]) -> Iterator[tuple[int, list[object], Schedule]]:
+        walk = schedule_for(target, views[0], folds)
         laid = (view.transpose(0, 2, 1) if walk.columns else view for view in views)
-        return [next(laid) if i in arrays else a for i, a in enumerate(given)], walk
+        args = [next(laid) if i in arrays else a for i, a in enumerate(given)]
+        for count, partials in segments.launches(views[0], folds) if walk.folds else [(1, None)]:
+            yield count, [*args, partials] if folds else [*args], walk
 
     written: list[int] = []
     if needs_packing(rows, rank):  # only the program's trace tells which copies must go back
-        args, walk = arguments(next(batches(rows, rank)))
+        _, args, walk = next(launches(next(batches(rows, rank))))
         variant = program._specialize(args, {"walk": walk, **constants})[0]  # noqa: SLF001
         passed = [i for i, a in enumerate(given) if a is not None]
-        written = [[*arrays].index(passed[parameter]) for parameter in variant.function.written]
+        stored = [passed[p] for p in variant.function.written if p < len(passed)]
+        written = [*map([*arrays].index, stored)]
     for views in packed_batches(rows, rank, written, read=written):
         outer, inner, _ = views[0].shape
-        args, walk = arguments(views)
-        program[sf.cdiv(inner, walk.rows), outer](*args, walk=walk, **constants)
+        for count, args, walk in launches(views):
+            program[sf.cdiv(inner, walk.rows), outer, count](*args, walk=walk, **constants)
 
 
 NOT_ARRAYS = int, float, np.generic, type(None)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ... import core as sf
 from ..accumulators import DType, mean_types
 from ..order import filled
+from ..schedules import Index
 
 Term: TypeAlias = Callable[[sf.Scalar], sf.Value]
 """A function from the place `j` of a step to lanes in the row's `dtype`."""
@@ -30,7 +31,6 @@ class Row:
     def __init__(self, x: sf.Memory, axis: int) -> None:
         self._dtype = mean_types("a row", x.dtype).accumulator
         self._length: sf.Scalar = x.shape[axis]
-        self._span: tuple[sf.Scalar | int, sf.Scalar] = 0, self._length  # that `steps` covers
 
     @property
     def dtype(self) -> DType:
@@ -44,7 +44,7 @@ class Row:
 
     def steps(self) -> Iterable[sf.Scalar]:
         """A run-time loop over the place `j` of each step."""
-        return sf.range(*self._span, self._step)
+        return sf.range(0, self._length, self._step)
 
     def load(self, x: sf.Memory, j: sf.Scalar) -> sf.Value:
         """The step at `j` of this row of `x`, converted to `dtype`."""
@@ -54,7 +54,7 @@ class Row:
         """The step at `j` of this row of an array of bools, for `sf.where`."""
         return mask.load(self._index(j), self._shape)
 
-    def store(self, out: sf.Memory, j: sf.Scalar | int, value: sf.Value) -> None:
+    def store(self, out: sf.Memory, j: Index, value: sf.Value) -> None:
         """Rounds `value` to the type of `out`, and writes it as the step at `j`.
 
         To give one result for each row, store it at 0 in an array whose rows have one element.
@@ -63,7 +63,7 @@ class Row:
             value = sf.broadcast_to(value, self._shape)
         out.store(self._index(j), value.astype(out.dtype))
 
-    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: sf.Scalar | int = 0) -> None:
+    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: Index = 0) -> None:
         """Asks for a step of this row or a later one, so that it arrives during other work."""
 
     def peak(self, term: Term) -> sf.Value:
@@ -85,7 +85,7 @@ class Row:
         """
         return self.sum(term), ((j, term(j)) for j in self.steps())
 
-    def _index(self, j: sf.Scalar | int) -> tuple[sf.Scalar | int, ...]:
+    def _index(self, j: Index) -> tuple[Index, ...]:
         raise NotImplementedError
 
     def _full(self, value: float) -> sf.Value:

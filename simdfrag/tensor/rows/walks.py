@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -13,74 +13,84 @@ from ..order import (
     TILE_LANES,
     ColumnChains,
     greater_of,
-    in_pairs,
     peak_of,
     reduce_tiles,
     sum_of_blocks,
 )
+from ..schedules import Index
 from .row import Row, Term, Terms
-
-SEGMENTS = 64
-"""The most instances that share a row; a power of two."""
+from .segments import Segment, Span
 
 
 class ByRows(Row):
-    """Row `inner` of (outer, inner, length), a chain in each lane. A peak or a sum is a scalar.
-
-    With `partials` of the shape (outer, inner, passes so far, segments), the third axis of the grid
-    shares the row out. Each launch then makes one more peak or sum, and the last the steps.
-    """
+    """Row `inner` of (outer, inner, length), a chain in each lane. A peak or a sum is a scalar."""
 
     _shape, _step = (CHAINS,), CHAINS
 
-    def __init__(self, x: sf.Memory, inner: sf.Scalar, cached_terms: int = 0) -> None:
+    def __init__(
+        self, x: sf.Memory, inner: sf.Scalar, segment: Segment | None, cached_terms: int = 0
+    ) -> None:
         super().__init__(x, axis=2)
-        self._outer, self._inner, self._room = sf.program_id(1), inner, cached_terms
+        self._outer, self._inner = sf.program_id(1), inner
+        self._segment, self._room = segment, cached_terms
 
-    def _index(self, j: sf.Scalar | int) -> tuple[sf.Scalar | int, ...]:
+    def _index(self, j: Index) -> tuple[Index, ...]:
         return self._outer, self._inner, j
 
-    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: sf.Scalar | int = 0) -> None:
+    def _span(self) -> Span:
+        return self._segment.span() if self._segment else (0, self._length)
+
+    def _fold(self, over: Callable[[Span], sf.Value], *, peak: bool) -> sf.Value:
+        if self._segment:
+            return self._segment.fold(self._inner, over, peak=peak)
+        return over((0, self._length))
+
+    def steps(self) -> Iterable[sf.Scalar]:
+        return sf.range(*self._span(), CHAINS)
+
+    def store(self, out: sf.Memory, j: Index, value: sf.Value) -> None:
+        owned = not (self._segment and isinstance(j, int))
+        if owned or self._span()[0] <= j < self._span()[1]:
+            super().store(out, j, value)
+
+    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: Index = 0) -> None:
         x.prefetch((self._outer, self._inner + rows_ahead, j), CHAINS)
 
     def peak(self, term: Term) -> sf.Value:
-        return self._peak(term, *self._span)
+        def over(span: Span) -> sf.Value:
+            peaks = self._full(-np.inf)
+            for j in sf.range(*span, CHAINS):
+                inside = sf.tail_mask(span[1] - j, CHAINS)
+                peaks = greater_of(peaks, sf.where(inside, term(j), -np.inf))
+            return peak_of(peaks)
+
+        return self._fold(over, peak=True)
 
     def sum(self, term: Term) -> sf.Value:
-        return self._sum(lambda first, i: term(first + i), *self._span)
+        return self._sum(lambda first, i: term(first + i))
 
     def sum_and_terms(self, term: Term) -> tuple[sf.Value, Terms]:
         room = self._room
         if not room:
             return super().sum_and_terms(term)
         cache = sf.scratch(self._dtype, room + BLOCK, zeroed=False)
+        kept = sf.where(self._segment.is_whole, room, 0) if self._segment else room
 
         def keep(first: sf.Scalar, i: sf.Scalar) -> sf.Value:
             value = term(first + i)
-            cache.store(sf.minimum(first, room) + i, value)  # later blocks land in the spare one
+            cache.store(sf.minimum(first, kept) + i, value)  # later blocks land in the spare one
             return value
 
         def terms() -> Terms:
-            for j in sf.range(0, sf.minimum(self._length, room), CHAINS):
+            start, stop = self._span()
+            for j in sf.range(0, sf.minimum(self._length, kept), CHAINS):
                 yield j, cache.load(j, CHAINS)
-            for j in sf.range(room, self._length, CHAINS):
+            for j in sf.range(start + kept, stop, CHAINS):
                 yield j, term(j)
 
-        return self._sum(keep, *self._span), terms()
+        return self._sum(keep), terms()
 
-    def _peak(self, term: Term, start: sf.Scalar | int, stop: sf.Scalar) -> sf.Value:
-        peaks = self._full(-np.inf)
-        for j in sf.range(start, stop, CHAINS):
-            inside = sf.tail_mask(stop - j, CHAINS)
-            peaks = greater_of(peaks, sf.where(inside, term(j), -np.inf))
-        return peak_of(peaks)
-
-    def _sum(
-        self,
-        term: Callable[[sf.Scalar, sf.Scalar], sf.Value],
-        start: sf.Scalar | int,
-        stop: sf.Scalar,
-    ) -> sf.Value:
+    def _sum(self, term: Callable[[sf.Scalar, sf.Scalar], sf.Value]) -> sf.Value:
         """`term` is given the start of a block and a place in it."""
 
         def block_sum(first: sf.Scalar, count: sf.Scalar) -> sf.Value:
@@ -89,7 +99,9 @@ class ByRows(Row):
                 chains += sf.where(sf.tail_mask(count - i, CHAINS), term(first, i), -0.0)
             return chains.sum(keepdims=True)
 
-        return sum_of_blocks(self._dtype, 1, block_sum, start, stop)[0]
+        return self._fold(
+            lambda span: sum_of_blocks(self._dtype, 1, block_sum, *span)[0], peak=False
+        )
 
 
 class ByTiles(Row):
@@ -105,12 +117,11 @@ class ByTiles(Row):
         self._shape, self._longest = (height, TILE_LANES), longest
         self._outer, self._top = sf.program_id(1), sf.program_id(0) * height
         self._length = sf.minimum(self._length, longest)  # shows that the loops are short
-        self._span = 0, self._length
 
-    def _index(self, j: sf.Scalar | int) -> tuple[sf.Scalar | int, ...]:
+    def _index(self, j: Index) -> tuple[Index, ...]:
         return self._outer, self._top, j
 
-    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: sf.Scalar | int = 0) -> None:
+    def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: Index = 0) -> None:
         height = self._shape[0]  # where the rows adjoin, this goes through them in order
         x.prefetch((self._outer, self._top + rows_ahead * height, j * height), height * TILE_LANES)
 
@@ -160,7 +171,7 @@ class ByColumns(Row):
         self._outer, self._left = sf.program_id(1), sf.program_id(0) * lanes
         self._chains = ColumnChains(self._dtype, lanes)
 
-    def _index(self, j: sf.Scalar | int) -> tuple[sf.Scalar | int, ...]:
+    def _index(self, j: Index) -> tuple[Index, ...]:
         return self._outer, j, self._left
 
     def peak(self, term: Term) -> sf.Value:

@@ -236,24 +236,14 @@ SF_INLINE void sf_round_down(int down) {
 
 /* ---- bfloat16 ---- */
 
-/* Steps `sum`, which is a*b + c rounded, toward the exact value if it is a tie of bfloat16. A
- * product is exact in float64, and so is the larger term less a sum of only nine bits. */
-SF_INLINE sf_f32 avx2_off_tie(sf_f32 a, sf_f32 b, sf_f32 c, sf_f32 sum) {
-    if ((sf_bits_f32(sum) & 0xffff) != 0x8000) return sum;
-    const sf_f64 product = (sf_f64)a * b;
-    const sf_f64 error = fabs(product) > fabs(c) ? product - sum + c : c - (sf_f64)sum + product;
-    return sf_view_f32(sf_bits_f32(sum) + (error * sum > 0) - (error * sum < 0));
-}
-SF_INLINE sf_f32 sf_sticky_mac_f32(sf_f32 a, sf_f32 b, sf_f32 c) {
-    return avx2_off_tie(a, b, c, fmaf(a, b, c));
-}
+#include "simd_bfloat.h"
 
 static __attribute__((noinline, unused, const)) sfv_f32
 avx2_off_ties(sfv_f32 a, sfv_f32 b, sfv_f32 c, sfv_f32 sum, int ties) {
     for (; ties; ties &= ties - 1) {
         const int i = __builtin_ctz(ties);
         const sfv_i32 lane = (sfv_i32){0, 1, 2, 3, 4, 5, 6, 7} == i;
-        sum = sfv_where_f32(lane, sfv_splat_f32(avx2_off_tie(a[i], b[i], c[i], sum[i])), sum);
+        sum = sfv_where_f32(lane, sfv_splat_f32(sf_off_tie(a[i], b[i], c[i], sum[i])), sum);
     }
     return sum;
 }
@@ -268,16 +258,6 @@ SF_INLINE sfv_f32 sfv_sticky_mac_f32(sfv_f32 a, sfv_f32 b, sfv_f32 c) {
     return __builtin_expect(ties, 0) ? avx2_off_ties(a, b, c, sum, ties) : sum;
 }
 
-#define SF_FROM_BF16(P, a) P##_view_f32(P##_u32_from_u16(a) << 16)
-
-/* From a float32 sum that rounds as the exact one does. A NaN among these has no low bits. */
-#define SF_MAC_BF16(P) \
-    SF_INLINE P##_u16 P##_mac_bf16(P##_u16 a, P##_u16 b, P##_u16 c) { \
-        const P##_u32 sum = P##_bits_f32(P##_sticky_mac_f32( \
-            SF_FROM_BF16(P, a), SF_FROM_BF16(P, b), SF_FROM_BF16(P, c))); \
-        return P##_u16_from_u32((sum + 0x7fff + (sum >> 16 & 1)) >> 16); \
-    }
-SF_MAC_BF16(sf)
 SF_MAC_BF16(sfv)
 
 SF_INLINE sfv_u16 sfv_mac_rounding_down_bf16(sfv_u16 a, sfv_u16 b, sfv_u16 c) {

@@ -13,10 +13,11 @@ SF_EACH_NUMBER(SFV_TYPE)
 
 /* Lane i of the result is lane `index i` of a and b laid end to end. I is their type in unsigned. */
 #if defined(__clang__) || __GNUC__ >= 12
-#define SFV_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SFV_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
+#define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
 #endif
+#define SFV_SHUFFLE SFV_BUILTIN_SHUFFLE
 
 /* From eight lanes to sixteen, of which the new ones hold anything, and back. */
 #if defined(__clang__) || __GNUC__ >= 12
@@ -31,19 +32,18 @@ SF_EACH_NUMBER(SFV_TYPE)
 #define SFV_NARROW(T, a) (((union { sfw_##T whole; sfv_##T part; }){a}).part)
 #endif
 
-#if SF_LANES == 4
-#define SFV_REPEAT(a) a, a, a, a
-#define SFV_ZIP_LOW 0, 4, 1, 5
-#define SFV_ZIP_HIGH 2, 6, 3, 7
-#elif SF_LANES == 8
-#define SFV_REPEAT(a) a, a, a, a, a, a, a, a
-#define SFV_ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define SFV_ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
-#elif SF_LANES == 16
-#define SFV_REPEAT(a) a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a
-#define SFV_ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define SFV_ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#endif
+#define SFV_REPEAT_4(a) a, a, a, a
+#define SFV_REPEAT_8(a) a, a, a, a, a, a, a, a
+#define SFV_REPEAT_16(a) a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a
+#define SFV_ZIP_LOW_4 0, 4, 1, 5
+#define SFV_ZIP_HIGH_4 2, 6, 3, 7
+#define SFV_ZIP_LOW_8 0, 8, 1, 9, 2, 10, 3, 11
+#define SFV_ZIP_HIGH_8 4, 12, 5, 13, 6, 14, 7, 15
+#define SFV_ZIP_LOW_16 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define SFV_ZIP_HIGH_16 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#define SFV_REPEAT(a) SF_JOIN(SFV_REPEAT, SF_LANES)(a)
+#define SFV_ZIP_LOW SF_JOIN(SFV_ZIP_LOW, SF_LANES)
+#define SFV_ZIP_HIGH SF_JOIN(SFV_ZIP_HIGH, SF_LANES)
 
 #define SFV_UNROLLED _Pragma("GCC unroll 16")
 #define SFV_BINARY(op, T, value) \
@@ -105,16 +105,18 @@ SF_EACH_NUMBER(SFV_TYPE)
     SF_INLINE sf_##T V(lane_##T)(V(T) a, int i) { return a[i]; } \
     SF_INLINE V(U) V(bits_##T)(V(T) a) { return (V(U))a; } \
     SF_INLINE V(T) V(view_##T)(V(U) a) { return (V(T))a; } \
-    SFV_TRANSPOSE(T, U) \
-    SF_EACH_SOURCE(SFV_CONVERT, T)
+    SFV_TRANSPOSE(T, U)
+#define SFV_CONVERSIONS(T, U) SF_EACH_SOURCE(SFV_CONVERT, T)
 SF_EACH_NUMBER(SFV_NUMBER)
+SF_EACH_NUMBER(SFV_CONVERSIONS)
 
 SF_INLINE V(u32) V(pairs_u32)(V(u16) low, V(u16) high) {
     return ((union { V(u16) parts[2]; V(u32) whole; }){{low, high}}).whole;
 }
 
-SFV_BY_LANE(lookup, u8, (const sf_u8 *table, V(u8) a), (table, a[i]))
-SFV_BY_LANE(lookup, u16, (const sf_u16 *table, V(u16) a), (table, a[i]))
+#define SFV_LOOKUP(T) SFV_BY_LANE(lookup, T, (const sf_##T *table, V(T) a), (table, a[i]))
+SFV_LOOKUP(u8)
+SFV_LOOKUP(u16)
 
 /* ---- Bool: a byte in memory, a mask in a register ---- */
 
@@ -221,9 +223,6 @@ SF_EACH_LIBM(SFV_LIBM)
 SFV_BY_LANE2(pow, f64)
 
 #undef V
-#undef SFV_REPEAT
-#undef SFV_ZIP_LOW
-#undef SFV_ZIP_HIGH
 #undef SF_OWN_MASKS
 #undef SF_VECTOR_PREFIX
 #undef SF_LANES

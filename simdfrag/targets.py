@@ -46,6 +46,8 @@ class Target:
     """Of a GPU, such as 80 for sm_80; else 0."""
     multiplies_pairs: bool = False
     """Whether `sf.mac_pairs` is one instruction, and faster than two `mac`s, on this machine."""
+    holds_factors: bool = False
+    """Whether each lane of a column that multiplies a row takes a vector register, all at once."""
 
     @property
     def is_gpu(self) -> bool:
@@ -98,6 +100,13 @@ def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int
 
 _KIB = 1 << 10
 _X86_NATIVE = Native(frozenset({("mac", BFLOAT16)}), simd=True)
+_NEON_HALF_OPS = (
+    *("divide", "sqrt", "minimum", "maximum", "ceil", "floor", "trunc", "rint"),
+    *("equal", "less", "less_equal"),
+)
+_NEON_NATIVE = Native(
+    frozenset({("mac", BFLOAT16), *((op, HALF) for op in _NEON_HALF_OPS)}), simd=True, half=True
+)
 
 # Best first.
 CPU_TARGETS = {
@@ -138,7 +147,7 @@ CPU_TARGETS = {
         ),
         TargetSpec(
             "neon",
-            _lanes(4, wide=2),
+            MappingProxyType({t.numpy: min(8, 16 // t.size) for t in ALL}),
             registers=32,
             l1_bytes=64 * _KIB,
             l2_bytes=512 * _KIB,
@@ -146,7 +155,9 @@ CPU_TARGETS = {
             flags=("-march=armv8.2-a+fp16",),
             machines=("aarch64", "arm64"),
             needs="an ARMv8.2 CPU with half arithmetic",
-            native=Native(simd=True),
+            native=_NEON_NATIVE,
+            narrow_lanes=4,
+            holds_factors=True,
         ),
         TargetSpec(
             "scalar",

@@ -33,6 +33,7 @@ class Values:
         self.widths = widths
         self.lanes = widths[-1]
         self.step = self.lanes  # elements in one trip of a kernel's loop
+        self.spread = 1  # the registers of a float32 chunk; fewer such chunks go side by side
         self.out = out
         self.arena = 0
         self.local: set[Node] = set()  # values that exist one chunk at a time
@@ -158,8 +159,9 @@ class Values:
             return
         chunks = list(self.each_chunk(layout))
         self._bundled = True
-        for first in range(0, len(chunks), self.BUNDLE):
-            yield chunks[first : first + self.BUNDLE]
+        count = self.BUNDLE // self.spread
+        for first in range(0, len(chunks), count):
+            yield chunks[first : first + count]
         self._bundled = False
 
     def each_chunk(self, layout: Layout, statements: int = 1) -> Iterator[Chunk]:

@@ -207,6 +207,8 @@ class Native:
     simd: bool = False
     """Whether it has the vectors of x86 or Arm. They are slow to read a table, and their
     arithmetic gives a NaN the payload of an operand, or none."""
+    half: bool = False
+    """Whether `pairs` has half comparisons and division, so that no exact op needs float32."""
 
     def has(self, op: str, operand: DType) -> bool:
         return (op, operand) in self.pairs or (op in OPS and operand in OPS[op].primitive)

@@ -80,8 +80,10 @@ def register_tile(target: sf.Target, dtype: DType) -> tuple[int, int]:
 
     Each step adds a column times a row to the tile. The row needs a register for each of its
     vectors, and two more take the column's values in turn. That leaves 6 rows of 2 vectors with
-    16 registers, and 6 of 4 with 32.
+    16 registers, and 6 of 4 with 32. Where the whole column is held, it leaves 5 of 4.
     """
     vectors = floor_power_of_two(target.registers // 8)
     rows = (target.registers - vectors - 2) // vectors
+    if target.holds_factors:
+        rows = (target.registers - vectors) // (vectors + 1)
     return rows, max(MIN_TILE_LANES, vectors * target.lanes[dtype])

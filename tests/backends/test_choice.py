@@ -75,6 +75,8 @@ def test_a_function_that_does_not_ask_is_traced_once_for_all_targets(capsys):
 
 @pytest.mark.parametrize("record", CPU_TARGETS.values(), ids=CPU_TARGETS)
 def test_a_record_has_the_lanes_of_its_header(record):
-    stated = re.search(r"#define SF_LANES (\d+)", (CSRC / record.header).read_text())
-    assert record.widths[-1] == (int(stated[1]) if stated else 1)
+    text = (CSRC / record.header).read_text()
+    text += "".join((CSRC / name).read_text() for name in re.findall(r'#include "(.*)"', text))
+    stated = sorted(map(int, re.findall(r"#define SF_LANES (\d+)", text)))
+    assert [*record.widths] == (stated or [1])
     assert record.lanes.keys() == BY_NUMPY.keys()

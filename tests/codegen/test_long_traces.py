@@ -55,7 +55,7 @@ def test_the_same_holds_for_a_gpu(name):
 
 def test_an_op_is_spelled_out_only_so_often():
     function, arguments = TRACES["bfloat16_macs"][0](300)
-    assert 0 < function.source(*arguments, target="neon").count("sfv_multiply_f64") < 60
+    assert 0 < function.source(*arguments, target="scalar").count("sf_multiply_f64") < 60
 
 
 def test_long_index_arithmetic_needs_no_recursion():

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -19,10 +20,13 @@ from simdfrag.codegen.cpu import c
 from simdfrag.ir.eval import reference
 from simdfrag.ir.eval.interpreter import fault_error
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import TargetSpec
+from simdfrag.targets import CPU_TARGETS, TargetSpec
 
 HERE = Path(__file__).resolve().parent
 ALIGNMENT = 64
+ARM_GCC = ("aarch64-linux-gnu-gcc",)
+ARM_CLANG = ("clang", "--target=aarch64-linux-gnu")
+ON_ARM = platform.machine() in CPU_TARGETS["neon"].machines
 
 
 def tool(name):
@@ -31,6 +35,11 @@ def tool(name):
         f"{name} is missing. On Debian or Ubuntu: apt install clang qemu-user "
         "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
     )
+
+
+def arm(cpu):
+    """The emulator's command. On Arm, the compiler links with the machine's own C library."""
+    return "qemu-aarch64", *(() if ON_ARM else ("-L", "/usr/aarch64-linux-gnu")), "-cpu", cpu
 
 
 @dataclass(frozen=True)

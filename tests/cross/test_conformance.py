@@ -1,11 +1,12 @@
 """Conformance vectors, against the reference, on targets that the rest of the suite cannot run."""
 
 import dataclasses
+import platform
 import sys
 
 import numpy as np
 import pytest
-from foreign import Machine, tool
+from foreign import ARM_CLANG, ARM_GCC, Machine, arm, tool
 from support import conformance, run_python
 
 import simdfrag as sf
@@ -17,13 +18,7 @@ from simdfrag.targets import CPU_TARGETS, with_pairs
 
 pytestmark = pytest.mark.cross
 
-ARM_GCC = ("aarch64-linux-gnu-gcc",)
-ARM_CLANG = ("clang", "--target=aarch64-linux-gnu")
-
-
-def arm(cpu):
-    return "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu
-
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 
 SIXTEEN = dataclasses.replace(
     CPU_TARGETS["avx512"], name="sixteen", header="sixteen_lanes.h", flags=CPU_TARGETS["avx2"].flags
@@ -62,6 +57,23 @@ def test_half_arithmetic_on_hard_operands(machine):
     conformance.check_hard_halves(machine.running)
 
 
+def test_bfloat16_mac_on_hard_operands(machine):
+    conformance.check_hard_bfloat16_macs(machine.running)
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize("name", ["neon_gcc", "neon_clang"])
+def test_neon_on_values_of_few_columns(name, lanes):
+    """A kernel takes a target's widest vectors, so this one is told of no wider ones."""
+    neon = MACHINES[name].target
+    target = dataclasses.replace(neon, lanes=dict.fromkeys(neon.lanes, lanes), narrow_lanes=0)
+    machine = dataclasses.replace(MACHINES[name], target=target)
+    for dtype in (HALF, INT8) if lanes > 1 else (HALF,):
+        conformance.check_every_op(machine.running, dtype)
+    conformance.check_signed_zeros(machine.running, HALF)
+    conformance.check_hard_bfloat16_macs(machine.running)
+
+
 @pytest.mark.parametrize("accum", [np.float16(0.5), np.float32(0.5)], ids=repr)
 def test_dot(machine, accum):
     conformance.check_dot(machine.running, accum)
@@ -84,6 +96,7 @@ def test_neon_needs_half_arithmetic(cpu, has_half):
     assert supported == ["neon"] * has_half + ["scalar"]
 
 
+@on_x86
 def test_an_old_x86_falls_back_to_scalar(monkeypatch):
     monkeypatch.delenv("SIMDFRAG_TARGET", raising=False)
     script = """

@@ -131,6 +131,17 @@ def check_hard_halves(running):
         assert_same_bits(out, np.array(sf.kernel(half_ops)(a, b, c), np.float16))
 
 
+def check_hard_bfloat16_macs(running):
+    """Short products, so that many are ties, of every size. Addends are near them or far below."""
+    rng, count = np.random.default_rng(5), 100_003
+    exponents = rng.integers(-80, 66, (2, count))
+    below = np.where(rng.random(count) < 0.5, *rng.integers([[-9], [9]], [[9], [160]], (2, count)))
+    exponents = np.array([*exponents, exponents.sum(axis=0) - below])
+    with np.errstate(over="ignore"):
+        a, b, c = np.ldexp(rng.integers(-40, 41, (3, count)), exponents).astype(sf.bfloat16)
+    assert_conforms(running, lambda: [sf.mac(a, b, c)])
+
+
 def check_dot(running, accum):
     x, y = normal(1, 20_011), normal(2, 20_011)
     lengths = (1, 5, 63, 129, len(x))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from ...ir.dtypes import BFLOAT16, HALF
+from ...ir.dtypes import BFLOAT16, FLOAT32, HALF
 from ...ir.nodes import EACH, Function, Node
 from ...ir.passes.balance import balance
 from ...ir.passes.halves import shuffle_halves
@@ -43,6 +43,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         lowered = shuffle_halves(lowered)
     out = Writer(annotate)
     values = Values(lowered, widths_for(lowered, target), out)
+    values.spread = max(1, values.lanes // target.lanes[FLOAT32.numpy])
     memory = Memory(values, symbol, target)
     out.note(function.name)
     body: Body
@@ -108,7 +109,8 @@ class _Kernel:
             self._write_in_parts(parts, nodes)
             return
         if values.lanes > 1:
-            values.step *= _vectors_in_flight(values.lanes, nodes)
+            spread = values.spread if any(node.dtype.size >= 4 for node in nodes) else 1
+            values.step *= max(1, _vectors_in_flight(values.lanes, nodes) // spread)
         with self.out.block(f"for (int64_t i = 0; i < n; i += {values.step})"):
             if values.lanes > 1 and _cost(nodes) > 1:
                 self._prefetch()

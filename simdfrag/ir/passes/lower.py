@@ -42,6 +42,11 @@ _LOGICAL = {
 }
 _EXACT = frozenset({"minimum", "maximum", "fmin", "fmax", "clip", "ceil", "floor", "trunc", "rint"})
 _BASIC = frozenset({"add", "subtract", "multiply", "divide", "reciprocal", "sqrt"})
+# Their expansions round at most once, so they hold in half as they stand.
+_IN_HALF = frozenset(
+    {"reciprocal", "fmin", "fmax", "clip", "relu"}
+    | {"not_equal", "greater", "greater_equal", "isnan", "isinf", "isfinite"}
+)
 
 
 def lower(function: Function, native: Native = PORTABLE, *, paired: bool = False) -> Function:
@@ -139,6 +144,8 @@ class Lowering(Simplifier):
         dtype = args[0].dtype
         if dtype is HALF and op.half and self.native.simd:
             return op.half(*args)
+        if dtype is HALF and op.expand and op.name in _IN_HALF and self.native.half:
+            return op.expand(*args)
         if dtype.is_narrow and op.tabulated:
             return Expr(self, self.lanewise("lookup", [args[0].node], dtype, op.name))
         if dtype.is_narrow and op.narrow:

@@ -199,8 +199,9 @@ class _Pass:
                     decay = self.decays.load((i, 0), (rows, 1))
                     tile = self.sums.load((i, p), (rows, lanes)) * decay
                     for j in sf.range(count):
-                        column = self.weights.load((i, j), (rows, 1))
-                        tile = sf.mac(column, packed.load((j, 0), lanes), tile)
+                        column = self.weights.load((i, j), (rows, 1), bounds_check=False)
+                        values = packed.load((j, 0), lanes, bounds_check=False)
+                        tile = sf.mac(column, values, tile)
                     self.sums.store((i, p), tile)
             else:
                 for i in sf.range(self.height):

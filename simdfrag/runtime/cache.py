@@ -1,8 +1,10 @@
 """Compiled kernels on disk. See docs/reference/cache.md.
 
-An entry is a binary followed by the SHA-256 of its name and content, which the loaders ignore. It
-is built in a folder of its own and published by rename, so no process sees half of one. There are
-no locks: any entry may vanish at any time, and is then built again.
+An entry is a binary just as its compiler wrote it, since a code signature must cover a whole file.
+It is built in a folder of its own and published by rename, so no process sees half of one. Then
+comes its seal: an empty file whose name ends in the SHA-256 of the entry's name and content. A name
+cannot be torn, and processes that race to publish different bytes each leave a seal for their own.
+There are no locks: an entry or a seal may vanish at any time, and the entry is then built again.
 """
 
 from __future__ import annotations
@@ -25,7 +27,6 @@ from .threads import unforked
 T = TypeVar("T")
 Build = Callable[[Path], object]
 
-DIGEST_SIZE = hashlib.sha256().digest_size
 DEFAULT_LIMIT = 256 << 20
 SLACK = 16  # a process measures the cache again after adding this fraction of the limit
 ABANDONED_SECONDS = 3600
@@ -34,6 +35,7 @@ REST_SECONDS = 60  # for which nothing is built in a folder that has wasted a bu
 
 # The folder may be any of the user's, so only these names are ever counted or deleted.
 _ENTRY = re.compile(r"simdfrag-[0-9a-f]{40}\.(so|cubin)")
+_SEAL = re.compile(_ENTRY.pattern + r"\.[0-9a-f]{64}")
 _WORK = re.compile(folders.WORK_PREFIX + "[0-9a-f]{16}")
 
 _room: dict[tuple[Path, int], int] = {}  # bytes that may be added before the next measurement
@@ -106,7 +108,7 @@ def load(name: str, build: Build, use: Callable[[Path], T]) -> T:
     for parent in folders.temporaries():
         try:
             with folders.working(folders.guarded(parent)) as work:
-                _seal(work / name, build)
+                _build_private(work / name, build)
                 result = use(work / name)
         except OSError as error:
             _unless_shortage(error)
@@ -144,6 +146,7 @@ def _use_entry(name: str, build: Build, use: Callable[[Path], T]) -> T:
 def discard(name: str) -> None:
     with contextlib.suppress(OSError):
         (directory() / name).unlink()
+        _sweep(directory())
 
 
 def _unless_shortage(error: OSError) -> str:
@@ -162,27 +165,25 @@ def fetch(name: str, build: Build) -> Path:
             os.utime(path)
         return path
     with folders.working(path.parent) as work:
-        size = _seal(work / name, build)
+        _build_private(work / name, build)
+        content = (work / name).read_bytes()
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path, ignore_errors=True)
         (work / name).replace(path)
+    _seal(path, content).touch(0o600)  # second, since a seal without its entry may be swept
     with contextlib.suppress(OSError):  # the next entry will make room
-        _make_room(path, size, most)
+        _make_room(path, len(content), most)
     return path
 
 
-def _digest(name: str, content: bytes) -> bytes:
-    return hashlib.sha256(os.fsencode(name) + b"\0" + content).digest()
+def _seal(entry: Path, content: bytes) -> Path:
+    digest = hashlib.sha256(os.fsencode(entry.name) + b"\0" + content).hexdigest()
+    return entry.with_name(f"{entry.name}.{digest}")
 
 
-def _seal(draft: Path, build: Build) -> int:
-    """Builds an entry, and returns its size."""
+def _build_private(draft: Path, build: Build) -> None:
     build(draft)
     draft.chmod(draft.stat().st_mode & 0o700)
-    content = draft.read_bytes()
-    with draft.open("ab") as file:
-        file.write(_digest(draft.name, content))
-    return len(content) + DIGEST_SIZE
 
 
 def _is_sound(path: Path) -> bool:
@@ -190,10 +191,9 @@ def _is_sound(path: Path) -> bool:
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode) or not folders.is_private(status):
             return False
-        content = path.read_bytes()
+        return _seal(path, path.read_bytes()).exists()
     except OSError:
         return False
-    return _digest(path.name, content[:-DIGEST_SIZE]) == content[-DIGEST_SIZE:]
 
 
 def _make_room(added: Path, size: int, most: int) -> None:
@@ -201,7 +201,6 @@ def _make_room(added: Path, size: int, most: int) -> None:
     folder, slack = added.parent, most // SLACK
     room = _room.get((folder, most), 0) - size
     if room < 0:
-        _sweep(folder)
         found = entries(folder)
         total = sum(entry.size for entry in found)
         goal = most if total <= most else most - slack
@@ -210,6 +209,7 @@ def _make_room(added: Path, size: int, most: int) -> None:
                 with contextlib.suppress(OSError):
                     entry.path.unlink()
                 total -= entry.size
+        _sweep(folder)
         room = min(slack, most - total)
     _room[folder, most] = room
 
@@ -229,7 +229,11 @@ def entries(folder: Path) -> list[Entry]:
 
 
 def _sweep(folder: Path) -> None:
-    """Removes what processes left when they were killed in the middle of a build."""
+    """Removes the seals of entries that are gone, and the builds of processes that were killed."""
+    for path, _ in _listing(folder, _SEAL):
+        if not os.path.lexists(path.with_suffix("")):
+            with contextlib.suppress(OSError):
+                path.unlink()
     for path, status in _listing(folder, _WORK):
         if time.time() - status.st_mtime > ABANDONED_SECONDS:
             shutil.rmtree(path, ignore_errors=True)  # which refuses a symbolic link
@@ -237,8 +241,8 @@ def _sweep(folder: Path) -> None:
 
 def clear() -> list[Entry]:
     """Deletes the entries, and returns them."""
-    _sweep(directory())
     found = entries(directory())
     for entry in found:
         entry.path.unlink(missing_ok=True)
+    _sweep(directory())
     return found

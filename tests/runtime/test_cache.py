@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import resource
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, cached, run_python
 
 import simdfrag as sf
 from simdfrag.backends.cpu import loader
@@ -62,7 +63,7 @@ def fetch(label, size=0):
         built.append(path.write_bytes(label.encode().ljust(size)))
 
     path, content = cache.load(cache.entry_name("so", label), build, lambda p: (p, p.read_bytes()))
-    assert content[: -cache.DIGEST_SIZE].rstrip() == label.encode()
+    assert content.rstrip() == label.encode()
     return path, bool(built)
 
 
@@ -123,7 +124,8 @@ def test_all_that_is_made_is_private_under_any_umask(compiles, monkeypatch, fold
         run_kernels()
     finally:
         os.umask(before)
-    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.rglob("*"))] == [0o700] * 3
+    modes = [path.stat().st_mode & 0o777 for path in (folder, *sorted(folder.rglob("*")))]
+    assert modes == [0o700, 0o700, 0o700, 0o600]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_which_folders_are_trusted(tmp_path, monkeypatch, where, mode, trusted, 
         results = []
         one_warning("other users can write", lambda: results.extend(map(fetch, "ab")))
         assert [(real in p.parents, built) for p, built in results] == [(False, True)] * 2
-    assert list(real.iterdir()) == [path]
+    assert cached(real) == [path]
 
 
 def test_what_another_user_owns_is_not_trusted(folder, monkeypatch):
@@ -170,7 +172,27 @@ def replace_with_link(path, other):
     path.symlink_to(elsewhere)
 
 
+def seal_of(path):
+    (seal,) = path.parent.glob(f"{path.name}.*")
+    return seal
+
+
+def replace_with_sealed_copy(path, other):
+    shutil.copy(other, path)
+    shutil.copy(seal_of(other), f"{path}{seal_of(other).suffix}")
+
+
+def rewrite_as_version_0_1(path, other):
+    """Its entries ended with their digest."""
+    seal_of(path).unlink()
+    path.write_bytes(b"a" + hashlib.sha256(path.name.encode() + b"\0a").digest())
+
+
 DAMAGE = {
+    "no seal": lambda path, other: seal_of(path).unlink(),
+    "only a seal": lambda path, other: path.unlink(),
+    "another entry and its seal": replace_with_sealed_copy,
+    "an older format": rewrite_as_version_0_1,
     "empty": lambda path, other: path.write_bytes(b""),
     "truncated": lambda path, other: path.write_bytes(path.read_bytes()[:-1]),
     "one byte": lambda path, other: path.write_bytes(b"A" + path.read_bytes()[1:]),
@@ -187,6 +209,35 @@ def test_a_damaged_entry_is_replaced(damage):
     path, _ = fetch("a")
     DAMAGE[damage](path, fetch("b")[0])
     assert [fetch("a"), fetch("a")] == [(path, True), (path, False)]
+
+
+def test_an_entry_is_what_the_compiler_wrote(compiles, folder, monkeypatch):
+    def run(command, text, output, options, real=compiler.run):
+        real(command, text, output, options)
+        written.append(output.read_bytes())
+
+    written = []
+    monkeypatch.setattr(compiler, "run", run)
+    run_kernels()
+    assert [path.read_bytes() for path in cached(folder)] == written
+
+
+@pytest.mark.parametrize("step", ["replace", "touch"])
+def test_a_rival_may_publish_other_bytes_at_any_step(folder, monkeypatch, step):
+    name, real = cache.entry_name("so", "a"), getattr(Path, step)
+
+    def after_the_rival(*args):
+        patch.undo()
+        cache.fetch(name, lambda draft: draft.write_text("theirs"))
+        return real(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, step, after_the_rival)
+        path = cache.fetch(name, lambda draft: draft.write_text("ours"))
+    assert cached(folder) == [path]
+    assert path.read_text() == {"replace": "ours", "touch": "theirs"}[step]
+    cache.discard(name)
+    assert not os.listdir(folder)
 
 
 def test_an_unreadable_entry_is_replaced(monkeypatch):
@@ -250,7 +301,7 @@ def test_when_every_write_fails_the_reference_runs(compiles, folder, room):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not os.listdir(folder)
     run_kernels()
-    assert len(os.listdir(folder)) == 1
+    assert len(cached(folder)) == 1
 
 
 def test_a_cubin_needs_no_folder(folder, monkeypatch):
@@ -268,7 +319,7 @@ def test_the_cache_may_be_deleted_during_a_compile(compiles, folder, monkeypatch
     text = f'[ -e {mark} ] || {{ : > {mark}; rm -r {folder}; }}\nexec {CC} "$@"'
     monkeypatch.setenv("CC", script(folder.parent / "deleting", text))
     run_kernels()
-    assert (len(compiles), len(os.listdir(folder))) == (2, 1)
+    assert (len(compiles), len(cached(folder))) == (2, 1)
 
 
 def test_an_entry_may_be_evicted_just_before_it_is_loaded(compiles, folder, monkeypatch):
@@ -279,7 +330,7 @@ def test_an_entry_may_be_evicted_just_before_it_is_loaded(compiles, folder, monk
 
     monkeypatch.setattr(native, "load", load)
     run_kernels()
-    assert (len(compiles), len(os.listdir(folder))) == (2, 1)
+    assert (len(compiles), len(cached(folder))) == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -302,8 +353,8 @@ def test_the_least_recently_used_go_first(folder, monkeypatch):
     for moment, path in enumerate(paths.values()):
         os.utime(path, (moment, moment))
     assert fetch("a") == (paths["a"], False)
-    assert {fetch("d", 1000)[0], paths["a"], paths["c"]} == set(folder.iterdir())
-    assert [fetch("larger than the limit", 9000)[0]] == list(folder.iterdir())
+    assert {fetch("d", 1000)[0], paths["a"], paths["c"]} == set(cached(folder))
+    assert [fetch("larger than the limit", 9000)[0]] == cached(folder)
 
 
 def test_the_size_stays_bounded_without_measuring_each_time(folder, monkeypatch):
@@ -311,9 +362,9 @@ def test_the_size_stays_bounded_without_measuring_each_time(folder, monkeypatch)
     measured, entries = [], cache.entries
     monkeypatch.setattr(cache, "entries", lambda path: (measured.append(path), entries(path))[1])
     for i in range(300):
-        fetch(str(i), 100 - cache.DIGEST_SIZE)
-        assert min(i + 1, 150) <= len(os.listdir(folder)) <= 160
-    assert not any(fetch(path.read_text("latin-1")[:3].strip())[1] for path in folder.iterdir())
+        fetch(str(i), 100)
+        assert min(i + 1, 150) <= len(os.listdir(folder)) / 2 <= 160
+    assert not any(fetch(path.read_text().strip())[1] for path in cached(folder))
     assert len(measured) < 40
 
 
@@ -336,6 +387,7 @@ def test_a_bad_size_is_refused(monkeypatch, folder, text):
 def belongings(folder):
     """Old files of the user's, some of which look like entries."""
     names = ["notes.txt", "a" * 40 + ".so", "simdfrag-1.so", "simdfrag-building-site/plan"]
+    names += [f"simdfrag-{'d' * 40}.so.backup", f"notes.{'e' * 64}"]
     paths = [folder / name for name in (*names, f"simdfrag-{'b' * 40}.so/thesis")]
     for path in paths:
         path.parent.mkdir(exist_ok=True)
@@ -370,7 +422,7 @@ def test_the_command_shows_and_clears(folder, capsys, word):
     paths = belongings(folder)
     assert "holds 2 entries, 2.0 MiB" in output()
     assert "removed 2 entries, 2.0 MiB" in output(word)
-    assert not any(path.exists() for path in made)
+    assert not any([*folder.glob(f"{path.name}*")] for path in made)
     assert {path.read_text() for path in paths} == {"mine"}
     folder.chmod(0o777)
     assert "nothing that is used: other users can write to it" in output()
@@ -381,7 +433,7 @@ def test_the_folders_name_is_only_a_name(compiles, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SIMDFRAG_CACHE_DIR", name)
     run_kernels()
-    assert (sorted(os.listdir()), len(os.listdir(name))) == (sorted([name, "spare"]), 1)
+    assert (sorted(os.listdir()), len(cached(Path(name)))) == (sorted([name, "spare"]), 1)
 
 
 def test_no_name_reaches_the_source_or_the_command(compiles, folder, monkeypatch):
@@ -432,8 +484,8 @@ def test_eight_processes_race_on_an_empty_cache(folder, size, kept):
         for racer in racers:
             racer.stdin.close()
         assert [racer.stdout.read() for racer in racers] == ["right\n"] * 8
-    assert len(os.listdir(folder)) in kept
-    assert all(map(cache._is_sound, folder.iterdir()))
+    # An eviction may take the seal of an entry that is being published again.
+    assert len(cache.entries(folder) if size == "0" else cached(folder)) in kept
 
 
 def test_a_process_that_ignores_its_children_can_compile():

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, later, only, run_python
+from support import ROOT, cached, later, only, run_python
 from support.replays import WARM, replays
 
 import simdfrag as sf
@@ -63,7 +63,7 @@ def assert_recovered(monkeypatch):
             before = replays()
             assert [kernel(X)[0] for _ in range(WARM)] == [11] * WARM
             assert replays() > before
-        (entry,) = cache.directory().iterdir()
+        (entry,) = cached(cache.directory())
         assert native.load(entry, loader.ENTRY)
         assert not os.listdir("spare")
 

@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_same_bits, normal, run_python
+from support import assert_same_bits, cached, normal, run_python
 
 import simdfrag as sf
 from simdfrag import half
@@ -112,12 +112,12 @@ def test_a_cached_kernel_is_not_compiled_again(compiles):
     assert fresh_kernel()(X)[0] == 12
     loader._loaded.clear()
     assert fresh_kernel()(X)[0] == 12
-    assert len(compiles) == len(list(cache.directory().iterdir())) == 1
+    assert len(compiles) == len(cached(cache.directory())) == 1
 
 
 def test_a_damaged_entry_is_rebuilt(compiles):
     fresh_kernel()(X)
-    (entry,) = cache.directory().iterdir()
+    (entry,) = cached(cache.directory())
     damaged = entry.read_bytes()[:1000]
     entry.unlink()  # the loaded copy must stay whole
     entry.write_bytes(damaged)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.runtime import native
+from simdfrag.runtime import cache, native
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -60,6 +60,14 @@ def source_files():
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     names = subprocess.check_output(command, cwd=ROOT, text=True).split("\0")
     return [name for name in names if (ROOT / name).is_file()]
+
+
+def cached(folder):
+    """The entries of a kernel cache, which must hold their seals and nothing else."""
+    entries = sorted(entry.path for entry in cache.entries(folder))
+    assert all(map(cache._is_sound, entries))
+    assert {path.with_suffix("") for path in set(folder.iterdir()) - {*entries}} == {*entries}
+    return entries
 
 
 def is_float(dtype):

@@ -36,7 +36,7 @@ def cubin(text: str, arch: int) -> bytes:
         return cache.load(
             _entry_name(text, arch),
             lambda draft: draft.write_bytes(image()),
-            lambda path: path.read_bytes()[: -cache.DIGEST_SIZE],
+            lambda path: path.read_bytes(),
         )
     except cache.Unavailable as error:
         warn_once(("cubins", cache.directory()), f"{error}, so cubins are kept only in memory")

@@ -61,9 +61,11 @@ SF_INLINE sfw_u16 sfw_f16_from_f32(sfw_f32 a) {
 
 /* PARAMS and ARGS are given a type, and a conversion to the intrinsic's type. */
 #define NEON_HALF_OP(op, intrinsic, PARAMS, ARGS) \
+    NEON_HALF_VECTORS(op, intrinsic, PARAMS, ARGS) \
     SF_INLINE sf_u16 sf_##op##_f16(PARAMS(sf_u16)) { \
         return NEON_BITS(NEON_CALL(intrinsic##h_f16, ARGS(NEON_HALF))); \
-    } \
+    }
+#define NEON_HALF_VECTORS(op, intrinsic, PARAMS, ARGS) \
     SF_INLINE sfv_u16 sfv_##op##_f16(PARAMS(sfv_u16)) { \
         return (sfv_u16)NEON_CALL(intrinsic##_f16, ARGS(NEON_4H)); \
     } \
@@ -78,13 +80,20 @@ NEON_HALF_BINARY(add, vadd)
 NEON_HALF_BINARY(subtract, vsub)
 NEON_HALF_BINARY(multiply, vmul)
 NEON_HALF_BINARY(divide, vdiv)
-NEON_HALF_BINARY(minimum, vmin)
-NEON_HALF_BINARY(maximum, vmax)
 NEON_HALF_UNARY(sqrt, vsqrt)
 NEON_HALF_UNARY(ceil, vrndp)
 NEON_HALF_UNARY(floor, vrndm)
 NEON_HALF_UNARY(trunc, vrnd)
 NEON_HALF_UNARY(rint, vrndn)
+
+/* One lane goes through a vector, since GCC 12's vminh_f16 and vmaxh_f16 drop a NaN. */
+#define NEON_HALF_EXTREME(op, intrinsic) \
+    NEON_HALF_VECTORS(op, intrinsic, NEON_PARAMS2, NEON_ARGS2) \
+    SF_INLINE sf_u16 sf_##op##_f16(sf_u16 a, sf_u16 b) { \
+        return sfv_##op##_f16(NEON_ARGS2(vdup_n_u16))[0]; \
+    }
+NEON_HALF_EXTREME(minimum, vmin)
+NEON_HALF_EXTREME(maximum, vmax)
 
 #define NEON_HALF_TEST(op, intrinsic) \
     SF_INLINE sf_b sf_##op##_f16(sf_u16 a, sf_u16 b) { \

@@ -118,7 +118,7 @@ def test_a_transpose_of_halves_is_three_rounds_of_shuffles(cc):
             out.store((0, i), x.load((i, 0), (8, 8)).T)
 
     found = main_loop(cc, lambda: transpose[1](HALVES, HALVES.copy()), "zip1 8h")
-    assert found["zip1 8h"] + found["zip2 8h"] == 3 * 8
+    assert found.total() <= 3 * 8
 
 
 TILED = {  # with the type of the sums

@@ -54,6 +54,8 @@ def run(words: list[str], variables: Mapping[str, str], source: Path, log: Path)
     with reading, writing:
         try:
             running.append(group := _shell(_GUARD, reading, group=0))
+            with contextlib.suppress(OSError):  # under qemu, the guard may not have done this yet
+                os.setpgid(group, group)
             child = os.posix_spawn(
                 words[0], words, variables, file_actions=streams, setpgroup=group
             )

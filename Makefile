@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-integration test-install test-sanitized test-cross test-sass test-slow bench gpu lint generated build clean
+.PHONY: demo test test-integration test-install test-sanitized test-cross test-arm test-sass test-slow bench gpu lint generated build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -26,6 +26,9 @@ test-sanitized: $(VENV)/built $(VENV)/extra-test
 
 test-cross: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -n auto -m cross $(ARGS)
+
+test-arm: $(VENV)/built $(VENV)/extra-test
+	$(BIN)/python tests/cross/run_on_arm.py -n auto $(ARGS)
 
 test-sass: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
 	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/pytest -n auto -m sass $(ARGS)

@@ -31,12 +31,13 @@ from simdfrag.api import builtins
 from simdfrag.backends.cpu import loader
 from simdfrag.codegen.cpu import c
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import TargetSpec, built_for, with_pairs
+from simdfrag.targets import CPU_TARGETS, TargetSpec, built_for, with_pairs
 
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
 WARNINGS = ["-Wall", "-Wextra", *["-Werror"] * (os.environ.get("SIMDFRAG_WERROR") == "1")]
 BUILTINS = os.environ.get("SIMDFRAG_BUILTINS")
+SOLE_TARGET = CPU_TARGETS.get(BUILTINS or "")  # scalar stays beside it, with no built-in ops
 PLAIN = [*compiler.FLAGS, "-pthread"]
 UNIT_SIZE = 200_000  # characters of C in one compiler run
 
@@ -54,9 +55,14 @@ def runs_here(command: list[str], target: TargetSpec) -> bool:
 
 def chosen_targets(command: list[str]) -> list[TargetSpec]:
     """Each adds about as much to the time of a build, so an optional one has to be of use."""
+    targets = built_for(platform.machine())
+    if SOLE_TARGET:
+        if SOLE_TARGET not in targets:
+            raise SystemExit(f"SIMDFRAG_BUILTINS is {BUILTINS}, which needs {SOLE_TARGET.needs}")
+        return [with_pairs(target) for target in targets if target in (SOLE_TARGET, targets[-1])]
     return [
         with_pairs(target)
-        for target in built_for(platform.machine())
+        for target in targets
         if BUILTINS == "all" or not target.optional or runs_here(command, target)
     ]
 
@@ -65,7 +71,8 @@ def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
     symbols: dict[str, str] = {}
     for target in targets:
-        functions = [] if BUILTINS == "0" else builtins.functions(target)
+        wanted = target.name == BUILTINS if SOLE_TARGET else BUILTINS != "0"
+        functions = builtins.functions(target) if wanted else []
         named = {loader.builtin_symbol(function, target): function for function in functions}
         # Two steps below this CPU, a target is a last resort, and -O1 takes a third less time.
         lesser = ["-O1"] * (target in targets[2:] and BUILTINS != "all")

@@ -27,6 +27,8 @@ ALIGNMENT = 64
 ARM_GCC = ("aarch64-linux-gnu-gcc",)
 ARM_CLANG = ("clang", "--target=aarch64-linux-gnu")
 ON_ARM = platform.machine() in CPU_TARGETS["neon"].machines
+# On Arm, the compiler links with the machine's own C library.
+QEMU = "qemu-aarch64", *(() if ON_ARM else ("-L", "/usr/aarch64-linux-gnu"))
 
 
 def tool(name):
@@ -38,8 +40,7 @@ def tool(name):
 
 
 def arm(cpu):
-    """The emulator's command. On Arm, the compiler links with the machine's own C library."""
-    return "qemu-aarch64", *(() if ON_ARM else ("-L", "/usr/aarch64-linux-gnu")), "-cpu", cpu
+    return *QEMU, "-cpu", cpu
 
 
 @dataclass(frozen=True)

@@ -113,16 +113,12 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
     assert "ValueError: target 'avx2' needs an x86-64 CPU with AVX2" in done.stderr
 
 
-COMPILERS = {"avx512-clang": ("avx512", ("clang",)), "neon": ("neon", ARM_GCC)}
-if "avx512" not in native.built_targets():
-    COMPILERS["avx512-gcc"] = "avx512", ("gcc",)
-
-
-@pytest.mark.parametrize(("name", "cc"), COMPILERS.values(), ids=COMPILERS)
-def test_builtins_compile_without_warnings(name, cc):
-    target = with_pairs(CPU_TARGETS[name])
+@on_x86
+@pytest.mark.parametrize("cc", ["clang", *["gcc"] * ("avx512" not in native.built_targets())])
+def test_the_builtins_of_avx512_compile_without_warnings(cc):
+    target = with_pairs(CPU_TARGETS["avx512"])
     functions = builtins.functions(target)
     texts = [c.generate(f, target, f"f{i}").text for i, f in enumerate(functions)]
     text = c.prelude(target) + "".join(texts)
-    built = Machine(target, cc).build(text, *compiler.flags(target), "-c")
+    built = Machine(target, (cc,)).build(text, *compiler.flags(target), "-c")
     assert f"f{len(functions) - 1}\0".encode() in built.read_bytes()

@@ -6,14 +6,13 @@ compiled on first use, and takes the sanitizers from CC as users' kernels do.
 
 import compileall
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from support import ROOT, source_files
+from support import ROOT, copy_sources
 
 COPY = ROOT / "build" / "sanitized"
 CHECKS = "address,undefined,float-cast-overflow"
@@ -52,11 +51,7 @@ CHOICE = " and ".join(f"not {words}" for words in LEFT_OUT)
 
 
 def build(variables):
-    for folder in {name.partition("/")[0] for name in source_files() if "/" in name}:
-        shutil.rmtree(COPY / folder, ignore_errors=True)
-    for name in source_files():
-        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, COPY / name)
+    copy_sources(COPY)
     compileall.compile_dir(COPY / "simdfrag", quiet=1)  # parsing is slow under ASan
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=COPY, env=variables | {"SIMDFRAG_BUILTINS": "0"}, check=True)

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -60,6 +61,15 @@ def source_files():
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     names = subprocess.check_output(command, cwd=ROOT, text=True).split("\0")
     return [name for name in names if (ROOT / name).is_file()]
+
+
+def copy_sources(copy):
+    """Makes a folder a copy of the working tree. What was built in its build/ stays."""
+    for folder in {name.partition("/")[0] for name in source_files() if "/" in name}:
+        shutil.rmtree(copy / folder, ignore_errors=True)
+    for name in source_files():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name)
 
 
 def cached(folder):

@@ -1,18 +1,26 @@
-/* The signature of a call, as words: all that the Python path may base a decision on. */
+/* The signature of a call, as words: all that the Python path may base a decision on.
+ *
+ * Its sizes come last: the lengths, strides, ints and distances. The words before them are the key
+ * of its family. */
 #ifndef SIMDFRAG_KEY_H
 #define SIMDFRAG_KEY_H
 
 #include "api.h"
 
-#define KEY_WORDS 512
+#define KEY_WORDS 256
+#define KEY_SIZES 384
 #define KEY_ARRAYS 64
 #define KEY_NUMBERS 16
 #define KEY_TYPES 32
 #define KEY_DEPTH 3
 
 typedef struct {
-    int length, arrays, numbers;
-    uint64_t words[KEY_WORDS];
+    int length, sizes, arrays, numbers, pairs;
+    uint64_t hash, family_hash;
+    const void *obstacle; /* the class of a value that a key cannot hold */
+    uint64_t words[KEY_WORDS + KEY_SIZES];
+    int64_t size[KEY_SIZES];
+    uint8_t pair[KEY_SIZES][2];       /* the numbers of arrays whose extents meet */
     PyArrayObject *array[KEY_ARRAYS]; /* borrowed, in the order that they were met */
     PyObject *number[KEY_NUMBERS];    /* Python floats whose values are left out */
 } key;
@@ -23,6 +31,7 @@ enum tag { NONE, BOOL, INT, UNSIGNED, FLOAT, NUMBER, STRING, SCALAR, TYPE, DTYPE
 static struct {
     int count, size[KEY_TYPES];
     PyTypeObject *type[KEY_TYPES];
+    PyArray_Descr *dtype[KEY_TYPES];
 } elements;
 
 static int element_number(const void *type) {
@@ -44,6 +53,12 @@ static inline int put(key *k, uint64_t word) {
     return 1;
 }
 
+static inline int put_size(key *k, int64_t size) {
+    if (k->sizes == KEY_SIZES) return 0;
+    k->size[k->sizes++] = size;
+    return 1;
+}
+
 static inline int put_tag(key *k, enum tag tag, uint64_t detail) { return put(k, detail << 8 | tag); }
 
 static int put_bytes(key *k, const char *bytes, Py_ssize_t size) {
@@ -62,15 +77,15 @@ static int put_array(key *k, PyArrayObject *array) {
     if (!rank || number < 0 || k->arrays == KEY_ARRAYS || flags > NPY_ARRAY_WRITEABLE) return 0;
     k->array[k->arrays++] = array;
     int fits = put_tag(k, ARRAY, flags << 16 | rank << 8 | number);
-    for (int axis = 0; axis < rank; axis++)
-        fits = put(k, PyArray_DIM(array, axis)) && put(k, PyArray_STRIDE(array, axis));
+    for (int axis = 0; fits && axis < rank; axis++) fits = put_size(k, PyArray_DIM(array, axis));
+    for (int axis = 0; fits && axis < rank; axis++) fits = put_size(k, PyArray_STRIDE(array, axis));
     return fits;
 }
 
 static int put_int(key *k, PyObject *value) {
     int overflow;
     const long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (!overflow) return put_tag(k, INT, 0) && put(k, number);
+    if (!overflow) return put_tag(k, INT, 0) && put_size(k, number);
     const unsigned long long large = PyLong_AsUnsignedLongLong(value);
     if (!PyErr_Occurred()) return put_tag(k, UNSIGNED, 0) && put(k, large);
     PyErr_Clear();
@@ -110,6 +125,7 @@ static int put_value(key *k, PyObject *value, int depth) {
         return put_tag(k, TYPE, 0) && put(k, (uintptr_t)value);
     if (PyArray_DescrCheck(value) && (number = dtype_number((PyArray_Descr *)value)) >= 0)
         return put_tag(k, DTYPE, number);
+    k->obstacle = type;
     return 0;
 }
 
@@ -127,7 +143,9 @@ static int put_overlaps(key *k) {
         for (int j = 0; j < i; j++) {
             if (low[i] >= high[j] || low[j] >= high[i]) continue;
             const int same = array == k->array[j];
-            if (!put_tag(k, PAIR, i << 16 | j << 8 | same) || !put(k, low[i] - low[j])) return 0;
+            const uintptr_t distance = (uintptr_t)PyArray_DATA(array) - (uintptr_t)PyArray_DATA(k->array[j]);
+            if (!put_tag(k, PAIR, i << 16 | j << 8 | same) || !put_size(k, (int64_t)distance)) return 0;
+            k->pair[k->pairs][0] = i, k->pair[k->pairs++][1] = j;
         }
     }
     return 1;
@@ -137,12 +155,30 @@ static inline int is_normal_float(PyObject *value) {
     return PyFloat_CheckExact(value) && (((float_bits(value) >> 52) + 1) & 0x7fe);
 }
 
+/* Goes on from `hash`. Never 0, which marks an empty slot. */
+static inline uint64_t hash_words(uint64_t hash, const uint64_t *words, Py_ssize_t length) {
+    for (Py_ssize_t i = 0; i < length; i++) {
+        const __uint128_t product = (__uint128_t)(hash ^ words[i] ^ 0x2545f4914f6cdd1d) * 0x9e3779b97f4a7c15;
+        hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    return hash | (uint64_t)1 << 63;
+}
+
+static inline int family_length(const uint64_t *words) { return (int)(words[0] & 0xffff); }
+
+static inline uint64_t hash_key(const uint64_t *words, int length, uint64_t *family_hash) {
+    const int first = family_length(words);
+    *family_hash = hash_words(0, words, first);
+    return hash_words(*family_hash, words + first, length - first);
+}
+
 /* With `any_floats`, the values of positional floats are left out, unless they are special. */
 static int make_key(key *k, uint64_t function, int threads, PyObject *backend, PyObject *args,
                     PyObject *keywords, int any_floats) {
     const Py_ssize_t count = PyTuple_GET_SIZE(args);
-    k->length = k->arrays = k->numbers = 0;
-    int fits = put(k, function) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
+    k->length = k->sizes = k->arrays = k->numbers = k->pairs = 0;
+    k->obstacle = NULL;
+    int fits = put(k, function << 16) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
                put(k, (uintptr_t)backend) && put_tag(k, TUPLE, count);
     for (Py_ssize_t i = 0; fits && i < count; i++) {
         PyObject *value = PyTuple_GET_ITEM(args, i);
@@ -156,17 +192,11 @@ static int make_key(key *k, uint64_t function, int threads, PyObject *backend, P
     PyObject *name, *value;
     for (Py_ssize_t at = 0; fits && PyDict_Next(keywords, &at, &name, &value);)
         fits = put_value(k, name, 0) && put_value(k, value, 0);
-    return fits && (k->arrays < 2 || put_overlaps(k));
-}
-
-/* Never 0, which marks an empty slot. */
-static uint64_t hash_words(const uint64_t *words, Py_ssize_t length) {
-    uint64_t hash = 0;
-    for (Py_ssize_t i = 0; i < length; i++) {
-        const __uint128_t product = (__uint128_t)(hash ^ words[i] ^ 0x2545f4914f6cdd1d) * 0x9e3779b97f4a7c15;
-        hash = (uint64_t)product ^ (uint64_t)(product >> 64);
-    }
-    return hash | (uint64_t)1 << 63;
+    if (!fits || (k->arrays > 1 && !put_overlaps(k))) return 0;
+    k->words[0] |= k->length;
+    for (int i = 0; i < k->sizes; i++) k->words[k->length++] = k->size[i];
+    k->hash = hash_key(k->words, k->length, &k->family_hash);
+    return 1;
 }
 
 #endif

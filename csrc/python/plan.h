@@ -10,6 +10,7 @@
 
 #include "key.h"
 #include "signals.h"
+#include "table.h"
 
 #define MAX_RESULTS 64
 #define STACK_BYTES 8192
@@ -17,12 +18,19 @@
 
 enum { LAUNCH, MAP, MAP_DENSE };
 
+/* The first words. The steps follow, and then the layouts and the addresses of the results. */
+enum { WORKSPACE_BYTES, WORK, FIRST_STEP };
+
+/* Maps over no more elements than this keep the GIL: to hand it over could cost more than they do. */
+#define BRIEF_WORK 2048
+
 /* The head of a step's words. */
 typedef struct {
     int64_t kind, length; /* in words, with this head */
     int64_t code;         /* a program, or an sf_mapping */
     int64_t size;         /* the arena, the rank or the number of elements */
-    int64_t divisible;    /* whether threads could share it */
+    int64_t parts;        /* that threads could share */
+    int64_t large;        /* nonzero if that is sure to pay */
     int64_t words[];      /* as the runtime takes them; a map has its operands, then its layout */
 } step;
 
@@ -36,16 +44,22 @@ typedef struct {
     int64_t word, precision, min_exponent, size, least, greatest;
 } slot;
 
+/* What Python has recorded. One with no steps says that a call cannot be replayed. */
 typedef struct {
-    Py_ssize_t users; /* the table, and the calls in progress */
     PyObject *record; /* owns all that is borrowed below */
-    uint64_t hash;
-    const char *key, *words, *patches, *slots;
-    Py_ssize_t key_bytes, word_bytes, patch_bytes, slot_bytes, workspace, steps;
-    PyObject *allocations; /* for each, a dtype, and the shape and strides as bytes */
-    PyObject *results;     /* for each, an array's number, or a scalar's dtype, base and offset */
+    const char *words, *patches, *slots;
+    Py_ssize_t word_bytes, patch_bytes, slot_bytes, steps;
+    PyObject *allocations; /* for each, a dtype, a rank, and the word where its layout starts */
+    PyObject *results;     /* for each, an array's number, or a scalar's dtype and word */
     unsigned long long written; /* a bit for each array argument */
-    int several, brief, uninterruptible;
+    int several, uninterruptible;
+} recipe;
+
+typedef struct {
+    entry head;
+    Py_ssize_t users; /* the table, and the calls in progress */
+    recipe recipe;
+    int64_t *words; /* the recipe's, for the sizes of this key */
     struct pace {
         _Atomic int64_t nanoseconds; /* on one thread, or 0 if not known */
         _Atomic unsigned untimed;    /* runs to go before the next look at the clock */
@@ -53,14 +67,30 @@ typedef struct {
     } pace[];
 } plan;
 
-static void release(plan *p) {
+static void release_plan(entry *e) {
+    plan *p = (plan *)e;
     if (--p->users) return;
-    Py_DECREF(p->record);
+    Py_DECREF(p->recipe.record);
     PyMem_Free(p);
 }
 
-static int numbers_fit(const plan *p, const key *k) {
-    const slot *slots = (const slot *)p->slots;
+/* It has one user. NULL, with no error set, if memory ran out. */
+static plan *new_plan(const recipe *r, uint64_t hash, const uint64_t *key, int length) {
+    const size_t paces = r->steps * sizeof(struct pace);
+    const size_t bytes = sizeof(plan) + paces + r->word_bytes + 8 * length;
+    plan *p = PyMem_Malloc(bytes);
+    if (!p) return NULL;
+    p->users = 1, p->recipe = *r, p->words = (int64_t *)(p->pace + r->steps);
+    Py_INCREF(r->record);
+    memset(p->pace, 0, paces);
+    if (r->word_bytes) memcpy(p->words, r->words, r->word_bytes);
+    key = memcpy((char *)p->words + r->word_bytes, key, 8 * length);
+    p->head = (entry){NULL, hash, key, length, 0, bytes + r->word_bytes + r->patch_bytes, release_plan};
+    return p;
+}
+
+static int numbers_fit(const recipe *r, const key *k) {
+    const slot *slots = (const slot *)r->slots;
     for (int i = 0; i < k->numbers; i++) {
         const int64_t magnitude = float_bits(k->number[i]) & INT64_MAX;
         if (magnitude < slots[i].least || magnitude > slots[i].greatest) return 0;
@@ -104,9 +134,9 @@ static int run_paced(step *s, struct pace *pace, int threads, sf_watch *watch) {
     }
     const int64_t known = atomic_load_explicit(&pace->nanoseconds, RELAXED);
     const int64_t start = sf_nanoseconds();
-    int shared = known && sf_worth_sharing(known, start);
+    int shared = known ? sf_worth_sharing(known, start) : s->large != 0;
     /* A shared run says little of the time alone, so a short step runs alone now and then. */
-    if (shared && known < SHORT_NANOSECONDS)
+    if (shared && known && known < SHORT_NANOSECONDS)
         shared = atomic_fetch_add_explicit(&pace->shared, 1, RELAXED) % SHARED_RUNS != 0;
     const int status = run_step(s, shared || !known ? threads : 1, shared, watch);
     if (watch->stopped) return status;
@@ -119,97 +149,110 @@ static int run_paced(step *s, struct pace *pace, int threads, sf_watch *watch) {
     return status;
 }
 
-static int run_steps(plan *p, int64_t *words, int threads, sf_watch *watch) {
+static int run_steps(plan *p, int64_t *words, int brief, int threads, sf_watch *watch) {
     sf_poll_timer timer = {0};
-    for (Py_ssize_t i = 0; i < p->steps && !watch->stopped; i++) {
+    for (Py_ssize_t i = 0; i < p->recipe.steps && !watch->stopped; i++) {
         step *s = (step *)words;
-        if (!p->brief && sf_poll_is_due(watch, &timer)) sf_poll(watch, sf_get_mode());
+        if (!brief && sf_poll_is_due(watch, &timer)) sf_poll(watch, sf_get_mode());
         if (watch->stopped) break;
-        const int paced = threads > 1 && s->divisible;
+        const int paced = threads > 1 && s->parts > 1;
         if (paced ? run_paced(s, &p->pace[i], threads, watch) : run_step(s, 1, 0, watch)) return -1;
         words += s->length;
     }
     return 0;
 }
 
-static PyObject *allocate(PyObject *description) {
-    PyObject *dtype = PyTuple_GET_ITEM(description, 0), *layout = PyTuple_GET_ITEM(description, 1);
-    const npy_intp *shape = (const npy_intp *)PyBytes_AS_STRING(layout);
-    const int rank = (int)(PyBytes_GET_SIZE(layout) / (2 * sizeof *shape));
-    return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), rank, shape,
-                                shape + rank, NULL, 0, NULL);
+static inline Py_ssize_t field(PyObject *description, int number) {
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(description, number));
 }
 
-static PyObject *result(PyObject *description, PyObject **objects, char **bases) {
+static PyObject *allocate(PyObject *description, const int64_t *words) {
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GET_ITEM(description, 0));
+    const int rank = (int)field(description, 1);
+    const npy_intp *shape = (const npy_intp *)(words + field(description, 2));
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, shape + rank, NULL, 0, NULL);
+}
+
+static PyObject *result(PyObject *description, PyObject **objects, const int64_t *words) {
     if (PyLong_CheckExact(description)) return Py_NewRef(objects[PyLong_AsLong(description)]);
-    char *data = bases[PyLong_AsLong(PyTuple_GET_ITEM(description, 1))] +
-                 PyLong_AsSsize_t(PyTuple_GET_ITEM(description, 2));
+    char *data = (char *)(intptr_t)words[field(description, 1)];
     return PyArray_Scalar(data, (PyArray_Descr *)PyTuple_GET_ITEM(description, 0), NULL);
 }
 
-static PyObject *results(const plan *p, PyObject **objects, char **bases) {
-    const Py_ssize_t count = PyTuple_GET_SIZE(p->results);
+static PyObject *results(const recipe *r, PyObject **objects, const int64_t *words) {
+    const Py_ssize_t count = PyTuple_GET_SIZE(r->results);
     if (!count) Py_RETURN_NONE;
-    if (!p->several) return result(PyTuple_GET_ITEM(p->results, 0), objects, bases);
+    if (!r->several) return result(PyTuple_GET_ITEM(r->results, 0), objects, words);
     PyObject *all = PyTuple_New(count);
     for (Py_ssize_t i = 0; all && i < count; i++) {
-        PyObject *one = result(PyTuple_GET_ITEM(p->results, i), objects, bases);
+        PyObject *one = result(PyTuple_GET_ITEM(r->results, i), objects, words);
         if (one) PyTuple_SET_ITEM(all, i, one);
         else Py_CLEAR(all);
     }
     return all;
 }
 
-/* Calls `note` on each argument that a plan writes to. Returns nonzero on an error. */
-static int note_written(const plan *p, PyObject **arguments, int count, PyObject *note) {
+/* Who is to hear of writes: `function` is called on the subject of each written array, if any. */
+typedef struct {
+    PyObject *function, *const *subjects;
+} listener;
+
+/* Returns nonzero on an error. */
+static int note_written(const recipe *r, int count, listener to) {
     for (int i = 0; i < count; i++) {
-        if (!(p->written >> i & 1)) continue;
-        PyObject *returned = PyObject_CallOneArg(note, arguments[i]);
+        if (!(r->written >> i & 1) || !to.subjects[i]) continue;
+        PyObject *returned = PyObject_CallOneArg(to.function, to.subjects[i]);
         if (!returned) return -1;
         Py_DECREF(returned);
     }
     return 0;
 }
 
-/* Inlined, its workspace would be on the stack once for each op within an op. */
+/* Takes over one use of the plan. Inlined, its workspace would be on the stack once for each op
+ * within an op. */
 __attribute__((noinline))
-static PyObject *replay(plan *p, const key *k, int threads, PyObject *note) {
-    char stack[STACK_BYTES], *memory = stack, *bases[1 + KEY_ARRAYS + MAX_RESULTS];
+static PyObject *replay(plan *p, const key *k, int threads, listener to) {
+    const recipe *r = &p->recipe;
+    char stack[STACK_BYTES], *bases[1 + KEY_ARRAYS + MAX_RESULTS];
     PyObject *objects[1 + KEY_ARRAYS + MAX_RESULTS], *returned = NULL;
-    const size_t bytes = p->workspace + WORKSPACE_ALIGNMENT;
-    if (bytes > sizeof stack && !(memory = PyMem_RawMalloc(bytes))) return PyErr_NoMemory();
-    bases[0] = memory + (-(uintptr_t)memory & (WORKSPACE_ALIGNMENT - 1));
-    p->users++;
-
+    const size_t bytes = p->words[WORKSPACE_BYTES] + WORKSPACE_ALIGNMENT;
+    char *memory = bytes > sizeof stack ? PyMem_RawMalloc(bytes) : stack;
     int count = 1;
+    if (!memory) {
+        PyErr_NoMemory();
+        goto done;
+    }
+    bases[0] = memory + (-(uintptr_t)memory & (WORKSPACE_ALIGNMENT - 1));
+
     for (int i = 0; i < k->arrays; i++, count++) {
         objects[count] = Py_NewRef(k->array[i]); /* a list may lose it to another thread */
         bases[count] = PyArray_BYTES(k->array[i]);
     }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(p->allocations); i++, count++) {
-        if (!(objects[count] = allocate(PyTuple_GET_ITEM(p->allocations, i)))) goto done;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(r->allocations); i++, count++) {
+        if (!(objects[count] = allocate(PyTuple_GET_ITEM(r->allocations, i), p->words))) goto done;
         bases[count] = PyArray_BYTES((PyArrayObject *)objects[count]);
     }
 
-    int64_t *words = memcpy(bases[0], p->words, p->word_bytes);
-    const patch *patches = (const patch *)p->patches;
-    for (size_t i = 0; i < p->patch_bytes / sizeof *patches; i++)
+    int64_t *words = memcpy(bases[0], p->words, r->word_bytes);
+    const patch *patches = (const patch *)r->patches;
+    for (size_t i = 0; i < r->patch_bytes / sizeof *patches; i++)
         words[patches[i].word] += (intptr_t)bases[patches[i].base];
-    const slot *slots = (const slot *)p->slots;
+    const slot *slots = (const slot *)r->slots;
     for (int i = 0; i < k->numbers; i++)
         words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
 
-    if (note && note_written(p, objects + 1, k->arrays, note)) goto done;
+    if (to.function && note_written(r, k->arrays, to)) goto done;
     if (!announce_launch()) goto done;
-    sf_watch watch = {.poll = sf_run_handlers, .defers = p->uninterruptible};
-    PyThreadState *state = p->brief ? NULL : PyEval_SaveThread();
-    const int failed = run_steps(p, words, threads, &watch);
+    sf_watch watch = {.poll = sf_run_handlers, .defers = r->uninterruptible};
+    const int brief = words[WORK] <= BRIEF_WORK;
+    PyThreadState *state = brief ? NULL : PyEval_SaveThread();
+    const int failed = run_steps(p, words + FIRST_STEP, brief, threads, &watch);
     if (state) PyEval_RestoreThread(state);
-    returned = watch.raised ? raise_kept(&watch) : failed ? PyErr_NoMemory() : results(p, objects, bases);
+    returned = watch.raised ? raise_kept(&watch) : failed ? PyErr_NoMemory() : results(r, objects, words);
 done:
     while (--count) Py_DECREF(objects[count]);
     if (memory != stack) PyMem_RawFree(memory);
-    release(p);
+    release_plan(&p->head);
     return returned;
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -84,6 +84,8 @@ class Number(np.ndarray[Any, Any]):
 
     @classmethod
     def of(cls, value: float, rounded: NDArray, dtype: DType) -> Number:
+        if isinstance(rounded, Symbolic):  # an int, of which nothing need be noted
+            return cast(Number, rounded)
         number = rounded.view(cls)
         number.value, number.types = value, [dtype]
         return number
@@ -96,6 +98,19 @@ class Proxy:
 
     def _for_launch(self) -> NDArray:
         """The array, for a caller who touches no element but through the backend."""
+        raise NotImplementedError
+
+
+class Symbolic(Proxy):
+    """One that has no address, and whose lengths may be open. It goes to the backend itself."""
+
+    __slots__ = ()
+
+    def _distance(self, other: Tensor) -> int | None:
+        """The bytes to its first element from that of `other`; None if the two lie apart."""
+        raise NotImplementedError
+
+    def _overlaps(self, other: Tensor) -> bool:
         raise NotImplementedError
 
 
@@ -127,6 +142,9 @@ class Backend(abc.ABC):
 
     numpy_results = False
     """Whether new host results stay NumPy arrays, whatever the kind of the arguments."""
+
+    may_trace = True
+    """False while an int may be symbolic, as a trace would keep it."""
 
     @property
     @abc.abstractmethod
@@ -186,6 +204,7 @@ class Wrapper(Backend):
     def __init__(self, inner: Backend) -> None:
         self.inner = inner
         self.numpy_results = self.numpy_results or inner.numpy_results
+        self.may_trace = self.may_trace and inner.may_trace
 
     @property
     def target(self) -> TargetSpec:

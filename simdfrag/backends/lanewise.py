@@ -5,8 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..ir.nodes import Function, Shape
 from ..ir.ops import OPS
 from ..runtime.interrupts import defer_sigint
@@ -39,7 +37,7 @@ def run(
     shape = operands[0].shape if len(operands) == 1 else _broadcast([x.shape for x in operands])
     given = [out for out in outs if out is not None] if outs else []
     if given:
-        if _stretches(shape, given[0].shape):
+        if layout.stretches(shape, given[0].shape):
             shape = given[0].shape
         for out, result in zip(outs, function.results, strict=True):
             if out is not None:
@@ -74,13 +72,15 @@ def _is_overwritten(array: Tensor, outs: Sequence[Tensor]) -> bool:
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    distinct = set(shapes) - {()}
-    try:
-        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
-    except ValueError:
-        raise ValueError(f"shapes {', '.join(map(str, shapes))} do not broadcast") from None
-
-
-def _stretches(shape: Shape, wider: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(wider), strict=False)
-    return len(shape) <= len(wider) and all(n in (1, m) for n, m in pairs)
+    """`numpy.broadcast_shapes`, which is slower, and would pin a symbolic length."""
+    common: Shape = ()
+    for shape in shapes:
+        if len(shape) > len(common):
+            shape, common = common, shape
+        extra = len(common) - len(shape)
+        if shape != common[extra:]:
+            pairs = zip(common[extra:], shape, strict=True)
+            common = (*common[:extra], *(m if n == 1 else n for n, m in pairs))
+            if not layout.stretches(shape, common):
+                raise ValueError(f"shapes {', '.join(map(str, shapes))} do not broadcast")
+    return common

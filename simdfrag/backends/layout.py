@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir.dtypes import DType, NDArray
 from ..ir.nodes import Shape
-from .base import Tensor
+from .base import Symbolic, Tensor
 
 _OVERLAP_EFFORT = 10_000
 
@@ -39,22 +39,45 @@ def outline(array: Tensor, writable: bool = False) -> NDArray:
     """A NumPy array that lies where `array` does."""
     if isinstance(array, np.ndarray):
         return array
+    return outline_at(address(array), array.shape, array.strides, array.dtype, writable)
+
+
+def outline_at(
+    start: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], writable: bool = False
+) -> NDArray:
     interface = {
         "version": 3,
-        "data": (address(array) or array.itemsize, not writable),  # NumPy refuses a null pointer
-        "shape": array.shape,
-        "strides": array.strides,
-        "typestr": f"u{array.itemsize}",
+        "data": (start or dtype.itemsize, not writable),  # NumPy refuses a null pointer
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"u{dtype.itemsize}",
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(array.dtype, Outline)
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Outline)
 
 
 def reach(array: Tensor) -> tuple[int, int]:
     """The first byte and the one past the last, counted from the address of the array."""
     if not array.size:
         return 0, 0
-    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    return sum(min(s, 0) for s in spans), sum(max(s, 0) for s in spans) + array.itemsize
+    axes = zip(array.shape, array.strides, strict=True)
+    return span([(n - 1) * stride for n, stride in axes], array.itemsize)
+
+
+def span(moves: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """`reach`, from how far each axis takes an element."""
+    low, high = 0, itemsize
+    for move in moves:
+        if move < 0:
+            low += move
+        else:
+            high += move
+    return low, high
+
+
+def stretches(shape: Shape, wider: Shape) -> bool:
+    """Whether one shape broadcasts to another."""
+    pairs = zip(reversed(shape), reversed(wider), strict=False)
+    return len(shape) <= len(wider) and all(n in (m, 1) for n, m in pairs)
 
 
 def broadcast_strides(array: Tensor, rank: int) -> list[int]:
@@ -70,8 +93,11 @@ def as_word(scalar: Tensor) -> int:
 
 def overlap(first: Tensor, second: Tensor) -> bool:
     """Whether two arrays share a byte. A case too hard to settle counts as yes."""
-    if is_device(first) != is_device(second):
-        return False
+    if type(first) is not np.ndarray or type(second) is not np.ndarray:
+        if isinstance(first, Symbolic):
+            return first._overlaps(second)
+        if isinstance(second, Symbolic) or is_device(first) != is_device(second):
+            return False
     try:  # all devices share one range of addresses
         return np.shares_memory(outline(first), outline(second), _OVERLAP_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -79,8 +105,12 @@ def overlap(first: Tensor, second: Tensor) -> bool:
 
 
 def same_elements(first: Tensor, second: Tensor) -> bool:
-    layouts = [(address(a), a.shape, a.strides, a.itemsize) for a in (first, second)]
-    return layouts[0] == layouts[1]
+    if isinstance(first, Symbolic):
+        together = first._distance(second) == 0
+    else:
+        together = not isinstance(second, Symbolic) and address(first) == address(second)
+    layouts = [(a.shape, a.strides, a.itemsize) for a in (first, second)]
+    return together and layouts[0] == layouts[1]
 
 
 def check_together(arrays: Sequence[Tensor]) -> None:

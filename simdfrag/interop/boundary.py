@@ -1,8 +1,8 @@
 """PyTorch or CuPy in, the same out: where a call's arrays become views, and its results theirs.
 
 All below this works on NumPy arrays and DeviceArrays. A call on a library's arrays has no signature
-that can be replayed, so it comes here, and is made again on views. A replayed call on NumPy arrays
-never comes here.
+that can be replayed, so it comes here, and is made again on views. A replayed call never comes here
+if its arrays are NumPy's, or tensors that csrc/python/tensors.h can view.
 """
 
 from __future__ import annotations
@@ -117,6 +117,10 @@ class ForeignCall:
             refuse_masked(value)
         self._given[id(converted)] = converted, value
         return converted
+
+    @property
+    def has_host_tensors(self) -> bool:
+        return self._host is torch.TORCH
 
     def noting_writes(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         """Calls `function` in Python, and fills `written`."""

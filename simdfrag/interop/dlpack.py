@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BFLOAT16, E4M3, E5M2, NDArray
+from ..ir.dtypes import BFLOAT16, E4M3, E5M2, DType, NDArray
 
 # From dlpack.h. The host can address the memory of a CPU, and pinned or managed memory of a GPU.
 _HOST_DEVICES = (1, 3, 11, 13)
 _UNSIGNED = 1
 _NARROW_FLOATS = {(4, 16): BFLOAT16, (10, 8): E4M3, (12, 8): E5M2}  # by code and bits
+_CODES = {"i": 0, "u": _UNSIGNED, "f": 2, "b": 6}
 _IS_COPIED = 2
+
+
+def type_code(dtype: DType) -> int:
+    narrow = {record: code for (code, _), record in _NARROW_FLOATS.items()}
+    return narrow.get(dtype, _CODES[dtype.kind])
 
 
 class _Tensor(ctypes.Structure):

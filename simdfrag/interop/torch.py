@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,23 @@ def numpy_dtype(torch_dtype: Foreign) -> np.dtype[Any]:
 @functools.cache
 def _torch_dtype(torch: Foreign, dtype: np.dtype[Any]) -> Foreign | None:
     return getattr(torch, dtype.name, None)
+
+
+class Exchange(NamedTuple):
+    """What csrc/python/tensors.h needs to convert the tensors of a replayed call by itself."""
+
+    api: object  # DLPack's table of C functions in a capsule, which older versions lack
+    tensor: type
+    parameter: type
+    size: type
+    dtype: type
+    dtypes: dict[Foreign, np.dtype[Any]]
+    codes: bytes  # DLPack's, for each of BY_NUMPY
+    is_grad_enabled: Callable[[], bool]
+    mark_written: Callable[[Foreign], None]
+
+
+_NO_CODE = 255
 
 
 class Torch(Library):
@@ -93,6 +111,17 @@ class Torch(Library):
         except TypeError as cause:
             return cause
         return TypeError(f"cannot reach the memory of this {type(tensor).__name__}: {error}")
+
+    def exchange(self) -> Exchange | None:
+        torch = self.module
+        if (api := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)) is None:
+            return None
+        from .dlpack import type_code
+
+        dtypes = {own: d for d in BY_NUMPY if (own := _torch_dtype(torch, d)) is not None}
+        codes = bytes(type_code(t) if d in dtypes.values() else _NO_CODE for d, t in BY_NUMPY.items())
+        classes = torch.Tensor, torch.nn.Parameter, torch.Size, torch.dtype
+        return Exchange(api, *classes, dtypes, codes, torch.is_grad_enabled, self.mark_written)
 
     def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
         torch = self.module

@@ -19,6 +19,7 @@ from ..lang.memory import Memory
 from ..lang.promotion import WEAK, Typed, common_type, narrow, plain
 from ..lang.value import Value, typed
 from ..replay.cache import unreplayed
+from ..replay.sizes import index
 from ..runtime.dynamo import untraced
 from ..targets import Target
 from .composites import not_equal
@@ -37,11 +38,11 @@ def empty(
     If `out` is given it is returned instead, once it is seen to have this shape and type.
     """
     element = element_type(dtype)
-    sizes = tuple(
-        map(operator.index, shape if type(shape) is tuple or np.iterable(shape) else (shape,))
-    )
-    if min(sizes, default=0) < 0:
-        raise ValueError(f"the lengths of an array must not be negative, but got {shape}")
+    several: Any = shape if type(shape) is tuple or np.iterable(shape) else (shape,)
+    sizes = tuple(map(index, several))
+    for length in sizes:
+        if length < 0:
+            raise ValueError(f"the lengths of an array must not be negative, but got {shape}")
     if out is not None:
         layout.check_out(adopt_writable(out, "out"), element, sizes)
         return out
@@ -117,7 +118,7 @@ def cdiv(a: Value, b: Value | int) -> Value: ...
 def cdiv(a: int, b: Value) -> Value: ...
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up: how many blocks of `b` cover `a`. It takes traced integers too."""
-    if type(a) is int and type(b) is int:
+    if isinstance(a, int) and isinstance(b, int):
         return -(-a // b)
     if not any(isinstance(x, Value) or np.ndim(x) for x in (a, b)):
         return -(-operator.index(a) // operator.index(b))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..lang.fragments import Fragment
 from ..lang.origins import PACKAGES, is_library
+from ..replay.sizes import pinned
 from ..targets import Target
 
 _ATOMS = (bool, int, str, bytes, type(None), np.dtype, enum.Enum, type(...), Fraction, Target)
@@ -72,6 +73,7 @@ def frozen(value: Any) -> tuple[type, object] | None:
     """
     if known := _records.get(id(value)):
         return known[1]
+    value = pinned(value)
     kind = type(value)
     if isinstance(value, _ATOMS):
         return (kind, value) if is_library(kind) else None

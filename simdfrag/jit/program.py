@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from sys import modules
 from typing import Any, overload
@@ -25,6 +24,7 @@ from ..lang.fragments import Fragment
 from ..lang.memory import array_param, fragment_param
 from ..lang.origins import is_library
 from ..lang.trace import Trace
+from ..replay.sizes import index
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from .converting.calls import in_place
@@ -168,10 +168,10 @@ def _plain_grid(grid: int | Sequence[int]) -> Grid | None:
 
 def _as_grid(grid: int | Sequence[int]) -> Grid:
     try:
-        sizes = [*map(operator.index, grid if isinstance(grid, tuple | list) else (grid,))]
+        sizes = [*map(index, grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:
         raise TypeError(f"a grid is an int or a tuple of ints, not {grid!r}") from None
-    if not 1 <= len(sizes) <= 3 or min(sizes) < 0 or max(math.prod(sizes), *sizes) > INT64.highest:
+    if not (1 <= len(sizes) <= 3 and all(0 <= n <= INT64.highest for n in (*sizes, math.prod(sizes)))):
         raise ValueError(f"a grid has one to three lengths, none negative or vast, not {grid!r}")
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z

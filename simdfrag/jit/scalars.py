@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -70,8 +70,9 @@ class ScalarChecks:
 
     def _input(self, node: Node, args: Sequence[Tensor]) -> Number:
         if node.op == "dim":
-            return int(args[self._places[node.memory]].shape[node.attr])
-        array = node.constant if node.op == "const" else np.asarray(args[self._places[node]])
+            length: int = args[self._places[node.memory]].shape[node.attr]
+            return length
+        array = node.constant if node.op == "const" else cast(NDArray, args[self._places[node]])
         number: Number = array.item()
         return number
 

@@ -10,6 +10,7 @@ from ..backends.choice import no_replay
 from ..ir.dtypes import BOOL, E4M3, as_dtype
 from ..ir.ops import OPS
 from ..replay import cache
+from ..replay.sizes import Size
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from . import single
@@ -195,7 +196,7 @@ fma = mac
 @cache.lanewise
 def pow(a: Any, b: Any, /, *, out: Any = None) -> Any:
     """`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero."""
-    if type(b) is int and b == 2 and typed(single.operand(a)).dtype is not BOOL:
+    if type(b) in (int, Size) and b == 2 and typed(single.operand(a)).dtype is not BOOL:
         return apply("multiply", (a, a), out)
     return apply("pow", (a, b), out)
 

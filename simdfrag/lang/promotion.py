@@ -24,12 +24,14 @@ from ..ir.dtypes import (
 )
 from ..ir.ops import OPS
 from ..ir.rounding import round_number
+from ..replay import sizes
+from ..replay.general import symbolic_number
 from ..runtime.fp_mode import default_arithmetic
 from . import caller
 
 Number: TypeAlias = bool | int | float
 
-WEAK = {bool: BOOL, int: INT64, float: FLOAT64}
+WEAK = {bool: BOOL, int: INT64, float: FLOAT64, sizes.Size: INT64}
 """The type that each Python scalar has until it meets a typed value."""
 
 _BOOL_AS_INT8 = ("floor_divide", "remainder", "pow", "left_shift", "right_shift")  # as in NumPy
@@ -101,6 +103,10 @@ def narrow(value: Number, dtype: DType, converting: bool = False) -> NDArray:
 
     An infinity that the type lacks is refused, or warned of if the caller is only `converting`.
     """
+    if isinstance(value, sizes.Size):
+        if sizes.is_open(value) and sizes.fits(value, dtype):
+            return symbolic_number(value, _narrow(sizes.value_of(value), dtype), dtype)
+        value = int(value)
     if isinstance(value, float) and abs(value) < 2.0**FLOAT32.min_exponent:
         with default_arithmetic():  # the caller may flush subnormals; no other step can round
             return _narrow(value, dtype)

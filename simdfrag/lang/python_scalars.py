@@ -16,6 +16,7 @@ from ..ir.dtypes import BOOL, E4M3, FLOAT64, INT64, DType
 from ..ir.eval import reference
 from ..ir.nodes import Location, Node
 from ..ir.ops import OPS
+from ..replay.sizes import pinned
 from ..runtime.fp_mode import default_arithmetic
 from . import caller
 from .caller import TraceError
@@ -277,7 +278,21 @@ class PythonScalars:
             self._computed.add(node)
 
 
+# These are the usual functions of lengths. In Python they are quicker, and pin no size.
+_CHOICES: dict[str, Callable[..., Number]] = {
+    "minimum": min,
+    "maximum": max,
+    "where": lambda mask, a, b: a if mask else b,
+}
+
+
+def _is_int64(value: Number) -> bool:
+    return isinstance(value, int) and INT64.lowest <= value <= INT64.highest
+
+
 def _apply(op: str, types: Sequence[DType], *operands: Number) -> Number:
+    if op in _CHOICES and types[-1] is INT64 and all(map(_is_int64, operands)):
+        return +_CHOICES[op](*operands)
     with default_arithmetic():
-        result: Number = reference.apply(op, *map(narrow, operands, types)).item()
+        result: Number = reference.apply(op, *map(narrow, map(pinned, operands), types)).item()
     return result

@@ -1,11 +1,12 @@
 """Makes a repeated call in C, from a plan of the launches that it made in Python.
 
-The first call with a signature runs as it is. The second is recorded in a dry run, and it and the
-later ones are replayed by csrc/python/calls.c.
+csrc/python/calls.c decides when a call is worth recording, asks for the dry runs here, and replays
+what they store.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -16,11 +17,13 @@ from ..backends import choice
 from ..backends.base import Tensor
 from ..backends.cpu.backend import CpuBackend
 from ..interop.boundary import ForeignCall, NotingWrites, is_foreign
+from ..interop.torch import TORCH
 from ..ir.dtypes import BY_NUMPY, NDArray
 from ..runtime import dynamo, interrupts, native, threads
 from ..runtime.dynamo import DYNAMO
 from ..runtime.fp_mode import strict_arithmetic
-from .plan import Plan, Unrepeatable
+from .general import Family, SymbolicRecorder
+from .plan import Encoded, Plan, Unrepeatable
 from .recorder import Recorder
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
@@ -35,30 +38,47 @@ def _record(
     key: bytes,
     arrays: tuple[NDArray, ...],
     floats: tuple[float, ...],
+    family: tuple[tuple[int, ...], bytes, bytes] | None,
     function: Callable[..., Any],
     args: Arguments,
     keywords: Keywords,
 ) -> None:
-    """Stores the plan of a call, or that it has none, without making the call."""
-    backend, plan = choice.current(), Plan(arrays, floats)
+    """Stores the plan of a call, or that it has none, without making the call.
+
+    Given its `family`, it tries for a general plan too.
+    """
+    backend, plan, store = choice.current(), Plan(arrays, floats), native.calls().store
     if isinstance(backend, NotingWrites):
         backend = backend.inner
 
-    def dry_run() -> None:
-        encoded: Arguments = ()
+    def exactly() -> Encoded | None:
+        if not isinstance(backend, CpuBackend):
+            return None
+        with strict_arithmetic(), choice.using(recorder := Recorder(backend, plan)):
+            returned = function(*args, **keywords)
+            return None if recorder.refused else plan.encode(returned)
+
+    def generally(recorder: SymbolicRecorder, exact: Encoded) -> None:
+        with contextlib.closing(recorder), strict_arithmetic(), choice.using(recorder):
+            twins, named = recorder.twins(args, keywords, plan)
+            encoded, general = recorder.generalize(function(*twins, **named), exact)
+        store(key, *encoded.packed(), *general)
+
+    def dry_runs() -> None:
         try:
-            if isinstance(backend, CpuBackend):
-                with strict_arithmetic(), choice.using(recorder := Recorder(backend, plan)):
-                    returned = function(*args, **keywords)
-                    encoded = () if recorder.refused else plan.encode(returned)
+            exact = exactly()
         except (OSError, MemoryError, RecursionError):  # the next call may fare better
             return
         except (Unrepeatable, Exception):  # an error or a warning is left for the call to give
-            pass
-        native.calls().store(key, *encoded)
+            exact = None
+        store(key, *(exact.packed() if exact else ()))
+        # This run comes second, so that it finds all that it needs traced and memoised with ints.
+        if exact and family:
+            with contextlib.suppress(Unrepeatable, Exception):
+                generally(SymbolicRecorder(cast(CpuBackend, backend), Family(*family)), exact)
 
     # A signal handler that calls the library must not find the recorder in place.
-    interrupts.run_undisturbed(dry_run)
+    interrupts.run_undisturbed(dry_runs)
 
 
 class Call(Protocol):
@@ -103,6 +123,12 @@ def _call_first(
 call: Call = _call_first
 
 
+@functools.cache
+def _accept_tensors() -> None:
+    if exchange := TORCH.exchange():
+        native.calls().accept_tensors(*exchange)
+
+
 def call_foreign(
     number: int | None,
     any_floats: bool,
@@ -116,6 +142,8 @@ def call_foreign(
     views, named = (*map(foreign.inward, args),), dict(constants) if constants else {}
     for name, value in keywords.items():
         named[name] = foreign.inward(value)
+    if foreign.has_host_tensors and call is not _call_first:
+        _accept_tensors()
     in_python = functools.partial(foreign.noting_writes, function)
     try:
         return foreign.outward(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -14,7 +14,7 @@ from ..backends import layout
 from ..backends.base import Number, Tensor
 from ..backends.cpu.steps import Input, Kind, Step
 from ..ir.dtypes import NDArray
-from .stand_ins import ScalarStandIn, array_of
+from .stand_ins import ScalarStandIn, array_of, is_plain_array
 
 WORKSPACE = 0  # the number of its address
 ALIGNMENT = 64
@@ -24,8 +24,8 @@ MAX_STEPS = 64
 MAX_TEMPORARY_BYTES = 1 << 20
 """Past either, a call does so much work that Python's share is small."""
 
-BRIEF_ELEMENTS = 1 << 11
-"""Maps over no more than this keep the GIL: to hand it over could cost more than they do."""
+HEAD = 2  # the words before the first step: the bytes of the workspace, and the elements of work
+UNKNOWN_WORK = 1 << 40  # elements
 
 
 class Unrepeatable(BaseException):
@@ -33,34 +33,37 @@ class Unrepeatable(BaseException):
 
 
 class Encoded(NamedTuple):
-    """The arguments of `store` in csrc/python/calls.c, after the key."""
+    """A plan as csrc/python/plan.h has it. All that depends on a size is among the words."""
 
     steps: int
-    words: bytes
-    patches: bytes  # pairs of a word and the number of the address to add to it
+    words: Sequence[int]
+    patches: Sequence[tuple[int, int]]  # a word, and the number of the address to add to it
     slots: bytes  # where the floats go
-    workspace: int  # bytes
-    allocations: tuple[tuple[np.dtype[Any], bytes], ...]
-    results: tuple[int | tuple[np.dtype[Any], int, int], ...]
+    allocations: tuple[tuple[np.dtype[Any], int, int], ...]  # a rank, and the word of the layout
+    results: tuple[int | tuple[np.dtype[Any], int], ...]
     written: int  # a bit for each argument
     several: bool
-    brief: bool
     uninterruptible: bool
     owners: tuple[object, ...]
 
+    def packed(self) -> tuple[object, ...]:
+        """For `store` in csrc/python/calls.c."""
+        patches = [number for patch in self.patches for number in patch]
+        return self.steps, pack(self.words), pack(patches), *self[3:]
+
 
 @dataclass(eq=False)
-class _Region:
+class Region:
     """An argument or an allocation. The reference is weak, so temporaries die as they would."""
 
-    array: weakref.ref[NDArray]
+    array: Callable[[], NDArray | None]
     address: int
     low: int
     high: int
     accounted: bool = False  # whether a launch or a stand-in has had it
 
     @classmethod
-    def of(cls, array: NDArray) -> _Region:
+    def of(cls, array: NDArray) -> Region:
         address, (low, high) = layout.address(array), layout.reach(array)
         return cls(weakref.ref(array), address, address + low, address + high)
 
@@ -69,18 +72,21 @@ class Plan:
     """For a call on `arrays`. It is to serve other values of `floats` too."""
 
     def __init__(self, arrays: Sequence[NDArray], floats: Sequence[float]) -> None:
-        self._arrays, self._floats = arrays, floats
-        self._arguments = [*map(_Region.of, arrays)]
-        self._allocations: list[_Region] = []
-        self._words: list[int] = []
-        self._patches: list[tuple[int, _Region | None]] = []
+        self.arrays, self.floats = arrays, floats
+        self._arguments = [*map(self._region, arrays)]
+        self._allocations: list[Region] = []
+        self._words = [0] * HEAD
+        self._patches: list[tuple[int, Region | None]] = []
         self._numbers: list[tuple[Number, int]] = []  # each with the word that holds it
         self._owners: list[object] = []
         self._written = 0
-        self._brief = True
+        self._work = 0
+
+    def _region(self, array: NDArray) -> Region:
+        return Region.of(array)
 
     def add_allocation(self, array: NDArray) -> None:
-        self._allocations.append(_Region.of(array))
+        self._allocations.append(self._region(array))
 
     def account_for(self, array: NDArray) -> None:
         """Says that any touch of this array's elements will be noticed."""
@@ -90,12 +96,12 @@ class Plan:
         if len(self._owners) == MAX_STEPS:
             raise Unrepeatable
         self._owners.append(step.owner)
-        self._brief &= step.elements <= BRIEF_ELEMENTS
+        self._work += UNKNOWN_WORK if step.elements is None else step.elements
         for out in written:
-            for number, argument in enumerate(self._arrays):
+            for number, argument in enumerate(self.arrays):
                 self._written |= layout.overlap(out, argument) << number
         start, constants = len(self._words), []
-        self._words += (step.kind, 0, step.code, step.size, step.divisible)
+        self._words += (step.kind, 0, step.code, step.size, step.parts, step.large)
         for word in step.words:
             if isinstance(word, int):
                 self._words.append(word)
@@ -122,11 +128,14 @@ class Plan:
     def _add_constant(self, array: NDArray) -> None:
         if isinstance(array, Number):
             self._numbers.append((array, len(self._words)))
-        self._words.append(layout.as_word(array))
+        self._words.append(self._word(array))
 
-    def _find(self, array: NDArray) -> tuple[_Region | None, int]:
+    def _word(self, array: NDArray) -> int:
+        return layout.as_word(array)
+
+    def _find(self, array: NDArray) -> tuple[Region | None, int]:
         """The region that holds an array, and how far into it the array starts."""
-        own, found = _Region.of(array), None
+        own, found = Region.of(array), None
         for region in (*self._arguments, *self._allocations) if array.size else ():
             if region.low <= own.low and own.high <= region.high and region.array() is not None:
                 region.accounted, found = True, region
@@ -142,58 +151,68 @@ class Plan:
         elif not 0 < len(values) <= MAX_RESULTS:
             raise Unrepeatable
         new = self._new_arrays(values)
+        arrays = [*self.arrays, *new.values()]
+        words, patches, allocations = [*self._words], [*self._patches], []
+        for array in new.values():
+            allocations.append((array.dtype, array.ndim, len(words)))
+            words += *array.shape, *array.strides
+        results = tuple(self._result(value, arrays, words, patches) for value in values)
         places = {region: (i, 0) for i, region in enumerate([*self._arguments, *new], 1)}
-        first = size = _aligned(8 * len(self._words))
+        first = size = _aligned(8 * len(words))
         for region in self._allocations:
             if region not in places:
                 places[region] = WORKSPACE, size
                 size += _aligned(region.high - region.low)
         if size - first > MAX_TEMPORARY_BYTES:
             raise Unrepeatable
-        words = list(self._words)
-        patches: list[int] = []
-        for word, owner in self._patches:
+        words[:HEAD] = size, self._work
+        bases = []
+        for word, owner in patches:
             base, offset = places[owner] if owner else (WORKSPACE, 0)
             words[word] += offset
-            patches += (word, base)
-        arrays = [*self._arrays, *new.values()]
+            bases.append((word, base))
         return Encoded(
             steps=len(self._owners),
-            words=_pack(words),
-            patches=_pack(patches),
-            slots=b"".join(map(self._slot, self._floats)),
-            workspace=size,
-            allocations=tuple((a.dtype, _pack([*a.shape, *a.strides])) for a in new.values()),
-            results=tuple(self._result(value, arrays, places) for value in values),
+            words=words,
+            patches=bases,
+            slots=b"".join(map(self._slot, self.floats)),
+            allocations=tuple(allocations),
+            results=results,
             written=self._written,
             several=several,
-            brief=self._brief,
-            uninterruptible=any(array_of(v) is out for v in values for out in self._arrays),
+            uninterruptible=any(array_of(v) is out for v in values for out in self.arrays),
             owners=tuple(self._owners),
         )
 
-    def _new_arrays(self, values: Iterable[object]) -> dict[_Region, NDArray]:
+    def _new_arrays(self, values: Iterable[object]) -> dict[Region, NDArray]:
         """The results that fill an allocation, as it was made or in another shape."""
-        new: dict[_Region, NDArray] = {}
+        new: dict[Region, NDArray] = {}
         for array in map(array_of, values):
-            if type(array) is not np.ndarray or not array.flags.writeable:
-                continue
-            own = _Region.of(array)
-            for region in self._allocations:
-                extent = region.low, region.high
-                dense = extent == (own.low, own.high) == (own.address, own.address + array.nbytes)
-                if region.array() is array or (dense and array.size and region.array() is not None):
-                    new.setdefault(region, array)
+            if is_plain_array(array) and array.flags.writeable:
+                for region in self._allocations:
+                    if region.array() is array or self._fills(array, region):
+                        new.setdefault(region, array)
         return new
 
+    def _fills(self, array: NDArray, region: Region) -> bool:
+        own, extent = Region.of(array), (region.low, region.high)
+        dense = extent == (own.low, own.high) == (own.address, own.address + array.nbytes)
+        return dense and array.size > 0 and region.array() is not None
+
     def _result(
-        self, value: object, arrays: Sequence[NDArray], places: dict[_Region, tuple[int, int]]
-    ) -> int | tuple[np.dtype[Any], int, int]:
-        """The number of an array, or the type and the place of a scalar."""
+        self,
+        value: object,
+        arrays: Sequence[NDArray],
+        words: list[int],
+        patches: list[tuple[int, Region | None]],
+    ) -> int | tuple[np.dtype[Any], int]:
+        """The number of an array, or the type of a scalar and a new word for its address."""
         if type(value) is ScalarStandIn:
             region, offset = self._find(value._array)
             if region:
-                return value._array.dtype, places[region][0], places[region][1] + offset
+                patches.append((len(words), region))
+                words.append(offset)
+                return value._array.dtype, len(words) - 1
         for number, array in enumerate(arrays, 1):
             if array is array_of(value):
                 return number
@@ -217,5 +236,5 @@ def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def _pack(words: Sequence[int]) -> bytes:
+def pack(words: Sequence[int]) -> bytes:
     return struct.pack(f"={len(words)}q", *words)

@@ -19,7 +19,7 @@ from ..backends.cpu.steps import Step
 from ..ir.dtypes import NDArray
 from ..ir.nodes import Function, Shape
 from .plan import Plan, Unrepeatable
-from .stand_ins import ScalarStandIn, StandIn
+from .stand_ins import ScalarStandIn, StandIn, is_plain_array
 
 
 class Recorder(Wrapper):
@@ -71,7 +71,7 @@ class Recorder(Wrapper):
         return cast(Tensor, self._stand_ins.setdefault(id(array), StandIn(self, array)))
 
     def deliver(self, result: Tensor, convert: Callable[[NDArray], object] = unboxed) -> object:
-        if convert is not unboxed or type(result) is not np.ndarray:
+        if convert is not unboxed or not is_plain_array(result):
             self.no_replay()
         if result.ndim:
             return self.expose(result)

@@ -10,11 +10,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeGuard
 
 import numpy as np
 
-from ..backends.base import Proxy, ScalarProxy, Tensor
+from ..backends.base import Proxy, ScalarProxy, Symbolic, Tensor
 from ..interop.boundary import map_nested, plain_types
 from ..ir.dtypes import NDArray
 
@@ -42,7 +42,7 @@ class Recording(Protocol):
     def expose(self, array: Tensor) -> Tensor: ...
 
 
-class _Opaque:
+class Opaque:
     """Ends the recording at any use that a subclass does not provide for."""
 
     __slots__ = ("__weakref__", "_array", "_recording")
@@ -59,29 +59,29 @@ class _Opaque:
 
 
 for _name in _SPECIAL_METHODS:
-    setattr(_Opaque, f"__{_name}__", _Opaque._refuse)
+    setattr(Opaque, f"__{_name}__", Opaque._refuse)
 
 
-class _Flags(_Opaque):
+class _Flags(Opaque):
     """Those that follow from a call's signature."""
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._array.flags, name) if name in _FLAGS else self._refuse()
 
 
-class ScalarStandIn(_Opaque, ScalarProxy):
+class ScalarStandIn(Opaque, ScalarProxy):
     """For a scalar result, which the body can only return."""
 
     def __getattribute__(self, name: str) -> object:
         return (
-            super().__getattribute__(name) if name in _Opaque.__slots__ else _Opaque._refuse(self)
+            super().__getattribute__(name) if name in Opaque.__slots__ else Opaque._refuse(self)
         )
 
     def __hash__(self) -> int:
-        _Opaque._refuse(self)
+        Opaque._refuse(self)
 
 
-class StandIn(_Opaque, Proxy):
+class StandIn(Opaque, Proxy):
     """For an array."""
 
     __class__ = property(lambda self: np.ndarray)  # for isinstance
@@ -134,6 +134,12 @@ class StandIn(_Opaque, Proxy):
 def array_of(value: object) -> object:
     """The array, if `value` stands in for one."""
     return value._array if type(value) is StandIn else value
+
+
+def is_plain_array(value: object) -> TypeGuard[NDArray]:
+    """Whether this is an array of no subclass, or the symbolic twin of one."""
+    kind = type(value)  # a stand-in for a scalar refuses `isinstance`
+    return kind is np.ndarray or (issubclass(kind, Symbolic) and issubclass(kind, Opaque))
 
 
 plain_types.update((StandIn, ScalarStandIn))

@@ -78,4 +78,9 @@ def rounded_option(value: float, dtype: DType) -> np.generic:
     """
     if abs(value) <= _FLOAT32_UNDERFLOW and dtype == np.float32:
         value = math.copysign(0.0, value)
+    return scalar(value, dtype)
+
+
+def scalar(value: float, dtype: DTypeLike) -> np.generic:
+    """A NumPy scalar. The type's own constructor would pin an int."""
     return cast(np.generic, sf.asarray(value, dtype)[()])

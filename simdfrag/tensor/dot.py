@@ -47,9 +47,10 @@ def dot(
     if not is_float(x.dtype):
         x, y = y, x  # only a float can be filled with -0
     if lanes is None:
-        partials = sf.empty((sf.cdiv(len(x), BLOCK),), accum.dtype, like=x)
-        dot_blocks[len(partials)](x, y, partials)
-        total = combine(partials.reshape(1, 1, len(partials)), sf.add, accum)
+        blocks = sf.cdiv(x.size, BLOCK)
+        partials = sf.empty((blocks,), accum.dtype, like=x)
+        dot_blocks[blocks](x, y, partials)
+        total = combine(partials.reshape(1, 1, blocks), sf.add, accum)
     else:
         total = sf.empty((1,), accum.dtype, like=x)
         dot_lanes[1](x, y, accum, total, lanes=lanes)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from .. import core as sf
-from .accumulators import element_type, is_float
+from .accumulators import element_type, is_float, scalar
 from .devices import check_together, on_host, to_host
 from .schedules import GRAIN_SIZE, LANES
 from .shapes import as_lengths, move
@@ -116,15 +116,16 @@ def count_floats(start: sf.Scalar, step: sf.Scalar, out: sf.Memory) -> None:
 
 def _number(value: sf.Tensor | float) -> float:
     if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
+        return +value if isinstance(value, int) else float(value)
     array = sf.asarray(value)
     if array.ndim:
         raise TypeError(f"arange takes numbers, not an array of shape {array.shape}")
     return to_host(array).item()
 
 
-def _wrapped(value: float) -> np.int64:
-    return np.int64((value + 2**63) % 2**64 - 2**63)
+def _wrapped(value: float) -> np.generic:
+    fits = -(2**63) <= value < 2**63
+    return scalar(value if fits else (value + 2**63) % 2**64 - 2**63, np.int64)
 
 
 @sf.op(arrays=("like",))
@@ -149,7 +150,7 @@ def arange(
     if step == 0:
         raise ZeroDivisionError("the step of arange must not be zero")
     if integers:
-        length = sf.cdiv(int(stop - start), int(step))
+        length = sf.cdiv(cast(int, stop - start), cast(int, step))
     elif math.isfinite(step) and math.isfinite((stop - start) / step):
         length = math.ceil((stop - start) / step)
     else:

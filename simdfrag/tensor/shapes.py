@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -40,11 +40,16 @@ def move(destination: sf.Tensor, source: sf.Tensor) -> None:
         sf.copyto(destination[(..., *index)], source[(..., *index)])
 
 
+def as_index(value: SupportsIndex) -> int:
+    """`operator.index`, which would pin an int."""
+    return +value if isinstance(value, int) else operator.index(value)
+
+
 def as_lengths(lengths: int | Sequence[int], what: str) -> tuple[int, ...]:
     """One integer or several as a tuple, if none is negative."""
     several: Any = lengths if np.iterable(lengths) else (lengths,)
-    sizes = tuple(map(operator.index, several))
-    if min(sizes, default=0) < 0:
+    sizes = tuple(map(as_index, several))
+    if any(n < 0 for n in sizes):
         raise ValueError(f"{what} must not be negative, but got {lengths}")
     return sizes
 

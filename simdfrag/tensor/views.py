@@ -6,8 +6,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from .. import core as sf
 
 
@@ -17,8 +15,15 @@ def axis_last(ndim: int, axis: int) -> list[int]:
 
 
 def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """`numpy.broadcast_shapes`, which is slow enough to be worth skipping."""
-    return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    """`numpy.broadcast_shapes`, which is slower, and pins every length."""
+    longest = max(shapes, key=len)
+    if all(shape == longest[len(longest) - len(shape) :] for shape in shapes):
+        return longest
+    padded = ((1,) * (len(longest) - len(shape)) + shape for shape in shapes)
+    axes = [[n for n in axis if n != 1] or [1] for axis in zip(*padded, strict=True)]
+    if any(n != axis[0] for axis in axes for n in axis):
+        raise ValueError(f"the shapes {shapes} do not broadcast")
+    return tuple(axis[0] for axis in axes)
 
 
 def spread(x: sf.Tensor, shape: tuple[int, ...]) -> sf.Tensor:

@@ -13,7 +13,7 @@ import weakref
 import numpy as np
 import pytest
 from support import assert_same_bits, built_in_targets, normal, run_python
-from support.replays import WARM, ordinary, replays
+from support.replays import WARM, ordinary, outcome, replays
 
 import simdfrag as sf
 from simdfrag import half
@@ -33,18 +33,6 @@ def no_plans():
 def compiled(request):
     with sf.target(request.param):
         yield
-
-
-def outcome(call, args):
-    """All that can be seen of a call: its results, and its arguments' memory afterwards."""
-    returned = call(*args)
-    seen = [type(returned)]
-    for value in returned if type(returned) is tuple else [returned]:
-        seen += [type(value), [value is arg for arg in args]]
-        if isinstance(value, np.ndarray | np.generic):
-            seen += [value.dtype, value.shape, value.strides, value.flags.num, value.tobytes()]
-    roots = (a if a.base is None else a.base for a in args if isinstance(a, np.ndarray))
-    return seen + [root.tobytes() for root in roots]
 
 
 def assert_repeats(call, make, whole=True):
@@ -351,16 +339,27 @@ def test_plans_hold_no_arrays():
 
 @pytest.mark.wide
 def test_memory_is_bounded_when_signatures_keep_changing():
-    x, counter, held = np.ones(1, sf.float32), itertools.count(), []
-    while len(held) < 2:
-        number, before = next(counter), native.calls().counts()[0]
-        for _ in range(3):
-            sf.add(x, number)
-        if native.calls().counts()[0] < before:  # the table has just been emptied
-            gc.collect()
-            held.append(sys.getallocatedblocks())
-        assert number < 10_000
-    assert held[1] - held[0] < 200
+    x, held = np.ones(1, sf.float32), []
+    for batch in range(3):
+        for number in range(batch * 5000, (batch + 1) * 5000):
+            for _ in range(2):
+                sf.add(x, number), sf.add(x, np.float32(number))  # one family, and many
+        gc.collect()
+        held.append(sys.getallocatedblocks())
+    assert native.calls().counts()[0] == 4096
+    assert held[2] - held[1] < 200
+
+
+def test_a_plan_in_use_outlasts_any_number_of_others():
+    x = np.ones(1, sf.float32)
+    for _ in range(WARM):
+        sf.negative(x), sf.add(x, 0)
+    for number in range(1, 5000):
+        sf.add(x, number), sf.add(x, number)
+        before = replays()
+        sf.negative(x)
+        assert replays() == before + 1
+    assert native.calls().counts()[0] == 4096
 
 
 @pytest.mark.parametrize("count", [1, 3])

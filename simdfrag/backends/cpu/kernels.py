@@ -63,7 +63,8 @@ class NativeKernel:
         else:
             kind, size = Kind.MAP, outs[0].ndim
             words += self._layout(inputs, outs)
-        return Step(kind, self.address, size, elements > self._grain, words, elements, self)
+        parts = -(-elements // self._grain)
+        return Step(kind, self.address, size, parts, 0, words, elements, self)
 
     def _is_dense(self, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> bool:
         shape = outs[0].shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -58,5 +59,6 @@ class NativeProgram:
         for arg, is_array in zip(args, self._is_array, strict=True):
             words += (arg, *arg.shape, *arg.strides) if is_array else [Input(arg)]
         words += self._tables
-        code, divisible = native.address(entry), math.prod(grid) > 1
-        return Step(Kind.LAUNCH, code, source.arena, divisible, words, math.inf, self)
+        size = sum(arg.nbytes for arg in itertools.compress(args, self._is_array))
+        code, parts = native.address(entry), math.prod(grid)
+        return Step(Kind.LAUNCH, code, source.arena, parts, size // LARGE_BYTES, words, None, self)

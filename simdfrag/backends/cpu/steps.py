@@ -29,7 +29,8 @@ class Step(NamedTuple):
     kind: Kind
     code: int  # the address of a program, or of an sf_mapping
     size: int  # the arena, the rank, or the number of elements
-    divisible: bool  # whether threads could share it
+    parts: int  # that threads could share
+    large: int  # nonzero if that is sure to pay
     words: Sequence[Word]
-    elements: float  # of work; infinite if not known
+    elements: int | None  # of work, if that is known
     owner: object  # keeps the code and its tables loaded

@@ -14,7 +14,7 @@ from ...ir.nodes import Shape
 from .. import layout
 from ..base import Tensor
 from .device import Block, Device
-from .strides import dense_strides, is_aligned, is_sparse, reshaped_strides
+from ..strides import dense_strides, is_aligned, is_sparse, reshaped_strides
 
 LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
 

@@ -7,7 +7,7 @@ from typing import SupportsFloat
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import DType, mean_types, promoted, rounded_option
+from ..accumulators import DType, mean_types, promoted, rounded_option, scalar
 from ..packing import packed_batches
 from ..views import spread
 from . import heads, options
@@ -73,7 +73,7 @@ def attention(
     if mask is not None:
         scores = (*batch, length, keys)
         rows.append(spread(options.checked_mask(mask, scores), scores))
-    scalars = np.int64(reach), rounded_option(factor, wide), np.float64(factor), cap
+    scalars = scalar(reach, np.int64), rounded_option(factor, wide), np.float64(factor), cap
     y = sf.empty((*batch, length, width), dtype, like=q, out=out)
     if not y.size:
         return y

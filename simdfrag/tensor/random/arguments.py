@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
 from typing import TYPE_CHECKING, SupportsIndex
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType, element_type, is_float
+from ..shapes import as_index
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -22,7 +22,7 @@ def seed(seed: SupportsIndex | None) -> int:
         sf.no_replay()  # a replay would use this seed again
         return int.from_bytes(os.urandom(8), "little")
     try:
-        seed = operator.index(seed)
+        seed = as_index(seed)
     except TypeError:
         raise TypeError(f"seed must be an integer or None, not {type(seed).__name__}") from None
     if not 0 <= seed < 1 << 64:

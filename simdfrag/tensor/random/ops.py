@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import DType, promoted
+from ..accumulators import DType, promoted, scalar
 from ..schedules import GRAIN_SIZE, SLAB_SIZE
 from ..views import boxes, joined
 from . import arguments, distributions
@@ -28,10 +28,11 @@ def _run(
     *numbers: float,
 ) -> None:
     scalars: list[np.float64 | None] = [*map(np.float64, numbers), None, None][:3]
+    key = scalar(seed, np.uint64)
 
     def launch(source: sf.Tensor | None, result: sf.Tensor, start: int) -> None:
         source = None if source is None else source.reshape(source.size)
-        given = source, result.reshape(result.size), np.uint64(seed), np.int64(start), *scalars
+        given = source, result.reshape(result.size), key, np.int64(start), *scalars
         sample[sf.cdiv(result.size, GRAIN_SIZE)](*given, stream=stream, mapping=mapping)
 
     if not out.size:
@@ -53,7 +54,9 @@ def _run(
 
 
 def _new(shape: int | Sequence[int], dtype: DType, like: sf.Tensor | None) -> sf.Tensor:
-    lengths = np.broadcast_shapes(shape)  # checks it as NumPy does
+    lengths = shape if isinstance(shape, tuple) else (shape,)
+    if not all(isinstance(n, int) and not isinstance(n, bool) and n >= 0 for n in lengths):
+        lengths = np.broadcast_shapes(shape)  # checks it as NumPy does, and pins it
     return sf.empty(lengths, dtype, like=like)
 
 

@@ -1,13 +1,13 @@
-"""Stride arithmetic on memory that the host may not touch."""
+"""Stride arithmetic for arrays that NumPy cannot hold: on a GPU, or with symbolic lengths."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from ...ir.nodes import Shape
-from ..base import Tensor
-from ..layout import reach
+from ..ir.nodes import Shape
+from .base import Tensor
+from .layout import reach
 
 Axis = tuple[int, list[int]]  # a length, and its stride in each of several arrays
 
@@ -46,10 +46,10 @@ def reshaped_strides(array: Tensor, shape: Shape) -> Shape | None:
     runs = join([(n, [s]) for n, s in zip(array.shape[::-1], array.strides[::-1], strict=True)])
     strides, left, stride = [], 1, 0
     for length in reversed(shape):
-        if left == 1 and runs:
+        if runs and left == 1 and (length != 1 or not strides):  # NumPy's strides for ones
             left, (stride,) = runs.pop(0)
-        if left % length:
+        if left != length and left % length:
             return None
         strides.append(stride)
-        left, stride = left // length, stride * length
+        left, stride = 1 if left == length else left // length, stride * length
     return tuple(reversed(strides))

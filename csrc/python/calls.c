@@ -81,11 +81,10 @@ static int record(const request *r, const key *k, const family *f) {
     return returned != NULL;
 }
 
-/* The plan from a general one. It is kept if its signature has come before, so that it learns
- * which of its steps to share among threads. */
-static plan *instance_for(family *f, const key *k, int sightings) {
-    const general *g = find_general(f, k, sightings);
-    plan *p = g && numbers_fit(&g->recipe, k) ? instantiate(g, k) : NULL;
+/* One use of the plan from a general one. It is kept if its signature has come before, so that it
+ * learns which of its steps to share among threads. */
+static plan *instance_of(const general *g, const key *k, int sightings) {
+    plan *p = instantiate(g, k);
     if (!p) return NULL;
     instances++;
     if (sightings > 1) p->users++, add(&plans, &p->head);
@@ -100,17 +99,19 @@ static plan *plan_for(const request *r, key *k) {
         plan *p = (plan *)find(&plans, k->hash, k->words, k->length);
         if (p && p->recipe.steps && numbers_fit(&p->recipe, k)) return p->users++, p;
         family *f = p || recorded ? NULL : family_of(k);
+        const general *g = NULL;
         if (f) {
             const int sightings = count_sighting(k->hash ^ (uint64_t)r->on_views << 8);
-            if ((p = instance_for(f, k, sightings))) return p;
-            const enum recording kind = note_miss(f, k, sightings);
+            g = find_general(f, k, sightings);
+            if (g && numbers_fit(&g->recipe, k)) return instance_of(g, k, sightings);
+            const enum recording kind = g ? NO_RECORDING : note_miss(f, k, sightings);
             if (kind) {
                 if (!record(r, k, kind == GENERAL ? f : NULL)) return NULL;
                 recorded = 1;
                 continue; /* with a new key, as Python code has run */
             }
         }
-        if (!k->numbers || !(p || (f && f->refused))) return NULL;
+        if (!k->numbers || !(p || g || (f && f->refused))) return NULL;
         any_floats = recorded = 0;
     }
 }
@@ -118,6 +119,7 @@ static plan *plan_for(const request *r, key *k) {
 /* Replays a call on views of its tensors. NULL with no error set if it is left to Python. */
 __attribute__((noinline))
 static PyObject *replay_on_tensors(request r, key *k) {
+    if (!is_eager()) return NULL;
     tensor_views views;
     views.count = 0, r.on_views = 1;
     /* What takes any floats may be a kernel, whose keywords are to reach it as they were given. */
@@ -218,12 +220,16 @@ static PyObject *store(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *forget(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+static PyObject *forget_signatures(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     clear(&plans);
-    clear(&families);
     forget_seen();
     sweep();
     Py_RETURN_NONE;
+}
+
+static PyObject *forget(PyObject *module, PyObject *none) {
+    clear(&families);
+    return forget_signatures(module, none);
 }
 
 /* set_patience(least, most) gives those before. */
@@ -251,6 +257,7 @@ static PyMethodDef methods[] = {
     {"set_patience", set_patience, METH_VARARGS, "Sets the misses before a general recording."},
     {"store", store, METH_VARARGS, "Keeps the plan for a key."},
     {"forget", forget, METH_NOARGS, "Drops every plan."},
+    {"forget_signatures", forget_signatures, METH_NOARGS, "Drops all but the general plans."},
     {"counts", counts, METH_NOARGS, "The plans held, the replays, and the plans made from general ones."},
     {"address", address, METH_O, "The address of an array's first element."},
     {"reraise", reraise, METH_O, "Raises the exception in the sf_watch at an address."},

@@ -27,7 +27,7 @@ static table families;
 /* The misses before a general recording. Each that is unpaid doubles them, up to the most. */
 static struct {
     int least, most;
-} patience = {4, 256};
+} patience = {3, 256};
 
 static void release_family(entry *e) {
     family *f = (family *)e;
@@ -87,7 +87,7 @@ static enum recording note_miss(family *f, const key *k, int sightings) {
     for (int i = 0; i < k->sizes; i++) varies |= f->varied[i] |= f->first[i] != k->size[i];
     if (sightings == 1) {
         const int misses = patience.least << f->unpaid;
-        if (!varies || ++f->misses < (misses < patience.most ? misses : patience.most)) return NO_RECORDING;
+        if (++f->misses < (misses < patience.most ? misses : patience.most) || !varies) return NO_RECORDING;
         f->misses = 0;
         f->unpaid += misses < patience.most;
         return GENERAL;

@@ -38,7 +38,7 @@ static struct {
     const dl_exchange *api;
     PyObject *tensor, *parameter, *size, *dtype; /* classes */
     PyObject *dtypes;                            /* NumPy's, by PyTorch's */
-    PyObject *is_grad_enabled, *mark_written, *requires_grad, *is_neg;
+    PyObject *is_grad_enabled, *modes, *mark_written, *requires_grad, *is_neg;
     const uint8_t *codes; /* DLPack's for each of `elements` */
 } torch;
 
@@ -48,9 +48,9 @@ static PyObject *accept_tensors(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule;
     Py_ssize_t count;
     if (torch.api) Py_RETURN_NONE;
-    if (!PyArg_ParseTuple(args, "OOOOOO!y#OO", &capsule, &torch.tensor, &torch.parameter, &torch.size,
+    if (!PyArg_ParseTuple(args, "OOOOOO!y#OO!O", &capsule, &torch.tensor, &torch.parameter, &torch.size,
                           &torch.dtype, &PyDict_Type, &torch.dtypes, &torch.codes, &count,
-                          &torch.is_grad_enabled, &torch.mark_written) ||
+                          &torch.is_grad_enabled, &PyTuple_Type, &torch.modes, &torch.mark_written) ||
         !(torch.requires_grad = PyUnicode_InternFromString("requires_grad")) ||
         !(torch.is_neg = PyUnicode_InternFromString("is_neg")))
         return NULL;
@@ -84,6 +84,12 @@ static PyObject *tensor_of(const tensor_views *views, PyObject *array) {
 static int is_false(PyObject *answer) {
     Py_XDECREF(answer);
     return answer == Py_False;
+}
+
+static int is_eager(void) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(torch.modes); i++)
+        if (!is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(torch.modes, i)))) return 0;
+    return 1;
 }
 
 /* These give NULL with no error set for what is left to Python. */

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..tensor.attention.ops import attention
-from ..tensor.indexing import repeat, take
+from ..tensor.indexing import repeat
 from ..tensor.initialisers import arange, full, zeros
 from ..tensor.logsumexp import log_softmax, logsumexp
 from ..tensor.matmul.packed import Packed, pack
@@ -27,6 +27,7 @@ from .forms import (
     min,
     prod,
     sum,
+    take,
 )
 from .products import linear, matmul
 from .random import dropout, normal, uniform

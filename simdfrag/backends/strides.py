@@ -44,7 +44,7 @@ def reshaped_strides(array: Tensor, shape: Shape) -> Shape | None:
     if array.size <= 1:
         return dense_strides(shape, array.itemsize)
     runs = join([(n, [s]) for n, s in zip(array.shape[::-1], array.strides[::-1], strict=True)])
-    strides, left, stride = [], 1, 0
+    strides, left, stride = list[int](), 1, 0
     for length in reversed(shape):
         if runs and left == 1 and (length != 1 or not strides):  # NumPy's strides for ones
             left, (stride,) = runs.pop(0)

@@ -38,7 +38,7 @@ def _torch_dtype(torch: Foreign, dtype: np.dtype[Any]) -> Foreign | None:
 class Exchange(NamedTuple):
     """What csrc/python/tensors.h needs to convert the tensors of a replayed call by itself."""
 
-    api: object  # DLPack's table of C functions in a capsule, which older versions lack
+    api: object  # DLPack's table of C functions, in a capsule
     tensor: type
     parameter: type
     size: type
@@ -46,6 +46,7 @@ class Exchange(NamedTuple):
     dtypes: dict[Foreign, np.dtype[Any]]
     codes: bytes  # DLPack's, for each of BY_NUMPY
     is_grad_enabled: Callable[[], bool]
+    modes: tuple[Callable[[], bool], ...]  # each says whether calls are to be left to Python
     mark_written: Callable[[Foreign], None]
 
 
@@ -66,7 +67,7 @@ class Torch(Library):
     def _host_view(self, tensor: Foreign) -> NDArray:
         dtype = numpy_dtype(tensor.dtype)
         carrier = _CARRIERS.get(dtype)
-        if tensor.requires_grad:
+        if tensor.requires_grad or self._is_functional(tensor):
             self._check(tensor)
         if carrier is not None:
             tensor = tensor.view(_torch_dtype(self.module, carrier))
@@ -94,6 +95,13 @@ class Torch(Library):
             raise TypeError(f"a tensor must be dense, not {tensor.layout}; call .to_dense()")
         if tensor.is_neg():
             raise TypeError("the tensor is a negated view; call .resolve_neg()")
+        if self._is_functional(tensor):
+            raise TypeError("the tensor has no memory of its own; call outside functionalize")
+
+    def _is_functional(self, tensor: Foreign) -> bool:
+        """`tensor.numpy()` would give such a one's shape over memory that is not its values."""
+        is_functional = getattr(self.module, "_is_functional_tensor", None)
+        return bool(is_functional and is_functional(tensor))
 
     def _refusal(self, tensor: Foreign, error: Exception) -> TypeError:
         """Finds the cause only once a view has failed, so a sound tensor pays for no checks."""
@@ -113,15 +121,32 @@ class Torch(Library):
         return TypeError(f"cannot reach the memory of this {type(tensor).__name__}: {error}")
 
     def exchange(self) -> Exchange | None:
+        """None for a version that lacks some of it."""
         torch = self.module
-        if (api := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)) is None:
+        try:
+            api = torch.Tensor.__dlpack_c_exchange_api__
+            # The tracer warns of a view only if Python makes it, and a transform wraps tensors.
+            modes = torch._C._is_tracing, torch._C._are_functorch_transforms_active
+        except AttributeError:
             return None
         from .dlpack import type_code
 
         dtypes = {own: d for d in BY_NUMPY if (own := _torch_dtype(torch, d)) is not None}
-        codes = bytes(type_code(t) if d in dtypes.values() else _NO_CODE for d, t in BY_NUMPY.items())
-        classes = torch.Tensor, torch.nn.Parameter, torch.Size, torch.dtype
-        return Exchange(api, *classes, dtypes, codes, torch.is_grad_enabled, self.mark_written)
+        codes = bytes(
+            type_code(t) if d in dtypes.values() else _NO_CODE for d, t in BY_NUMPY.items()
+        )
+        return Exchange(
+            api=api,
+            tensor=torch.Tensor,
+            parameter=torch.nn.Parameter,
+            size=torch.Size,
+            dtype=torch.dtype,
+            dtypes=dtypes,
+            codes=codes,
+            is_grad_enabled=torch.is_grad_enabled,
+            modes=modes,
+            mark_written=torch.autograd.graph.increment_version,  # which skips inference tensors
+        )
 
     def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
         torch = self.module

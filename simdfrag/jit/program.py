@@ -171,7 +171,9 @@ def _as_grid(grid: int | Sequence[int]) -> Grid:
         sizes = [*map(index, grid if isinstance(grid, tuple | list) else (grid,))]
     except TypeError:
         raise TypeError(f"a grid is an int or a tuple of ints, not {grid!r}") from None
-    if not (1 <= len(sizes) <= 3 and all(0 <= n <= INT64.highest for n in (*sizes, math.prod(sizes)))):
+    if not (
+        1 <= len(sizes) <= 3 and all(0 <= n <= INT64.highest for n in (*sizes, math.prod(sizes)))
+    ):
         raise ValueError(f"a grid has one to three lengths, none negative or vast, not {grid!r}")
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z

@@ -78,8 +78,11 @@ def _arithmetic(op: Op, function: Operator) -> tuple[Operator, Operator]:
         size = _open(a, b)
         if size is None:
             return function(pinned(a), pinned(b))
-        value = function(value_of(a), value_of(b))
-        if type(value) is not int or not INT64.lowest <= value <= INT64.highest:
+        try:
+            value = function(value_of(a), value_of(b))
+        except Exception:  # it is raised again below, once it is sure to be for every call
+            value = None
+        if value is None or not INT64.lowest <= value <= INT64.highest:
             return function(pinned(a), pinned(b))
         return size._computed(op, a, b, value)
 
@@ -95,7 +98,7 @@ def _comparison(function: Operator, op: Op, opposite: Op, swap: bool = False) ->
             if a._register is None:
                 return function(a._value, b)
             # No int64 equals one of these, or is ordered otherwise against it than another is.
-            is_far = type(b) in (int, float) and abs(cast(float, b)) > -INT64.lowest
+            is_far = type(b) in (int, float) and not INT64.lowest <= cast(float, b) < -INT64.lowest
             if is_far or isinstance(b, _NO_NUMBERS):
                 return function(a._value, b)
             if type(b) is float and math.isfinite(b):  # doubled, one between two ints is odd
@@ -246,7 +249,7 @@ def _open(a: Any, b: Any) -> Size | None:
 
 def index(value: SupportsIndex) -> int:
     """`operator.index`, without its pin."""
-    return cast(int, value) if type(value) is Size else operator.index(value)
+    return cast(int, value) if isinstance(value, Size) else operator.index(value)
 
 
 def fits(value: int, dtype: DType) -> bool:

@@ -73,9 +73,7 @@ class ScalarStandIn(Opaque, ScalarProxy):
     """For a scalar result, which the body can only return."""
 
     def __getattribute__(self, name: str) -> object:
-        return (
-            super().__getattribute__(name) if name in Opaque.__slots__ else Opaque._refuse(self)
-        )
+        return super().__getattribute__(name) if name in Opaque.__slots__ else Opaque._refuse(self)
 
     def __hash__(self) -> int:
         Opaque._refuse(self)

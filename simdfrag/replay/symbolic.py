@@ -6,7 +6,6 @@ takes on a length, a stride or a distance leaves a guard. Any other use ends the
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -55,6 +54,7 @@ class SymbolicArray(Opaque, Symbolic):
     strides: Shape
     dtype: np.dtype[Any]
     ndim: int
+    size: int
     itemsize: int
     _buffer: Buffer
     _offset: int  # from the first element of the buffer's own array
@@ -71,7 +71,8 @@ class SymbolicArray(Opaque, Symbolic):
         object.__setattr__(self, "_recording", recording)
         vars(self).update(
             shape=view.shape, strides=view.strides, dtype=dtype, ndim=len(view.shape),
-            itemsize=dtype.itemsize, _buffer=buffer, _offset=view.offset, _writeable=writeable,
+            size=math.prod(view.shape), itemsize=dtype.itemsize,
+            _buffer=buffer, _offset=view.offset, _writeable=writeable,
         )  # fmt: skip
 
     def __getattr__(self, name: str) -> object:
@@ -81,10 +82,6 @@ class SymbolicArray(Opaque, Symbolic):
     def _for_launch(self) -> NDArray:
         return cast(NDArray, self)
 
-    @functools.cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
@@ -93,7 +90,7 @@ class SymbolicArray(Opaque, Symbolic):
     def flags(self) -> _Flags:
         return _Flags(self._recording, self._for_launch())
 
-    @functools.cached_property
+    @property
     def _is_dense(self) -> bool:
         return views.is_dense(self.shape, self.strides, self.itemsize)
 

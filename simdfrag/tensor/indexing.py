@@ -13,11 +13,13 @@ from .. import core as sf
 from .devices import check_together, to_host
 from .packing import packed_batches
 from .schedules import GRAIN_SIZE, LANES, SHORT_AXIS
-from .shapes import as_lengths, bits, move, stretch
+from .shapes import as_lengths, bits, copy, move, stretch
 from .views import axis_last, joined
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_FEW_INDICES = 64  # up to this many, Python finds the least and the greatest before NumPy would
 
 
 class Schedule(NamedTuple):
@@ -105,7 +107,9 @@ def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Sche
 
 
 @sf.op
-def _take(x: sf.Tensor, indices: sf.Tensor, axis: int, out: sf.Tensor | None = None) -> sf.Tensor:
+def take_unchecked(
+    x: sf.Tensor, indices: sf.Tensor, axis: int, out: sf.Tensor | None = None
+) -> sf.Tensor:
     """The indices are known to be in range.
 
     Checking them reads them, which no replay would do. This is an op of its own so that the rest
@@ -140,10 +144,27 @@ def _integers(values: sf.Tensor | ArrayLike, what: str) -> sf.Tensor:
 def _out_of_range(indices: sf.Tensor, length: int) -> int | None:
     """An index that names no element, if there is one. Negative ones count from the end."""
     known = to_host(indices)
-    for index in (int(known.min()), int(known.max())) if known.size else ():
+    if known.size > _FEW_INDICES:
+        ends = int(known.min()), int(known.max())
+    else:
+        listed = known.ravel().tolist()
+        ends = min(listed, default=0), max(listed, default=0)
+    for index in ends if known.size else ():
         if not -length <= index < length:
             return index
     return None
+
+
+def is_plain_lookup(x: object, indices: object, axis: object) -> bool:
+    """Whether `take` would convert and refuse nothing, so that `take_unchecked` can do it all."""
+    return (
+        type(x) is np.ndarray
+        and type(indices) is np.ndarray
+        and type(axis) is int
+        and 0 <= axis < x.ndim
+        and indices.dtype.kind in "iu"
+        and _out_of_range(indices, x.shape[axis]) is None
+    )
 
 
 def _along(x: sf.Tensor, axis: int | None) -> tuple[sf.Tensor, int]:
@@ -164,11 +185,14 @@ def take(
     The axes of `indices` replace that axis. A negative index counts from the end, and one out of
     range is an IndexError, before anything is written. A device array takes host indices too.
     """
-    (x, axis), indices = _along(x, axis), _integers(indices, "the indices of take")
+    x, axis = _along(x, axis)
     length = x.shape[axis]
+    if isinstance(indices, int) and not isinstance(indices, bool) and -length <= indices < length:
+        return copy(x[(*[slice(None)] * axis, indices, ...)], out=out)  # which reads no index
+    indices = _integers(indices, "the indices of take")
     if (index := _out_of_range(indices, length)) is not None:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return _take(x, indices, axis, out)
+    return take_unchecked(x, indices, axis, out)
 
 
 @sf.op(arrays=("table", "indices"))
@@ -179,7 +203,7 @@ def gather(table: sf.Tensor, indices: sf.Tensor) -> sf.Tensor:
     indices, rows = _integers(indices, "gather indices"), len(table)
     if (index := _out_of_range(indices, rows)) is not None:
         raise IndexError(f"gather index {index} is out of range for a table of {rows} rows")
-    return _take(table, indices, 0)
+    return take_unchecked(table, indices, 0)
 
 
 @sf.op(arrays=("x",))
@@ -205,6 +229,6 @@ def repeat(
         if counts.size != 1:
             if counts.size != length:
                 raise ValueError(f"repeat got {counts.size} counts for an axis of length {length}")
-            return _take(x, np.repeat(np.arange(length), counts.astype(np.int64)), axis)
+            return take_unchecked(x, np.repeat(np.arange(length), counts.astype(np.int64)), axis)
     factors = dict(zip(axes, np.broadcast_to(counts, len(axes)).tolist(), strict=True))
     return stretch(x, [factors.get(i, 1) for i in range(x.ndim)], tiled=False)

@@ -13,8 +13,8 @@ from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import Shape
 from .. import layout
 from ..base import Tensor
-from .device import Block, Device
 from ..strides import dense_strides, is_aligned, is_sparse, reshaped_strides
+from .device import Block, Device
 
 LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
 

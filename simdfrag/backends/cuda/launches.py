@@ -15,9 +15,10 @@ from ...ir.eval.interpreter import fault_error
 from ...ir.nodes import Function
 from ...runtime import interrupts
 from ...targets import WARP, gpu
+from .. import strides
 from ..base import Grid, Tensor
 from ..layout import as_word, broadcast_strides
-from . import loader, strides
+from . import loader
 from .array import DeviceArray, Place
 
 BLOCK_THREADS = 256  # of a lane-wise function

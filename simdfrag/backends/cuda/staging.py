@@ -9,8 +9,8 @@ import numpy as np
 from ...codegen.cuda.cu import VECTOR_BYTES
 from ..base import Tensor
 from ..layout import address, overlap, same_elements
-from .array import DeviceArray, Place
 from ..strides import is_aligned, is_sparse
+from .array import DeviceArray, Place
 
 
 class Staging:

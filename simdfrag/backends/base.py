@@ -143,9 +143,6 @@ class Backend(abc.ABC):
     numpy_results = False
     """Whether new host results stay NumPy arrays, whatever the kind of the arguments."""
 
-    may_trace = True
-    """False while an int may be symbolic, as a trace would keep it."""
-
     @property
     @abc.abstractmethod
     def target(self) -> TargetSpec:
@@ -181,6 +178,9 @@ class Backend(abc.ABC):
     def no_replay(self) -> None:  # noqa: B027
         """Says that the call in progress does something that its launches would not repeat."""
 
+    def before_trace(self) -> None:  # noqa: B027
+        """Says that a kernel or a program is about to be traced."""
+
     def on(self, other: Backend) -> Backend:
         """What takes this one's place when a `with` block or a device array asks for `other`."""
         return other
@@ -204,7 +204,6 @@ class Wrapper(Backend):
     def __init__(self, inner: Backend) -> None:
         self.inner = inner
         self.numpy_results = self.numpy_results or inner.numpy_results
-        self.may_trace = self.may_trace and inner.may_trace
 
     @property
     def target(self) -> TargetSpec:
@@ -230,6 +229,9 @@ class Wrapper(Backend):
 
     def no_replay(self) -> None:
         self.inner.no_replay()
+
+    def before_trace(self) -> None:
+        self.inner.before_trace()
 
     def on(self, other: Backend) -> Backend:
         """A twin around `other`. The two share their state, so keep that in mutable objects."""

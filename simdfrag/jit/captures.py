@@ -44,6 +44,8 @@ class Captures:
         """If it may give another result although nothing has `changed`, the reason."""
         self.has_effects = False
         """Whether it may print, say, or rebind an outer name."""
+        self.introspects = False
+        """Whether its code, outside kernels and programs, could tell a symbolic size from an int."""
         self.number = new_number()  # of the plans that hold while nothing changes
         self.parts: list[Captures] = []
         """Those of its compile-time arguments."""
@@ -52,11 +54,16 @@ class Captures:
         self._functions: list[tuple[types.FunctionType, types.CodeType, object, object]] = []
         self._sizes: list[tuple[Namespace, str, int]] = []
         self._seen: set[tuple[int, str]] = set()
+        self._traced: list[tuple[object, str]] = []  # the kernels and programs still to be read
         self._may_probe = not called  # for an attribute that is absent now
         if not (called and isinstance(function, types.FunctionType)):
             self._value(function, name)
         elif not is_library(function):
             self._function(function, name)
+        introspects = self.introspects
+        while self._traced:  # last, as an op may share a helper with one
+            self._value(*self._traced.pop(0))
+        self.introspects = introspects
         if not self._may_probe:
             self._sizes.clear()
 
@@ -137,7 +144,10 @@ class Captures:
             return self._class(value)
         if (function := _definition(value)) is not value:
             if not is_library(function):
-                self._value(function, name)
+                if isinstance(value, types.FunctionType):  # an op
+                    self._value(function, name)
+                else:
+                    self._traced.append((function, name))
             return self._namespace(vars(value), name, _WRAPPING)
         if isinstance(value, types.FunctionType):
             self._function(value, name)
@@ -160,8 +170,9 @@ class Captures:
         self._functions.append((function, code, defaults, keywords))
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self._cells += [(cell, variable, contents(cell)) for variable, cell in cells.items()]
-        reads, imports, rebinds, probes = outline(code)
+        reads, imports, rebinds, probes, introspects = outline(code)
         self.has_effects |= rebinds
+        self.introspects |= introspects
         self._may_probe |= probes
         for module in imports:
             self._give_up(f"`{name}` imports {module} in its body")
@@ -215,6 +226,7 @@ class Captures:
 
     def _library(self, kind: Purity, name: str) -> None:
         self.has_effects |= kind is Purity.EFFECT
+        self.introspects |= kind is Purity.INTROSPECTIVE
         if kind is Purity.IMPURE:
             self._give_up(f"`{name}` may answer differently each time")
 

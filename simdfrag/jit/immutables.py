@@ -14,6 +14,7 @@ from ..lang.fragments import Fragment
 from ..lang.origins import PACKAGES, is_library
 from ..replay.sizes import pinned
 from ..targets import Target
+from .bytecode import INTROSPECTION
 
 _ATOMS = (bool, int, str, bytes, type(None), np.dtype, enum.Enum, type(...), Fraction, Target)
 
@@ -40,6 +41,7 @@ class Purity(enum.Enum):
     """What a call of a library's function may do."""
 
     PURE = enum.auto()
+    INTROSPECTIVE = enum.auto()  # pure, but it tells a symbolic size from an int
     EFFECT = enum.auto()  # that a replay would leave out
     IMPURE = enum.auto()  # it may read a clock, a file or a random generator
 
@@ -57,8 +59,9 @@ def purity(value: Any, attributes: Sequence[str] = ()) -> Purity:
     path[0] = path[0].lstrip("_")  # as `_struct` holds what `struct` lists
     if not _EFFECTS.isdisjoint(path):
         return Purity.EFFECT
-    is_pure = path[0] in _PURE_MODULES and _IMPURE_NAMES.isdisjoint(path)
-    return Purity.PURE if is_pure else Purity.IMPURE
+    if path[0] not in _PURE_MODULES or not _IMPURE_NAMES.isdisjoint(path):
+        return Purity.IMPURE
+    return Purity.PURE if INTROSPECTION.isdisjoint(path) else Purity.INTROSPECTIVE
 
 
 # The keys of the library's own records, such as schedules, which come again on every launch.

@@ -24,6 +24,8 @@ from ..lang.origins import is_library
 from ..lang.traced import Traced
 from ..lang.value import MAX_LANES
 from ..replay import cache
+from ..replay.general import SymbolicRecorder
+from ..replay.symbolic import with_symbolic_len
 from ..runtime import dynamo
 from ..runtime.dynamo import DYNAMO
 from ..runtime.interrupts import defer_sigint, privately
@@ -38,8 +40,14 @@ Arguments = dict[int | str, Any]
 class _Boundary:
     """The Python path of an op: converts the arguments, runs the body, and delivers the results."""
 
-    def __init__(self, body: Callable[..., Any], arrays: Collection[str], keep_0d: bool) -> None:
-        self._body, self._keep_0d = body, keep_0d
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        arrays: Collection[str],
+        keep_0d: bool,
+        introspects: bool = False,
+    ) -> None:
+        self._body, self._keep_0d, self._introspects = body, keep_0d, introspects
         self._is_ours = is_library(body)  # and so writes to no input
         self._name = getattr(body, "__name__", type(body).__name__)
         parameters = inspect.signature(body).parameters
@@ -80,8 +88,12 @@ class _Boundary:
         return map_nested(deliver, privately(run) if self._is_ours else run())
 
     def _run(self, given: Arguments, positional: int) -> Any:
-        args = [*map(given.pop, range(positional))]
-        return self._body(*args, **given)  # type: ignore[arg-type]
+        args, body = [*map(given.pop, range(positional))], self._body
+        if not self._is_ours and isinstance(current(), SymbolicRecorder):
+            if self._introspects:
+                no_replay()
+            body = with_symbolic_len(body)
+        return body(*args, **given)  # type: ignore[arg-type]
 
     def _convert(
         self, backend: Backend, inputs: list[Tensor], value: object, required: bool = False
@@ -199,7 +211,8 @@ class _Guarded:
         return cache.call(None, False, self._in_python, args, keywords)
 
     def _renew(self) -> Captures:
-        boundary, captures = _Boundary(*self._options), Captures(self._options[0], "the op")
+        captures = Captures(self._options[0], "the op")
+        boundary = _Boundary(*self._options, captures.introspects)
         number = None if captures.mutable or captures.has_effects else captures.number
         self._in_python = cache.slow_path(number, False, boundary)
         self._captures = captures

@@ -282,8 +282,7 @@ class TracedFunction(Generic[Results]):
         data: Sequence[Tensor],
         constants: dict[str, Any],
     ) -> Specialized[Results]:
-        if not backend.may_trace:
-            backend.no_replay()
+        choice.current().before_trace()
         with default_mode(), choice.using(tracing := _Tracing(choice.current(), backend)):
             variant = self._trace(kinds, data, constants)
         variant.target = next(iter(tracing.answers), None)

@@ -24,7 +24,7 @@ from ..runtime.dynamo import DYNAMO
 from ..runtime.fp_mode import strict_arithmetic
 from .general import Family, SymbolicRecorder
 from .plan import Encoded, Plan, Unrepeatable
-from .recorder import Recorder
+from .recorder import Recorder, Untraced
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
 Arguments: TypeAlias = tuple[Any, ...]
@@ -54,7 +54,9 @@ def _record(
     def exactly() -> Encoded | None:
         if not isinstance(backend, CpuBackend):
             return None
-        with strict_arithmetic(), choice.using(recorder := Recorder(backend, plan)):
+        # With a family, this call has not been made before. Its traces may warn, and only once.
+        recorder = Recorder(backend, plan, may_trace=family is None)
+        with strict_arithmetic(), choice.using(recorder):
             returned = function(*args, **keywords)
             return None if recorder.refused else plan.encode(returned)
 
@@ -67,7 +69,7 @@ def _record(
     def dry_runs() -> None:
         try:
             exact = exactly()
-        except (OSError, MemoryError, RecursionError):  # the next call may fare better
+        except (Untraced, OSError, MemoryError, RecursionError):  # the next call may fare better
             return
         except (Unrepeatable, Exception):  # an error or a warning is left for the call to give
             exact = None

@@ -19,8 +19,6 @@ from .recorder import Recorder
 from .symbolic import Buffer, SymbolicArray, SymbolicNumber
 from .views import View
 
-MAX_REGISTERS = 1 << 13
-
 
 class Family(NamedTuple):
     """What csrc/python/calls.c knows of a call's sizes, which are in the order of its key."""
@@ -70,10 +68,8 @@ class _Plan(Plan):
 class SymbolicRecorder(Recorder):
     """Records a call on the symbolic twins of its arguments."""
 
-    may_trace = False
-
     def __init__(self, cpu: CpuBackend, family: Family) -> None:
-        super().__init__(cpu, Plan((), ()))
+        super().__init__(cpu, Plan((), ()), may_trace=False)
         self._inputs, self._pairs = sizes.Inputs(family.values, family.varied), family.pairs
         self._given: list[NDArray] = []
         self._twins: dict[int, SymbolicArray] = {}
@@ -120,8 +116,7 @@ class SymbolicRecorder(Recorder):
         encoded, tape = self._plan.encode(returned), self._inputs.tape
         fills = {i: sizes.register_of(x) for i, x in enumerate(encoded.words) if sizes.is_open(x)}
         encoded = encoded._replace(words=[*map(sizes.value_of, encoded.words)])
-        too_long = len(tape.values) > MAX_REGISTERS
-        if self.refused or too_long or self._resolved(encoded) != self._resolved(exact):
+        if self.refused or self._resolved(encoded) != self._resolved(exact):
             raise Unrepeatable
         code = tape.code(fills.values())
         places = [number for fill in fills.items() for number in fill]

@@ -22,12 +22,16 @@ from .plan import Plan, Unrepeatable
 from .stand_ins import ScalarStandIn, StandIn, is_plain_array
 
 
+class Untraced(Unrepeatable):
+    """A kernel or a program has to be traced first, by the call itself."""
+
+
 class Recorder(Wrapper):
     """Fills `plan`, or raises `Unrepeatable`."""
 
-    def __init__(self, cpu: CpuBackend, plan: Plan) -> None:
+    def __init__(self, cpu: CpuBackend, plan: Plan, may_trace: bool) -> None:
         super().__init__(cpu)
-        self._cpu, self._plan = cpu, plan
+        self._cpu, self._plan, self._may_trace = cpu, plan, may_trace
         self._scalars: list[NDArray] = []  # the memory that a replay reads them from, at its end
         self._stand_ins = weakref.WeakValueDictionary[int, StandIn]()  # one each, so `is` holds
         self.refused = False
@@ -36,6 +40,11 @@ class Recorder(Wrapper):
     def no_replay(self) -> NoReturn:
         self.refused = True
         raise Unrepeatable
+
+    def before_trace(self) -> None:
+        if not self._may_trace:
+            self.refused = True
+            raise Untraced
 
     def on(self, other: Backend) -> Backend:
         return self if other is self._cpu else self.no_replay()

@@ -99,7 +99,7 @@ def _comparison(function: Operator, op: Op, opposite: Op, swap: bool = False) ->
                 return function(a._value, b)
             # No int64 equals one of these, or is ordered otherwise against it than another is.
             is_far = type(b) in (int, float) and not INT64.lowest <= cast(float, b) < -INT64.lowest
-            if is_far or isinstance(b, _NO_NUMBERS):
+            if is_far or type(b) in _NO_NUMBERS:
                 return function(a._value, b)
             if type(b) is float and math.isfinite(b):  # doubled, one between two ints is odd
                 return function(2 * a, math.floor(b) + math.ceil(b))

@@ -7,7 +7,8 @@ takes on a length, a stride or a distance leaves a guard. Any other use ends the
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
@@ -166,7 +167,7 @@ class SymbolicArray(Opaque, Symbolic):
     def __array_function__(
         self,
         function: Callable[..., object],
-        types: object,
+        classes: object,
         args: tuple[object, ...],
         keywords: dict[str, object],
     ) -> object:
@@ -206,6 +207,22 @@ _FUNCTIONS: dict[object, str] = {
     **{f: f.__name__ for f in (np.reshape, np.transpose, np.swapaxes, np.squeeze, np.ravel)},
     **{f: f.__name__ for f in (np.shape, np.ndim, np.size)},
 }  # fmt: skip
+
+
+def _len(value: Sized) -> int:
+    return value.shape[0] if type(value) is SymbolicArray and value.ndim else len(value)
+
+
+def with_symbolic_len(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A twin of a function whose `len` pins nothing. Python's own gives only a true int."""
+    if not isinstance(body, types.FunctionType):
+        return body
+    if body.__globals__.get("len", body.__builtins__.get("len")) is not len:
+        return body
+    names = {**body.__globals__, "len": _len}
+    twin = types.FunctionType(body.__code__, names, None, body.__defaults__, body.__closure__)
+    twin.__kwdefaults__ = body.__kwdefaults__
+    return twin
 
 
 def _several(lengths: Lengths) -> Sequence[int]:

@@ -6,6 +6,11 @@ import enum
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from .plan import Unrepeatable
+
+MAX_LENGTH = 1 << 13
+"""Of the instructions, so that a loop over a size ends, and a register's number fits 16 bits."""
+
 Register: TypeAlias = int
 """The number of an input, a constant or a result. The inputs come first."""
 
@@ -50,13 +55,18 @@ class Tape:
         return register
 
     def compute(self, op: Op, a: Register, b: Register, value: int) -> Register:
-        register = self._code.setdefault((op, a, b), len(self.values))
+        register = self._add(op, a, b, len(self.values))
         if register == len(self.values):
             self.values.append(value)
         return register
 
     def guard(self, op: Op, a: Register, b: Register) -> None:
-        self._code[op, a, b] = 0
+        self._add(op, a, b, 0)
+
+    def _add(self, op: Op, a: Register, b: Register, result: Register) -> Register:
+        if len(self._code) == MAX_LENGTH:
+            raise Unrepeatable
+        return self._code.setdefault((op, a, b), result)
 
     def code(self, wanted: Iterable[Register]) -> list[int]:
         """The guards, and what they and `wanted` need. Each is an op, a result and two operands."""

@@ -57,7 +57,7 @@ def reshaped(x: Tensor, lengths: Sequence[SupportsIndex]) -> View:
     shape = tuple(map(index, lengths))
     if unknown := [axis for axis, length in enumerate(shape) if length < 0]:
         (axis,) = unknown
-        if not (others := math.prod(shape[:axis] + shape[axis + 1 :])):
+        if not (others := math.prod(shape[:axis] + shape[axis + 1 :])) or shape[axis] != -1:
             raise ValueError
         shape = (*shape[:axis], x.size // others, *shape[axis + 1 :])
     if math.prod(shape) != x.size:

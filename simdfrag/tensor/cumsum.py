@@ -13,7 +13,7 @@ from .packing import packed_batches
 from .schedules import LANES, SLAB_SIZE, by_columns
 from .shapes import copy
 from .tree_scan import scan_tree
-from .views import axis_last, boxes, joined, slabs
+from .views import axis_last, boxes, joined, slabs, starts
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -54,7 +54,7 @@ def _scan_chain(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
         scan_columns[sf.cdiv(inner, LANES), outer](*views, wide=wide)
         return
     for rows, sums in slabs([x, out], SLAB_SIZE):
-        scan_row[rows.shape[1], len(rows)](rows, _start(x, rows.shape[:2], wide), sums)
+        scan_row[rows.shape[1], rows.shape[0]](rows, _start(x, rows.shape[:2], wide), sums)
 
 
 _SCANS = {"chain": _scan_chain, "tree": scan_tree}
@@ -64,7 +64,7 @@ def _scan_flat(x: sf.Tensor, out: sf.Tensor, wide: DType) -> None:
     """Over all elements in C order, where they are not one run of memory: a slab at a time."""
     carried, buffer = _start(x, (1, 1), wide), sf.empty((min(SLAB_SIZE, x.size),), x.dtype, like=x)
     done = 0
-    for start in range(0, x.size, SLAB_SIZE):
+    for start in starts(x.size, SLAB_SIZE):
         for box in boxes(x.shape, start, min(start + SLAB_SIZE, x.size)):
             source = x[box]
             row, sums = buffer[: source.size], out[done : done + source.size]

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from .. import core as sf
 from .schedules import GRAIN_SIZE, SLAB_SIZE
 from .shapes import move
-from .views import batches, joined, joined_views
+from .views import batches, joined, joined_views, starts
 
 FEW_LAUNCHES = 16  # these cost less than a copy would, once they are replayed
 
@@ -58,7 +58,7 @@ def _cuts(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
     ranges = []
     for length in reversed(shape):
         step = max(1, min(length, limit))
-        ranges.append([slice(start, start + step) for start in range(0, length, step)])
+        ranges.append([slice(start, start + step) for start in starts(length, step)])
         limit //= length
     return itertools.product(*reversed(ranges))
 

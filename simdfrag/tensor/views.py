@@ -82,6 +82,14 @@ def batches(arrays: Sequence[sf.Tensor], rank: int) -> Iterator[list[sf.Tensor]]
         yield [view[index] for view in views]
 
 
+def starts(length: int, step: int) -> Iterator[int]:
+    """`range(0, length, step)`, which would pin both. This pins only the number of steps."""
+    start = 0
+    while start < length:
+        yield start
+        start += step
+
+
 def slabs(arrays: Sequence[sf.Tensor], limit: int) -> Iterator[Sequence[sf.Tensor]]:
     """Cuts the first two axes of the arrays into slabs of at most `limit` positions."""
     outer, inner = arrays[0].shape[:2]
@@ -89,7 +97,7 @@ def slabs(arrays: Sequence[sf.Tensor], limit: int) -> Iterator[Sequence[sf.Tenso
         yield arrays
         return
     across, down = min(inner, limit), max(1, limit // inner)
-    for i, j in itertools.product(range(0, outer, down), range(0, inner, across)):
+    for i, j in itertools.product(starts(outer, down), starts(inner, across)):
         yield [a[i : i + down, j : j + across] for a in arrays]
 
 

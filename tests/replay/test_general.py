@@ -1,7 +1,10 @@
 """A call on sizes never seen is replayed, and is the ordinary call in all that can be seen."""
 
 import concurrent.futures
+import contextlib
+import functools
 import math
+import operator
 import random
 import warnings
 
@@ -13,7 +16,9 @@ from support.user_ops import decay, double, scale, scaling
 
 import simdfrag as sf
 from simdfrag import half
+from simdfrag.jit.retracing import CHANGING_TRACES
 from simdfrag.replay.plan import Plan
+from simdfrag.replay.sizes import Size
 from simdfrag.runtime import native
 
 LENGTHS = [0, 1, 1, 2, 3, 3, 4, 5, 7, 9, 15, 16, 17, 20, 33, 64, 65, 70]
@@ -101,6 +106,16 @@ def window(x, start, *, step):
     return sf.copy(np.moveaxis(x[start::step, None], 1, -1).mT)
 
 
+@sf.kernel
+def negated(x):
+    return -x if x.dtype is not np.bool_ else x  # which is no concern of an op that calls it
+
+
+@sf.op
+def first_rows(x):
+    return negated(x[: len(x) // 2 + 1])
+
+
 def unary(function, d):
     shape = d.lengths(d.choice([1, 2, 3]), 20)
     return lambda x, out: function(x, out=out), d.array(*shape), d.out(*shape)
@@ -144,6 +159,12 @@ def matmul(d):
 def linear(d):
     *rows, k, n = d.lengths(d.choice([2, 3, 4]), 33)
     return sf.linear, d.array(*rows, k), d.array(n, k), d.choice([None, d.array(n)])
+
+
+def packed(d):
+    *rows, k, n = d.lengths(d.choice([2, 3, 4]))
+    function, w, axis = d.choice([(sf.linear, (n, k), 1), (sf.matmul, (k, n), 0)])
+    return function, d.array(*rows, k), sf.pack(d.array(*w), axis)
 
 
 def attention(d):
@@ -202,7 +223,7 @@ CASES = {
     **{f.__name__: case(along, f) for f in (sf.softmax, sf.log_softmax)},
     **{name: case(reduction, getattr(sf, name)) for name in REDUCTIONS.split()},
     **{f.__name__: case(norm, f) for f in (sf.layer_norm, sf.rms_norm)},
-    **{f.__name__: f for f in (masked_softmax, matmul, linear, attention, concat, take)},
+    **{f.__name__: f for f in (masked_softmax, matmul, linear, packed, attention, concat, take)},
     "cumsum": case(along, lambda x, axis, out: sf.cumsum(x, axis, out=out)),
     "tree": case(along, lambda x, axis, out: sf.cumsum(x, axis, out=out, order="tree")),
     "astype": case(unary, lambda x, out: sf.astype(x, sf.float32)),
@@ -266,6 +287,7 @@ def test_many_random_sizes(name, dtype, threads):
 
 
 KEYS, VALUES, WEIGHTS = normal(1, (2, 100, 16)), normal(2, (2, 100, 16)), normal(3, (24, 16))
+packed_weights = functools.cache(lambda: sf.pack(WEIGHTS))
 GROWING = {
     "exp": lambda n: sf.exp(KEYS[0, :n, 0]),
     "softmax": lambda n: sf.softmax(KEYS[0, :n].T),
@@ -287,6 +309,8 @@ GROWING = {
     "kernel": lambda n: shifted(KEYS[0, :n], WEIGHTS[0], n),
     "position": lambda n: put_row[1](WEIGHTS[0], KEYS[0].copy(), n),
     "op": lambda n: swap_halves(KEYS[0, :n].T),
+    "op with len": lambda n: first_rows(KEYS[0, :n]),
+    "packed linear": lambda n: sf.linear(KEYS[0, :n], packed_weights()),
 }
 
 
@@ -302,7 +326,7 @@ def test_a_growing_length_is_soon_replayed_whole(name):
 
 
 def test_a_family_that_pins_its_sizes_is_seldom_recorded(monkeypatch):
-    pinning, recordings = sf.op(lambda x: scale(x, len(x))), []
+    pinning, recordings = sf.op(lambda x: scale(x, int(x.size))), []
     encode = Plan.encode
     monkeypatch.setattr(Plan, "encode", lambda *args: recordings.append(1) or encode(*args))
     native.calls().forget()
@@ -312,7 +336,10 @@ def test_a_family_that_pins_its_sizes_is_seldom_recorded(monkeypatch):
 
 
 USES = {
-    "len": len,
+    "len": lambda x: len(x) + len(x.shape),
+    "len elsewhere": len,
+    "a vast range": lambda x: x.size in range(0, 1 << 60, 7),
+    "an order of its own": lambda x: x.size < Limit(),
     "a float": lambda x: x.shape[0] / 4,
     "a root": lambda x: math.sqrt(x.size),
     "a ufunc": lambda x: float(np.sqrt(x.size)),
@@ -333,12 +360,41 @@ USES = {
 }
 
 
+class Limit(tuple):
+    def __gt__(self, other):
+        return other < 8
+
+
 def quotient_or_zero(a, b):
     try:
         a // b
     except ZeroDivisionError:
         return 0
     return 1
+
+
+def bits_or_two(n):
+    with contextlib.suppress(TypeError):
+        return int.bit_length(n // 8 + 2) + n // 8
+    return 2
+
+
+def is_nine(n):
+    return n is NINE
+
+
+NINE, same, has = 9, operator.is_, hasattr
+shares_a_helper = sf.kernel(lambda x: x + is_nine(0))
+# On each of these, a symbolic size and an int agree at first, and with no comparison to guard.
+USES |= {
+    "identity": lambda x: 1 + is_nine(x.size),
+    "identity in a kernel too": lambda x: bool(shares_a_helper) + is_nine(x.size),
+    "identity with a choice": lambda x: 1 + (x.size is (NINE if x.ndim else None)),
+    "identity by another name": lambda x: 1 + same(x.size, 9),
+    "a special method": lambda x: 1 + all(map((9).__ne__, x.shape)),
+    "a probe": lambda x: 1 + (not has(x.size, "__array__") and x.size > 7),
+    "a hidden TypeError": lambda x: bits_or_two(x.size),
+}
 
 
 @pytest.mark.parametrize("name", USES)
@@ -376,10 +432,26 @@ def test_a_size_that_a_trace_builds_in_is_pinned(launch):
 
 
 def test_a_plan_that_differs_from_the_exact_one_is_not_kept():
-    op = sf.op(lambda x: scale(x, 3 if hasattr(x.size, "__array__") else 2))  # as no int has
+    op = sf.op(lambda x: scale(x, 2 + isinstance(x.size, Size)))
     with eager():
         for n in range(1, 9):
             assert_same_bits(op(KEYS[0, 0, :n]), KEYS[0, 0, :n] * half(2))
+
+
+def test_a_len_of_the_users_own_is_kept():
+    op = sf.op(eval("lambda x: scale(x, len(x))", {"scale": scale, "len": lambda x: x.size % 8}))
+    with eager():
+        for n in range(1, 12):
+            assert_same_bits(op(KEYS[0, 0, :n]), KEYS[0, 0, :n] * half(n % 8))
+
+
+def test_a_recording_does_not_swallow_the_warning_of_a_trace():
+    program = sf.program(lambda x, y: y.store(0, x.load(0, 8) + x.static_length(0)))
+    with eager(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for n in range(1, CHANGING_TRACES + 1):
+            program[1](KEYS[0, 0, :n], np.zeros(8, half))
+    assert ["traced on every call" in str(w.message) for w in caught] == [True]
 
 
 FORMULAS = [

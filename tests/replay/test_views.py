@@ -16,7 +16,7 @@ ROOT = np.zeros((4, 6, 1, 6), np.float16)
 
 
 def twin_of_root():
-    recorder = Recorder(choice.current(), Plan((), ()))
+    recorder = Recorder(choice.current(), Plan((), ()), may_trace=False)
     return SymbolicArray(recorder, Buffer(), views.View(ROOT.shape, ROOT.strides), ROOT.dtype)
 
 

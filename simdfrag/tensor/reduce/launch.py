@@ -13,7 +13,7 @@ from ..accumulators import is_float
 from ..order import BLOCK, CHAINS, Combine, identity
 from ..packing import packed_batches
 from ..schedules import SLAB_SIZE, by_columns, tiles_for
-from ..views import boxes, joined, slabs
+from ..views import boxes, joined, slabs, starts
 from .programs import Reducer, along_columns, along_rows, along_tiles, combine_pairs, down_narrow
 from .schedules import FAN_IN, schedule_for
 
@@ -83,7 +83,7 @@ def runs(x: sf.Tensor) -> Iterator[tuple[sf.Tensor, int, slice]]:
     # The reduced axes are not one run of memory. They are copied into one, some blocks at a time.
     length = min(count, max(1, SLAB_SIZE // (outer * inner * BLOCK)) * BLOCK)
     buffer = sf.empty((outer, inner, length), x.dtype, like=x)
-    for start in range(0, count, length):
+    for start in starts(count, length):
         filled = 0
         for box in boxes(reduced, start, min(start + length, count)):
             source = x[(slice(None), slice(None), *box)]

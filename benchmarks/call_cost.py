@@ -101,6 +101,12 @@ def sweeps() -> Iterator[Sweep]:
         lambda n: [keys[0, 0, :n], values[0, 0, :1]],
     )
     yield Sweep(
+        "take of one row of (n, 64)",
+        functools.partial(sf.take, axis=0),
+        lambda x, indices: torch.index_select(x, 0, indices),
+        lambda n: [keys[0, 0, :n], torch.tensor([n // 2])],
+    )
+    yield Sweep(
         "copy into (9, n) of a buffer",
         sf.copyto,
         torch.Tensor.copy_,

@@ -17,7 +17,6 @@ from ..lang.memory import Memory
 from ..lang.traced import Traced
 from ..lang.value import Value, family
 from ..replay.cache import replayed, unreplayed
-from ..runtime.dynamo import untraced
 from ..tensor import cumsum as running
 from ..tensor import dot as vectors
 from ..tensor import indexing, rows, shapes
@@ -26,6 +25,7 @@ from ..tensor.matmul.ops import matrix_dot
 from ..tensor.order import Combine
 from ..tensor.reduce import ops as reductions
 from ..tensor.reduce.launch import Axes, lenient_axis
+from .lookups import is_plain_lookup
 
 
 @replayed
@@ -99,18 +99,9 @@ def gather(
         return arrange.gather(table, indices, lanes, start)
     if lanes is not None or start:
         raise TypeError("lanes= and start= are for fragments; slice an array instead")
-    if indexing.is_plain_lookup(table, indices, 0) and table.ndim == 2:
+    if is_plain_lookup(table, indices, 0) and table.ndim == 2:
         return indexing.take_unchecked(table, indices, 0)
     return indexing.gather(table, indices)
-
-
-# No replay would check the indices. For a few, the Python of an op would be most of the time.
-@untraced
-@functools.wraps(indexing.take, updated=())
-def take(x: Tensor, indices: object, axis: int | None = None, out: Tensor | None = None) -> Any:
-    if out is None and indexing.is_plain_lookup(x, indices, axis):
-        return indexing.take_unchecked(x, indices, axis)
-    return indexing.take(x, indices, axis, out)
 
 
 @replayed

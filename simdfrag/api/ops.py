@@ -27,8 +27,8 @@ from .forms import (
     min,
     prod,
     sum,
-    take,
 )
+from .lookups import take
 from .products import linear, matmul
 from .random import dropout, normal, uniform
 

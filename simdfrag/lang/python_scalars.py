@@ -6,6 +6,7 @@ that is known at launch also gets a formula, by which jit/scalars.py repeats it 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -279,10 +280,14 @@ class PythonScalars:
 
 
 # These are the usual functions of lengths. In Python they are quicker, and pin no size.
-_CHOICES: dict[str, Callable[..., Number]] = {
-    "minimum": min,
-    "maximum": max,
-    "where": lambda mask, a, b: a if mask else b,
+_ON_INTS: dict[str, Callable[..., Number]] = {
+    "minimum": lambda a, b: +min(a, b),
+    "maximum": lambda a, b: +max(a, b),
+    "where": lambda mask, a, b: +(a if mask else b),
+    "add": operator.add,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "not_equal": operator.ne,
 }
 
 
@@ -291,8 +296,10 @@ def _is_int64(value: Number) -> bool:
 
 
 def _apply(op: str, types: Sequence[DType], *operands: Number) -> Number:
-    if op in _CHOICES and types[-1] is INT64 and all(map(_is_int64, operands)):
-        return +_CHOICES[op](*operands)
+    if op in _ON_INTS and types[-1] is INT64 and all(map(_is_int64, operands)):
+        with contextlib.suppress(ZeroDivisionError):
+            if _is_int64(value := _ON_INTS[op](*operands)):
+                return value
     with default_arithmetic():
         result: Number = reference.apply(op, *map(narrow, map(pinned, operands), types)).item()
     return result

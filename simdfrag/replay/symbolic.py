@@ -60,6 +60,7 @@ class SymbolicArray(Opaque, Symbolic):
     _buffer: Buffer
     _offset: int  # from the first element of the buffer's own array
     _writeable: bool
+    _is_view: bool  # or else the buffer's own array
 
     def __init__(
         self,
@@ -68,12 +69,13 @@ class SymbolicArray(Opaque, Symbolic):
         view: View,
         dtype: np.dtype[Any],
         writeable: bool = True,
+        is_view: bool = False,
     ) -> None:
         object.__setattr__(self, "_recording", recording)
         vars(self).update(
             shape=view.shape, strides=view.strides, dtype=dtype, ndim=len(view.shape),
             size=math.prod(view.shape), itemsize=dtype.itemsize,
-            _buffer=buffer, _offset=view.offset, _writeable=writeable,
+            _buffer=buffer, _offset=view.offset, _writeable=writeable, _is_view=is_view,
         )  # fmt: skip
 
     def __getattr__(self, name: str) -> object:
@@ -110,7 +112,8 @@ class SymbolicArray(Opaque, Symbolic):
         return self._alias(view, self.dtype, self._writeable and take is not views.broadcast)
 
     def _alias(self, view: View, dtype: np.dtype[Any], writeable: bool) -> Tensor:
-        return cast(Tensor, SymbolicArray(self._recording, self._buffer, view, dtype, writeable))
+        alias = SymbolicArray(self._recording, self._buffer, view, dtype, writeable, is_view=True)
+        return cast(Tensor, alias)
 
     def __getitem__(self, index: object) -> Tensor:
         return self._view(views.indexed, index if isinstance(index, tuple) else (index,))
@@ -190,6 +193,9 @@ class SymbolicArray(Opaque, Symbolic):
         mine, distance = self._for_launch(), self._distance(other)
         if distance is None or not (self.size and other.size):
             return False
+        twin = cast(SymbolicArray, other)
+        if twin._buffer is self._buffer and not (self._is_view and twin._is_view):
+            return True  # one is a part of the other
         if not distance:
             return True
         (low, high), (other_low, other_high) = layout.reach(mine), layout.reach(other)

@@ -141,30 +141,15 @@ def _integers(values: sf.Tensor | ArrayLike, what: str) -> sf.Tensor:
     return array
 
 
-def _out_of_range(indices: sf.Tensor, length: int) -> int | None:
+def out_of_range(indices: sf.Tensor, length: int) -> int | None:
     """An index that names no element, if there is one. Negative ones count from the end."""
     known = to_host(indices)
-    if known.size > _FEW_INDICES:
-        ends = int(known.min()), int(known.max())
-    else:
-        listed = known.ravel().tolist()
-        ends = min(listed, default=0), max(listed, default=0)
-    for index in ends if known.size else ():
+    few = known.size <= _FEW_INDICES
+    listed: list[int] = known.ravel().tolist() if few else [int(known.min()), int(known.max())]
+    for index in (min(listed), max(listed)) if listed else ():
         if not -length <= index < length:
             return index
     return None
-
-
-def is_plain_lookup(x: object, indices: object, axis: object) -> bool:
-    """Whether `take` would convert and refuse nothing, so that `take_unchecked` can do it all."""
-    return (
-        type(x) is np.ndarray
-        and type(indices) is np.ndarray
-        and type(axis) is int
-        and 0 <= axis < x.ndim
-        and indices.dtype.kind in "iu"
-        and _out_of_range(indices, x.shape[axis]) is None
-    )
 
 
 def _along(x: sf.Tensor, axis: int | None) -> tuple[sf.Tensor, int]:
@@ -190,7 +175,7 @@ def take(
     if isinstance(indices, int) and not isinstance(indices, bool) and -length <= indices < length:
         return copy(x[(*[slice(None)] * axis, indices, ...)], out=out)  # which reads no index
     indices = _integers(indices, "the indices of take")
-    if (index := _out_of_range(indices, length)) is not None:
+    if (index := out_of_range(indices, length)) is not None:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
     return take_unchecked(x, indices, axis, out)
 
@@ -201,7 +186,7 @@ def gather(table: sf.Tensor, indices: sf.Tensor) -> sf.Tensor:
     if table.ndim != 2:
         raise ValueError(f"gather takes a table with two axes, not one of shape {table.shape}")
     indices, rows = _integers(indices, "gather indices"), len(table)
-    if (index := _out_of_range(indices, rows)) is not None:
+    if (index := out_of_range(indices, rows)) is not None:
         raise IndexError(f"gather index {index} is out of range for a table of {rows} rows")
     return take_unchecked(table, indices, 0)
 

@@ -89,6 +89,11 @@ def put_row(row, cache, position):
 
 
 @sf.program
+def put_count(out, n):
+    out.store(0, out.load(0, 8) + sf.minimum(sf.cdiv(500, n), sf.cdiv(n, 3)))
+
+
+@sf.program
 def built_in_length(x, y):
     y.store(0, x.load(0, 8) + x.static_length(0) % 2)
 
@@ -114,6 +119,13 @@ def negated(x):
 @sf.op
 def first_rows(x):
     return negated(x[: len(x) // 2 + 1])
+
+
+@sf.op
+def decode(q, row, keys, values, position):
+    for cache in (keys, values):
+        sf.copyto(cache[:, position], row)
+    return sf.attention(q, keys[:, : position + 1], values[:, : position + 1])
 
 
 def unary(function, d):
@@ -177,6 +189,15 @@ def attention(d):
     return lambda *xs: sf.attention(*xs, causal, grouped=True), *arrays
 
 
+def decoding(d):
+    heads, length = d.choice([1, 3]), d.choice([9, 40])
+    caches = d.choice(
+        [d.array(2, heads, length, 8), np.moveaxis(d.array(heads, length, 2, 8), 2, 0)]
+    )
+    row = d.choice([d.array(heads, 8), caches[0, :, d.number(0, 8)]])
+    return decode, d.array(heads, 1, 8), row, *caches, d.number(-1, length)
+
+
 def concat(d):
     (rows, n, more), axis = d.lengths(3), d.choice([0, 1])
     parts = d.array(n, rows), d.array(more, rows), d.out(n + more, rows)
@@ -204,7 +225,9 @@ def with_number(function, d):
 def take(d):
     rows, n, count = d.lengths(3, 20)
     indices = np.array([d.number(-rows, rows) for _ in range(count % 3)], np.int64)
-    return lambda x, i: sf.take(x, i, 0), d.array(rows, n), indices
+    indices = d.choice([indices, indices.tolist(), np.int16(d.number(-rows, rows))])
+    x, axis = d.array(rows, n), d.choice([0, -2])
+    return lambda x, i, out: sf.take(x, i, axis, out), x, indices, d.out(*np.shape(indices), n)
 
 
 def filled(function):
@@ -223,7 +246,8 @@ CASES = {
     **{f.__name__: case(along, f) for f in (sf.softmax, sf.log_softmax)},
     **{name: case(reduction, getattr(sf, name)) for name in REDUCTIONS.split()},
     **{f.__name__: case(norm, f) for f in (sf.layer_norm, sf.rms_norm)},
-    **{f.__name__: f for f in (masked_softmax, matmul, linear, packed, attention, concat, take)},
+    **{f.__name__: f for f in (masked_softmax, matmul, linear, packed, attention, decoding)},
+    **{f.__name__: f for f in (concat, take)},
     "cumsum": case(along, lambda x, axis, out: sf.cumsum(x, axis, out=out)),
     "tree": case(along, lambda x, axis, out: sf.cumsum(x, axis, out=out, order="tree")),
     "astype": case(unary, lambda x, out: sf.astype(x, sf.float32)),
@@ -246,6 +270,7 @@ CASES = {
     "op with views": case(with_number, lambda x, n: window(x, n, step=n % 5 - 2)),
     "kernel": case(with_number, lambda x, n: shifted(x, x, n)),
     "grid": case(vectors, lambda x, y: scaling[sf.cdiv(len(x), 64)](x, 0.5, y), 2),
+    "count": lambda d: (put_count[1], d.array(8), d.number(-9, 9)),
     "position": lambda d: (put_row[1], d.array(16), d.array(9, 16), d.number(0, 12)),
 }
 
@@ -305,10 +330,14 @@ GROWING = {
     "a subnormal float": lambda n: sf.add(KEYS[0, :n], 1e-6),
     "a float that is computed with": lambda n: divided(KEYS[0, :n], 3.0),
     "take": lambda n: sf.take(KEYS, n - 1, 1),
+    "take at a NumPy int": lambda n: sf.take(KEYS, np.int32(n - 1), 1),
+    "take of a list": lambda n: sf.take(KEYS, [*range(n)], -2),
     "arange": lambda n: sf.arange(n, n + 1, dtype=sf.int32),
     "kernel": lambda n: shifted(KEYS[0, :n], WEIGHTS[0], n),
     "position": lambda n: put_row[1](WEIGHTS[0], KEYS[0].copy(), n),
     "op": lambda n: swap_halves(KEYS[0, :n].T),
+    "count": lambda n: put_count[1](WEIGHTS[0].copy(), n),
+    "decode": lambda n: decode(KEYS[:, :1], VALUES[:, 0], *np.stack([KEYS, VALUES]), n - 1),
     "op with len": lambda n: first_rows(KEYS[0, :n]),
     "packed linear": lambda n: sf.linear(KEYS[0, :n], packed_weights()),
 }

@@ -26,6 +26,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import accuracy as accuracy
 from . import cuda as cuda
+from .api.ops import Packed as Packed
 from .api.ops import Row as Row
 from .api.ops import launch_rows as launch_rows
 from .core import Array as Array
@@ -56,6 +57,7 @@ __all__ = [
     "CompileError",
     "Kernel",
     "Memory",
+    "Packed",
     "Program",
     "Row",
     "Scalar",
@@ -161,6 +163,7 @@ __all__ = [
     "not_equal",
     "num_programs",
     "op",
+    "pack",
     "pow",
     "prod",
     "program",
@@ -223,11 +226,11 @@ class _TorchType(Protocol):
     @property
     def is_floating_point(self) -> bool: ...
 
-_Lanes = TypeVar("_Lanes", bound=Array | Tile)
+_Lanes = TypeVar("_Lanes", bound=Value)
 _Foreign = TypeVar("_Foreign", bound=_Tensor | _OnDevice)
 _Scalar: TypeAlias = complex | np.generic
-_Out: TypeAlias = NDArray[Any] | _Tensor | _OnDevice
-_Operand: TypeAlias = ArrayLike | Array | Tile | _Tensor | _Exporter | _OnDevice
+_Out: TypeAlias = NDArray[Any] | Tensor | _Tensor | _OnDevice
+_Operand: TypeAlias = ArrayLike | Value | Tensor | _Tensor | _Exporter | _OnDevice
 _Type: TypeAlias = DTypeLike | _TorchType
 _Axes: TypeAlias = int | Sequence[int] | None
 
@@ -1029,7 +1032,7 @@ def less_equal(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArr
 @overload
 def linear(
     x: _Foreign,
-    w: _Operand,
+    w: _Operand | Packed,
     bias: _Operand | None = None,
     *,
     accumulate: _Type | None = None,
@@ -1044,7 +1047,7 @@ def linear(
 @overload
 def linear(
     x: _Scalar,
-    w: _Operand,
+    w: _Operand | Packed,
     bias: _Operand | None = None,
     *,
     accumulate: _Type | None = None,
@@ -1054,7 +1057,7 @@ def linear(
 @overload
 def linear(
     x: _Operand,
-    w: _Operand,
+    w: _Operand | Packed,
     bias: _Operand | None = None,
     *,
     accumulate: _Type | None = None,
@@ -1170,8 +1173,8 @@ def mask_where(
     x: _Operand, mask: _Operand, value: _Operand, /, *, out: _Out | None = None
 ) -> NDArray[Any]: ...
 def matmul(
-    a: _Operand,
-    b: _Operand,
+    a: _Operand | Packed,
+    b: _Operand | Packed,
     *,
     accumulate: _Type | None = None,
     dtype: _Type | None = None,
@@ -1332,6 +1335,13 @@ def not_equal(
 ) -> NDArray[Any]: ...
 def num_programs(axis: int = 0) -> Value:
     """The length of an axis of the grid."""
+
+def pack(w: _Operand | Packed, axis: int = -1) -> Packed:
+    """A copy of a matrix, in its own type, laid out for `linear` and `matmul`. No bit changes.
+
+    `axis` is the one that products will sum along: the last for `sf.linear(x, w)`, and 0 for
+    `sf.matmul(x, w)`. A product along the other has the right bits too, but gains no speed.
+    """
 
 @overload
 def pow(a: _Lanes, b: _Operand, /, *, out: _Out | None = None) -> _Lanes:

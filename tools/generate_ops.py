@@ -19,7 +19,7 @@ OTHER_SECTIONS = {
     "Shapes and indices": "reshape transpose broadcast_to concat interleave gather take repeat "
     "tile copy",
     "Reductions": "sum prod min max any all mean var std norm argmax argmin cumsum",
-    "Products": "dot mma mac_pairs matmul linear",
+    "Products": "dot mma mac_pairs matmul linear pack",
     "Rows": "softmax log_softmax logsumexp layer_norm rms_norm attention",
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",

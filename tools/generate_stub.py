@@ -56,11 +56,11 @@ class _TorchType(Protocol):
     @property
     def is_floating_point(self) -> bool: ...
 
-_Lanes = TypeVar("_Lanes", bound=Array | Tile)
+_Lanes = TypeVar("_Lanes", bound=Value)
 _Foreign = TypeVar("_Foreign", bound=_Tensor | _OnDevice)
 _Scalar: TypeAlias = complex | np.generic
-_Out: TypeAlias = NDArray[Any] | _Tensor | _OnDevice
-_Operand: TypeAlias = ArrayLike | Array | Tile | _Tensor | _Exporter | _OnDevice
+_Out: TypeAlias = NDArray[Any] | Tensor | _Tensor | _OnDevice
+_Operand: TypeAlias = ArrayLike | Value | Tensor | _Tensor | _Exporter | _OnDevice
 _Type: TypeAlias = DTypeLike | _TorchType
 _Axes: TypeAlias = int | Sequence[int] | None
 """
@@ -91,6 +91,7 @@ def annotate(parameter: inspect.Parameter) -> inspect.Parameter:
     # What a body is given is not what a caller gives.
     if written in ("Any", "Initial") or "Tensor" in written:
         written = next((t for t, names in TYPES.items() if parameter.name in names.split()), "Any")
+        written += " | Packed" * ("Packed" in str(parameter.annotation))
         written += " | None" * (parameter.default is None and written != "Any")
     plain = isinstance(parameter.default, bool | int | float | str | None)
     default = parameter.default if plain or parameter.default is parameter.empty else _Text("...")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from ..backends.base import Tensor
 from ..tensor.matmul import ops
-from ..tensor.matmul.packed import Packed
+from ..tensor.matmul.packed import Packed, fields
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -28,7 +28,7 @@ def matmul(
     if type(a) is Packed:
         a, b = (b, a.T) if getattr(b, "shape", None) == a.shape[1:] else (a.unpack(), b)
     if type(b) is Packed:
-        y = ops.packed_matmul(a, b.panels, b.outputs, b.axis, accumulate, dtype, out)
+        y = ops.packed_matmul(a, *fields(b), accumulate, dtype, out)
     else:
         y = ops.matmul(a, b, accumulate=accumulate, dtype=dtype, out=out)
     return cast(Tensor, y)
@@ -48,7 +48,7 @@ def linear(
     The sums are `matmul`'s. The bias is added in the accumulator's type, before the one cast.
     """
     if type(w) is Packed:
-        y = ops.packed_linear(x, w.panels, w.outputs, w.axis, bias, accumulate, dtype, out)
+        y = ops.packed_linear(x, *fields(w), bias, accumulate, dtype, out)
     else:
         y = ops.linear(x, w, bias, accumulate=accumulate, dtype=dtype, out=out)
     return cast(Tensor, y)

@@ -45,7 +45,7 @@ class Captures:
         self.has_effects = False
         """Whether it may print, say, or rebind an outer name."""
         self.introspects = False
-        """Whether its code, outside kernels and programs, could tell a symbolic size from an int."""
+        """Whether its code, outside kernels and programs, can tell a symbolic size from an int."""
         self.number = new_number()  # of the plans that hold while nothing changes
         self.parts: list[Captures] = []
         """Those of its compile-time arguments."""

@@ -3,7 +3,6 @@
 import platform
 
 import numpy as np
-import pytest
 from support import cached, normal, on_every_target, run_python
 
 import simdfrag as sf

@@ -46,7 +46,8 @@ def install_python() -> None:
         conda = ["micromamba", "create", "--quiet", "--yes", "--no-pyc", "--prefix", PREFIX]
         conda += ["--channel", "conda-forge", "--platform", "linux-aarch64"]
         subprocess.run([*conda, f"python={VERSION}"], check=True)
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--only-binary=:all:"]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade"]
+        pip += ["--only-binary=:all:"]
         pip += [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 35)]
         pip += ["--platform=manylinux2014_aarch64"]
         pip += [f"--target={PREFIX}/lib/python{VERSION}/site-packages"]

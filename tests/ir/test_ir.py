@@ -21,6 +21,7 @@ from simdfrag.ir.dump import fingerprint
 from simdfrag.ir.eval.interpreter import run_program
 from simdfrag.ir.nodes import Access, Function, Location, Node
 from simdfrag.ir.ops import OPS, Native
+from simdfrag.ir.passes.halves import shuffle_halves
 from simdfrag.ir.passes.lower import lower
 from simdfrag.ir.passes.rewrite import Rewriter
 from simdfrag.ir.passes.simplify import Simplifier
@@ -419,7 +420,8 @@ def every_kind(x, out, scale):
         return
     pair = product.astype(int32).bitcast(sf.uint32)
     odd = x.load((row, 0), 32)[1::2].bitcast(sf.uint16).astype(sf.uint32)
-    out[row, 1] = sf.mac_pairs(pair, odd.max(), product)
+    swapped = ((odd * 3 << 8) >> 16).astype(sf.uint16).astype(sf.uint32) << 16
+    out[row, 1] = sf.mac_pairs(pair, (odd | swapped).max(), product)
 
 
 def every_kind_arguments():
@@ -447,7 +449,7 @@ def run_shadowed(function, grid, arrays):
 
 def test_the_sample_has_every_kind():
     function = traced(every_kind, *every_kind_arguments())
-    lowered = lower(function, Native(simd=True))
+    lowered = shuffle_halves(lower(function, Native(simd=True)))
     used = {node.op for node in (*function.params, *function.nodes(), *lowered.nodes())}
     listed = {kind.name for section in kinds.SECTIONS.values() for kind in section}
     assert used - OPS.keys() == listed == kinds.KINDS.keys() - OPS.keys()
@@ -474,7 +476,7 @@ def test_the_evaluator_the_generators_and_the_checker_agree_on_every_kind():
     function = traced(every_kind, *every_kind_arguments())
     expected = on_every_target(lambda: every_kind_result(lambda args: every_kind[3](*args)))
     assert np.isfinite(expected).all()
-    for form in (function, lower(function)):
+    for form in (function, shuffle_halves(lower(function))):
         for run in (run_plain, run_shadowed):
             result = every_kind_result(functools.partial(run, form, (3, 1, 1)))
             assert_same_bits(result, expected, run.__name__)

@@ -131,7 +131,7 @@ CALLS |= {
 VIEWS = ["reshape", "transpose", "broadcast_to"]
 
 OTHER_RESULTS = {
-    *("save", "format", "program", "Array", "Tile"),
+    *("save", "format", "pack", "program", "Array", "Tile"),
     *(f"accuracy.{name}" for name in ("assert_ulp", "check", "compare", "tune")),
 }
 """These take arrays but return none. producers.py has a case for each in `CONSUMERS`."""

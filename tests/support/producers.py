@@ -113,6 +113,7 @@ def failure(x):
 CONSUMERS = {
     "save": saved,
     "format": lambda x, _: sf.format(x, "x"),
+    "pack": lambda x, _: np.asarray(sf.astype(sf.pack(x).unpack(), sf.float32)).tolist(),
     "program": lambda x, _: launched(x),
     "Array": lambda x, _: repr(sf.Array[sf.float32, 8](x)),
     "Tile": lambda x, _: repr(sf.Tile[sf.bfloat16, 3, 8](x)),

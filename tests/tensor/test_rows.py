@@ -11,11 +11,11 @@ from support.pages import script_of
 
 import simdfrag as sf
 from simdfrag import float32, half
-from simdfrag.tensor.rows import schedule_for
+from simdfrag.tensor.rows.launch import schedule_for
 
 ANY_AXIS = ["softmax", "log_softmax", "logsumexp"]
 NORMS = ["layer_norm", "rms_norm"]
-CACHED_TERMS = schedule_for(sf.target_of(np.empty(0)), use_columns=False).cached_terms
+CACHED_TERMS = schedule_for(sf.target_of(np.empty(0)), np.empty((1, 1, 1000))).cached_terms
 INF, NAN = np.inf, np.nan
 
 

@@ -12,16 +12,19 @@ import simdfrag as sf
 from simdfrag import float32, float64, half
 from simdfrag.backends.collecting import collecting
 from simdfrag.targets import CPU_TARGETS, REFERENCE, gpu
-from simdfrag.tensor import indexing, normalize, rows
+from simdfrag.tensor import indexing, normalize
 from simdfrag.tensor.attention import schedules as attention
 from simdfrag.tensor.matmul import schedules as matmul
 from simdfrag.tensor.matmul.operands import PANEL
 from simdfrag.tensor.reduce import schedules as reduce
+from simdfrag.tensor.rows import launch as rows
 
 AVX2 = CPU_TARGETS["avx2"]
 
 # Its caches are so small that the small arrays below take every path that large ones would.
 CRAMPED = dataclasses.replace(AVX2, name="cramped", registers=12, l1_bytes=2048, l2_bytes=16384)
+
+WIDE = np.empty((1, 64, 2048), half)
 
 CPUS = [*CPU_TARGETS.values(), CRAMPED]
 TARGETS = [*CPUS, gpu(60), gpu(90)]
@@ -100,17 +103,18 @@ def test_avx2_gets_the_schedules_that_were_timed(accumulator):
     assert matmul.block_schedule(AVX2, accumulator) == blocks
     assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, 16, 4096, 1 << 14)
     assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128)
-    assert rows.schedule_for(AVX2, False) == (0, 1 << 17, 64)
-    assert rows.schedule_for(AVX2, True).columns == 64
-    assert normalize.schedule_for(AVX2)[:2] == (8, 8192)
-    assert reduce.schedule_for(AVX2) == (128,)
+    assert rows.schedule_for(AVX2, WIDE).cached_terms == 1 << 17
+    assert rows.schedule_for(AVX2, WIDE[..., :100]).tiles == (4, 896)
+    assert rows.schedule_for(AVX2, WIDE.transpose(0, 2, 1)).columns == 64
+    assert normalize.schedule_for(AVX2, WIDE) == ((8, None), 2)
+    assert reduce.schedule_for(AVX2) == (128, 512)
     assert indexing.schedule_for(AVX2) == (16, 64, False)
 
 
 def test_a_gpu_gets_the_schedules_that_were_timed():
     assert matmul.warp_schedule(gpu(60), False) == (8, 64)
-    assert rows.schedule_for(gpu(60), True).columns == 64
-    assert reduce.schedule_for(gpu(60)) == (128,)
+    assert rows.schedule_for(gpu(60), WIDE.transpose(0, 2, 1)).columns == 64
+    assert reduce.schedule_for(gpu(60)) == (128, 0)
 
 
 @pytest.mark.parametrize("record", [*CPU_TARGETS.values(), REFERENCE], ids=name_of)

@@ -71,7 +71,7 @@ def _cost(nodes: Sequence[Node]) -> int:
 
 def _only_narrow_macs(kernel: Function) -> bool:
     work = {(node.op, node.dtype, node.shape) for node in kernel.body if node.op != "const"}
-    return work in ({("mac", dtype, (EACH,))} for dtype in (HALF, BFLOAT16))
+    return any(work == {("mac", dtype, (EACH,))} for dtype in (HALF, BFLOAT16))
 
 
 @contextlib.contextmanager

@@ -81,7 +81,8 @@ def matmul_batches(
         for j in sf.range(0, n, schedule.sums):
             columns = [sf.minimum(j + offset, n - 1) for offset in range(schedule.sums)]
             for i in sf.range(m):
-                totals = (sf.Array[accumulator, schedule.lanes].zeros(),) * schedule.sums
+                zeros: sf.Value = sf.Array[accumulator, schedule.lanes].zeros()
+                totals = (zeros,) * schedule.sums
                 for step in sf.range(k):
                     factor = left[i, step]
                     chains = zip(columns, totals, strict=True)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from ... import core as sf
 from ..accumulators import DType
+from ..schedules import Index
 from .formats import Paired, PairedPanels, PairedRows, Widened
 from .operands import PANEL, Matrix, ReadAhead, corner, finish
 from .schedules import BlockSchedule
@@ -170,9 +171,10 @@ def matmul_blocks(
 
         A tile stays in registers, so each element that is loaded serves a row or a column of it.
         """
-        for rows, span in ((schedule.rows, (0, tall)), (schedule.few_rows, (tall, tiled))):
+        spans: list[tuple[Index, Index]] = [(0, tall), (tall, tiled)]
+        for rows, span in zip((schedule.rows, schedule.few_rows), spans, strict=True):
             for i in sf.range(*span, rows):
-                tile = sf.Tile[accumulator, rows, columns].zeros()
+                tile: sf.Value = sf.Tile[accumulator, rows, columns].zeros()
                 if start > 0:
                     tile = sums.load((slot + i, 0), (rows, columns), bounds_check=False)
                 for k in sf.range(sf.minimum(piece, steps - start)):

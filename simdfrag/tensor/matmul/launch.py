@@ -17,7 +17,7 @@ from ..views import joined, spread
 from .batches import matmul_batches
 from .blocks import matmul_blocks
 from .operands import PANEL
-from .packed import Packed
+from .packed import Packed, fields
 from .schedules import (
     BLOCKS_PER_THREAD,
     MIN_DEPTH_TO_PAIR,
@@ -56,13 +56,13 @@ def launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None:
 
 
 def launch_packed(a: sf.Tensor, b: Packed, bias: sf.Tensor, out: sf.Tensor) -> None:
-    target = sf.target_of(out)
-    if target.is_gpu and b.axis:
+    target, (panels, _, axis) = sf.target_of(out), fields(b)
+    if target.is_gpu and axis:
         launch(a, spread(b.unpack(), (*a.shape[:2], *b.shape)), bias, out)
         return
     a, out = _stacked(a, out)
-    panels = spread(b.panels, (len(a), *b.panels.shape))
-    _launch(a, _Stored(panels, transposed=b.axis == 1, packed=True), bias, out, target)
+    panels = spread(panels, (len(a), *panels.shape))
+    _launch(a, _Stored(panels, transposed=axis == 1, packed=True), bias, out, target)
 
 
 def _stacked(a: sf.Tensor, out: sf.Tensor) -> tuple[sf.Tensor, sf.Tensor]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import NoReturn
 
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -15,20 +17,20 @@ from .operands import PANEL
 class Packed:
     """What `sf.pack` gives. In `sf.linear` and `sf.matmul` it stands for the matrix it was made of.
 
-    `panels` has the shape (panels, steps, PANEL), with zeros past the last output. That layout may
-    change, so a pickle holds the matrix.
+    Its layout may change between releases, so a pickle holds the matrix.
     """
 
-    __slots__ = ("axis", "outputs", "panels")
+    __slots__ = ("_axis", "_outputs", "_panels")
 
     def __init__(self, panels: sf.Tensor, outputs: int, axis: int) -> None:
-        self.panels, self.outputs, self.axis = panels, outputs, axis
+        """`panels` has the shape (panels, steps, PANEL), with zeros past the last output."""
+        self._panels, self._outputs, self._axis = panels, outputs, axis
 
     @property
     def shape(self) -> tuple[int, int]:
         """That of the matrix."""
-        steps = self.panels.shape[1]
-        return (self.outputs, steps) if self.axis else (steps, self.outputs)
+        steps = self._panels.shape[1]
+        return (self._outputs, steps) if self._axis else (steps, self._outputs)
 
     @property
     def ndim(self) -> int:
@@ -38,24 +40,32 @@ class Packed:
     @property
     def dtype(self) -> DType:
         """The element type."""
-        return sf.result_type(self.panels)
+        return sf.result_type(self._panels)
 
     @property
     def T(self) -> Packed:
         """The transpose, in the same memory."""
-        return Packed(self.panels, self.outputs, 1 - self.axis)
+        return Packed(self._panels, self._outputs, 1 - self._axis)
 
     def unpack(self) -> sf.Tensor:
         """The matrix as a new array, with the bits that it had."""
-        return unpacked(self.panels, self.outputs, self.axis)
+        return unpacked(*fields(self))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError(
+            "only sf.matmul and the weights of sf.linear take a packed matrix; "
+            "its unpack() gives an array"
+        )
 
     def __reduce__(self) -> tuple[Callable[..., Packed], tuple[sf.Tensor, int]]:
-        return pack, (self.unpack(), self.axis)
+        return pack, (self.unpack(), self._axis)
 
     def __repr__(self) -> str:
-        return (
-            f"<packed {self.dtype} matrix of shape {self.shape}, for sums along axis {self.axis}>"
-        )
+        return f"<{self.dtype} matrix of shape {self.shape}, packed along axis {self._axis}>"
+
+
+fields: Callable[[Packed], tuple[sf.Tensor, int, int]] = attrgetter("_panels", "_outputs", "_axis")
+"""The arguments that a `Packed` was made of."""
 
 
 def _parts(panels: sf.Tensor, matrix: sf.Tensor) -> Iterator[tuple[sf.Tensor, sf.Tensor]]:

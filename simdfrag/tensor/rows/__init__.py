@@ -3,7 +3,7 @@
 `Row` and `launch_rows` are public. softmax.py shows how they are used.
 """
 
-from .launch import launch_rows
+from .launch import NOT_ARRAYS, launch_rows
 from .row import Row
 
-__all__ = ["Row", "launch_rows"]
+__all__ = ["NOT_ARRAYS", "Row", "launch_rows"]

@@ -18,6 +18,8 @@ from .row import Row
 from .segments import Segment
 from .walks import ByColumns, ByRows, ByTiles
 
+NOT_ARRAYS = int, float, np.generic, type(None)
+
 
 class Schedule(NamedTuple):
     """How rows are walked. A program is given one as `walk`, and calls it to get its `Row`."""
@@ -105,9 +107,6 @@ def launch_rows(
         outer, inner, _ = views[0].shape
         for count, args, walk in launches(views):
             program[sf.cdiv(inner, walk.rows), outer, count](*args, walk=walk, **constants)
-
-
-NOT_ARRAYS = int, float, np.generic, type(None)
 
 
 def _across(x: sf.Tensor, axis: int) -> tuple[int, ...]:

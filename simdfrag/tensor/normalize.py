@@ -66,7 +66,7 @@ def normalize_rows(
     first = sf.program_id(0) * group
     count, shape = sf.minimum(group, x.shape[1] - first), (schedule.group, 1)
     means, residues, scales, gains = (sf.scratch(eps.dtype, shape, zeroed=False) for _ in range(4))
-    segment = None if partials is None else Segment(partials, _folds(centre), x.shape[2])
+    segment = None if partials is None else Segment(partials, _folds(centre), x.shape[2], more=True)
 
     def each_row() -> Iterator[tuple[Index, Row]]:
         if schedule.tiles:

@@ -405,7 +405,7 @@ def every_kind(x, out, scale):
     total = sf.Carry(Array[half, 16].full(scale))
     for i in sf.range(0, x.shape[1], 16):
         x.prefetch((row, i + 16))
-        lanes = sf.exp(x.load((row, i), 16))
+        lanes = sf.cos(x.load((row, i), 16))
         total.value += sf.where(tail_mask(x.shape[1] - i, 16), lanes, 0)
     with sf.when(row < sf.num_programs() - 1):
         stash.store(0, total.value[::-1])

@@ -74,3 +74,39 @@ def test_tensors_are_taken_outside_an_op():
 def test_what_is_no_array_is_refused():
     with pytest.raises(TypeError, match="not list; call it in the body of an @sf"):
         sf.launch_rows(power_sum_rows, [1.0, 2.0], 1.0, np.zeros(1, float32), power=1)
+
+
+@sf.program
+def summary_rows(x, out, partials, *, walk):
+    row = walk(x, partials)
+    peak = row.peak(lambda j: row.load(x, j))
+    row.store(out, 0, peak)
+    row.store(out, 1, row.sum(lambda j: row.load(x, j) - peak))
+
+
+def summary(x, folds=2):
+    out = np.full((len(x), 2), np.nan, float32)
+    sf.launch_rows(summary_rows, x, out, folds=folds)
+    return out
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 100, 8 * 16384, 70 * 16384 + 5])
+@pytest.mark.parametrize("folds", [2, 3])
+def test_threads_that_share_a_row_store_each_result_once(threads, length, folds):
+    x = normal(length, (1, length), float32)
+    peak = x.max(initial=-np.inf)
+    for count in (1, 2, 5):
+        threads(count)
+        assert_same_bits(summary(x, folds), np.array([[peak, sf.sum(x - peak)]], float32))
+
+
+def test_too_few_folds_are_an_error_where_they_matter(threads):
+    threads(2)
+    with pytest.raises(AssertionError, match="more peaks and sums than folds says"):
+        summary(normal(0, (1, 1 << 17)), folds=1)
+
+
+@pytest.mark.parametrize("folds", [-1, 1.0, True])
+def test_folds_is_a_count(folds):
+    with pytest.raises(ValueError, match="folds counts"):
+        summary(normal(0, (1, 4)), folds)

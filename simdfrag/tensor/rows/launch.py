@@ -51,8 +51,9 @@ def schedule_for(target: sf.Target, x: sf.Tensor, folds: int = 0) -> Schedule:
         return Schedule(tiles=tiles)
     if by_columns(x):  # the chains take half of the first-level cache, and the elements the rest
         return Schedule(columns=floats_in(target.l1_bytes // 2) // CHAINS)
-    terms = 0 if target.is_gpu else floats_in(target.l2_bytes)  # a GPU has too little scratch
-    return Schedule(terms // BLOCK * BLOCK, folds=folds)
+    if target.is_gpu:  # which has too little scratch for terms
+        return Schedule()
+    return Schedule(floats_in(target.l2_bytes) // BLOCK * BLOCK, folds=folds)
 
 
 def launch_rows(

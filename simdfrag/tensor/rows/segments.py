@@ -41,8 +41,13 @@ def launches(x: sf.Tensor, folds: int) -> Iterator[tuple[int, sf.Tensor]]:
 class Segment:
     """This instance's part of a row, which is all of it unless the grid has a third axis."""
 
-    def __init__(self, partials: sf.Memory, folds: int, length: sf.Scalar) -> None:
-        self._partials, self._length = partials, length
+    def __init__(
+        self, partials: sf.Memory, folds: int, length: sf.Scalar, *, more: bool = False
+    ) -> None:
+        """With `more`, peaks and sums may follow those that `folds` counts, and each instance
+        makes them whole. They must read nothing that the program writes.
+        """
+        self._partials, self._length, self._more = partials, length, more
         self.is_whole = sf.num_programs(2) == 1
         self._folds, self._made = sf.where(self.is_whole, 0, folds), sf.Carry(0)
         size: Index = MIN_SEGMENT
@@ -58,13 +63,17 @@ class Segment:
     def span(self) -> Span:
         return self._start, sf.where(self.is_due(), self._stop, self._start)
 
-    def fold(self, row: sf.Scalar, over: Callable[[Span], sf.Value], *, peak: bool) -> sf.Value:
-        """A row's peak or sum, from a function that gives that of a span.
+    def owns(self, j: int) -> sf.Scalar:
+        """Whether to store at `j` now. Rows of a result may be longer, so the last has no end."""
+        before_stop = (j < self._stop) | (self._stop == self._length)
+        return self.is_due() & (self._start <= j) & before_stop
 
-        If the program makes more than `folds` of them, each instance makes the others whole.
-        """
+    def fold(self, row: sf.Scalar, over: Callable[[Span], sf.Value], *, peak: bool) -> sf.Value:
+        """A row's peak or sum, from a function that gives that of a span."""
         number, due = self._made.value, self.is_due()
         shared = number < self._folds
+        if not self._more:
+            assert shared | self.is_whole, "the program makes more peaks and sums than folds says"
         start, stop = sf.where(shared, self._start, 0), sf.where(shared, self._stop, self._length)
         result = over((start, sf.where(due, stop, start)))
         if shared:

@@ -49,8 +49,7 @@ class ByRows(Row):
         return sf.range(*self._span(), CHAINS)
 
     def store(self, out: sf.Memory, j: Index, value: sf.Value) -> None:
-        owned = not (self._segment and isinstance(j, int))
-        if owned or self._span()[0] <= j < self._span()[1]:
+        if not (self._segment and isinstance(j, int)) or self._segment.owns(j):
             super().store(out, j, value)
 
     def prefetch(self, x: sf.Memory, j: sf.Scalar, rows_ahead: Index = 0) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tokenizers import Tokenizer
 
 import simdfrag as sf
 from simdfrag import float32, float64, half
@@ -32,6 +33,10 @@ def fetch(name: str, folder: Path | None = None) -> Path:
     if not (folder / name).is_file():
         raise FileNotFoundError(f"{folder} has no {name}")
     return folder / name
+
+
+def tokenizer(folder: Path | None = None) -> Tokenizer:
+    return Tokenizer.from_file(str(fetch("tokenizer.json", folder))).compile()
 
 
 @sf.kernel
@@ -62,7 +67,8 @@ class Model:
         stored = dict(sf.load(fetch("model.safetensors", folder)))
 
         def weight(*names: str) -> sf.Tensor:
-            return sf.astype(sf.concat([stored[f"model.{name}.weight"] for name in names]), half)
+            joined: sf.Tensor = sf.concat([stored[f"model.{name}.weight"] for name in names])
+            return sf.astype(joined, half)
 
         def layer(at: str) -> Layer:
             return Layer(
@@ -80,7 +86,7 @@ class Model:
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self.features, self.eps = config["hidden_size"] // self.heads, config["rms_norm_eps"]
         self.theta, self.end = float(config["rope_theta"]), config["eos_token_id"]
-        self.longest = config["max_position_embeddings"]
+        self.inner, self.longest = config["intermediate_size"], config["max_position_embeddings"]
 
 
 class Context:
@@ -108,12 +114,13 @@ class Context:
             return x.reshape(len(tokens), -1, model.features).transpose(1, 0, 2)
 
         # Every layer writes to the same arrays, so their views are made once.
-        x = sf.take(model.embeddings, np.asarray(tokens), axis=0)
-        qkv, inner = (sf.empty((len(tokens), w.shape[0]), half) for w in model.layers[0][1:5:3])
+        x: sf.Tensor = sf.take(model.embeddings, np.asarray(tokens), axis=0)
+        qkv = sf.empty((len(tokens), (heads + 2 * kv_heads) * model.features), half)
+        inner = sf.empty((len(tokens), 2 * model.inner), half)
         mixed, projected = sf.empty(x.shape, half), by_head(qkv)
         queries, keys_and_values, results = projected[:heads], projected[heads:], by_head(mixed)
         pairs = projected[:-kv_heads, :, :middle], projected[:-kv_heads, :, middle:]
-        gate, up = inner[:, : inner.shape[1] // 2], inner[:, inner.shape[1] // 2 :]
+        gate, up = inner[:, : model.inner], inner[:, model.inner :]
 
         for layer, cache in zip(model.layers, self.caches, strict=True):
             sf.linear(sf.rms_norm(x, layer.attention_norm, eps=model.eps), layer.qkv, out=qkv)
@@ -140,20 +147,17 @@ def generate(model: Model, prompt: Sequence[int], most: int) -> Iterator[int]:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    from tokenizers import Tokenizer
-
     parser = argparse.ArgumentParser(description="Answers a question.")
     parser.add_argument("question")
     parser.add_argument("--model", type=Path, help="a folder with the model's files")
     parser.add_argument("--tokens", type=int, default=200, help="the most to generate")
     options = parser.parse_args(arguments)
-    model = Model(options.model)
-    tokenizer = Tokenizer.from_file(str(fetch("tokenizer.json", options.model))).compile()
-    prompt = tokenizer.encode(CHAT.format(options.question)).ids
+    model, words = Model(options.model), tokenizer(options.model)
+    prompt = words.encode(CHAT.format(options.question)).ids
     answer, shown = [], 0
     for token in generate(model, prompt, options.tokens):
         answer.append(token)
-        text = tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")  # half a character
+        text = words.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")  # half a character
         print(text[shown:], end="", flush=True)
         shown = len(text)
     print()

@@ -206,7 +206,7 @@ def test_a_prefetch_of_any_index_is_harmless(target):
     def copy(x, far, out):
         for i in sf.range(x.shape[0]):
             x.prefetch((i + far, far))
-            out.prefetch((-far, i))
+            out.prefetch((-far, i), 100, level=2)
             out.store((i, 0), x.load((i, 0), 3))
 
     x = np.arange(6, dtype=float32).reshape(2, 3)
@@ -216,3 +216,22 @@ def test_a_prefetch_of_any_index_is_harmless(target):
         assert_same_bits(out, x)
     with pytest.raises(TypeError, match="has 2 axes, but the index has 1"):
         sf.program(lambda x: x.prefetch(0))[1](x)
+    with pytest.raises(ValueError, match="level of a prefetch is 1 or 2, not 3"):
+        sf.program(lambda x: x.prefetch((0, 0), level=3))[1](x)
+
+
+@pytest.mark.parametrize("lanes", [16, 24, 32])
+def test_every_other_lane_widens_in_place(lanes):
+    @sf.program
+    def split(x, out):
+        tile = x.load((0, 0), (2, 2 * lanes))
+        for first in (0, 1):
+            out.store((first, 0, 0), tile[:, first::2].astype(sf.uint32))
+
+    def run():
+        out = np.zeros((2, 2, lanes), sf.uint32)
+        split[1](x, out)
+        return out
+
+    x = np.random.default_rng(0).integers(1 << 16, size=(2, 2 * lanes), dtype=sf.uint16)
+    assert on_every_target(run).tolist() == [x[:, 0::2].tolist(), x[:, 1::2].tolist()]

@@ -74,6 +74,18 @@ def test_blocks_carry_one_chain_for_any_thread_count(m, k, n):
     assert_same_bits(sf.matmul(a, b[:, -1], dtype=float32), expected[:, -1])
 
 
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (2, 3, 2), (8, 8, 8), (3, 17, 5), (16, 9, 4)])
+@pytest.mark.parametrize("count", [8, 37, 300])
+def test_tiny_matrices_go_one_to_a_lane(count, m, k, n):
+    a, b = normal(0, (count, m, k)), normal(1, (count, k, n))
+    a[1, 0, 0], b[2, -1, -1] = np.inf, np.nan
+    expected = np.stack([*map(chains, a, b)])
+    for left in (a, a.mT.copy().mT):
+        for right in (b, b.mT.copy().mT):
+            for out in (np.zeros_like(expected), np.zeros_like(expected.mT, order="C").mT):
+                assert_same_bits(sf.matmul(left, right, dtype=float32, out=out), expected)
+
+
 @pytest.mark.parametrize("accumulator", [float32, half])
 def test_every_target_gives_the_chain(accumulator):
     a, b = normal(2, (7, 35)), normal(3, (35, 18))

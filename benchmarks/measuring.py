@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import ceilings
 import first_call
+import isolation
 import numpy as np
 from contenders import LIBRARIES, OURS, Call, entries
 from floors import ALONE, FLOORS, NOISE, Timing
@@ -26,12 +23,6 @@ SLOW_SECONDS, FAR_BEHIND = 0.1, 4
 FLOOR_EFFORT = 6
 # A case that threads seem to slow is raced again, by everyone: noise goes, and a real loss stays.
 RERUNS = 3
-THREAD_LIMITS = ("SIMDFRAG", "OMP", "MKL", "OPENBLAS")
-# glibc raises these by itself once large blocks are freed. Fixing them keeps a contender's page
-# faults from depending on what ran before it.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-# NumPy, and so simdfrag, asks for huge pages. Without them a peer's large result is mostly faults.
-ALLOCATOR["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
 
 
 class Plan(NamedTuple):
@@ -43,23 +34,8 @@ class Plan(NamedTuple):
 
 
 def in_new_process(plan: Plan) -> Iterator[dict[str, Any]]:
-    """Runs a plan on as many cores as it has threads. Each record is a timing or the ceilings."""
-    cores = sorted(os.sched_getaffinity(0))
-    limits = {f"{name}_NUM_THREADS": str(plan.threads) for name in THREAD_LIMITS}
-    command = [sys.executable, __file__, json.dumps(plan)]
-    # The child inherits this. A preexec_fn would run the fork handlers, and JAX's warns.
-    os.sched_setaffinity(0, cores[: plan.threads])
-    try:
-        child = subprocess.Popen(
-            command, env=os.environ | limits | ALLOCATOR, stdout=subprocess.PIPE
-        )
-    finally:
-        os.sched_setaffinity(0, cores)
-    with child:
-        assert child.stdout
-        yield from map(json.loads, child.stdout)
-    if child.returncode:
-        raise SystemExit(f"the run on {plan.threads} threads failed with status {child.returncode}")
+    """Each record is a timing or the ceilings."""
+    return isolation.records(__file__, plan, plan.threads)
 
 
 def _once(call: Call) -> tuple[Any, float]:
@@ -125,15 +101,11 @@ def timings(plan: Plan) -> Iterator[Timing]:
                 yield from measure(name, size, plan)
 
 
-def _main(plan: Plan) -> None:
-    records = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what a library prints must not land among the records
-    for timing in timings(plan):
-        print(json.dumps(timing._asdict()), file=records, flush=True)
+def _records(plan: Plan) -> Iterator[dict[str, Any]]:
+    yield from (timing._asdict() for timing in timings(plan))
     copy = {size: ceilings.copy_rate(size, plan.threads) for size in (1 << 14, 1 << 22, 1 << 28)}
-    found = {"threads": plan.threads, "fma": ceilings.fma_rate(plan.threads), "copy": copy}
-    print(json.dumps(found), file=records, flush=True)
+    yield {"threads": plan.threads, "fma": ceilings.fma_rate(plan.threads), "copy": copy}
 
 
 if __name__ == "__main__":
-    _main(Plan(*json.loads(sys.argv[1])))
+    isolation.serve(lambda *plan: _records(Plan(*plan)))

@@ -20,14 +20,13 @@ import tables
 from contenders import LIBRARIES, OURS
 from floors import Timing
 from measuring import Plan, in_new_process
-from tables import Run
+from tables import PAGE, Run
 from timing import processor
 from workloads import SIZES, WORKS
 
 import simdfrag as sf
 from simdfrag.runtime import compiler
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 PEERS = [name for name in LIBRARIES if name != OURS]
 # The columns of a CSV file. A row of the kind "time" has Timing's fields, in their order.
 TIMED = ("name", "size", "threads", "library", "seconds", "normwise_error", "max_ulp", "of_ceiling")

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 import statistics
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from contenders import LIBRARIES, OURS
 from floors import ALONE, FLOORS, MET, MISSED, NOISE, Timing, judge, ratios, slowdowns
 from workloads import SIZES, USUAL_SIZE, WORKS
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 
 LEGEND = """\
 A cell is the best time, the normwise relative error against float64, and the share of the ceiling.
@@ -58,7 +61,7 @@ def _cell(t: Timing | None) -> str:
     return " · ".join(filter(None, [duration(t.seconds), _error(t.error), _share(t)])) if t else ""
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["| " + " | ".join(row) + " |" for row in [header, *rows]]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
@@ -73,11 +76,11 @@ def _case(t: Timing) -> str:
     return _title(t.work, t.contender) + size
 
 
-def _threads(count: int) -> str:
+def threads_text(count: int) -> str:
     return f"{count} thread{'s' * (count > 1)}"
 
 
-def _ratio(ratio: float, limit: float = 1) -> str:
+def ratio_text(ratio: float, limit: float = 1) -> str:
     """In bold if it is under the limit, and then never rounded up to it."""
     text = _figure(ratio)
     return _bold(f"<{limit:g}" if ratio < limit <= float(text) else text, ratio < limit)
@@ -92,7 +95,7 @@ def setting(run: Run) -> str:
     for found in run.ceilings:
         rates = " / ".join(f"{rate / 1e9:.0f}" for rate in found["copy"].values())
         fma = f"{found['fma'] / 1e9:.0f} GFLOP/s"
-        ceilings.append(f"{fma} and {rates} GB/s on {_threads(found['threads'])}")
+        ceilings.append(f"{fma} and {rates} GB/s on {threads_text(found['threads'])}")
     sets = " / ".join(power(int(size)) for size in run.ceilings[0]["copy"])
     lines.append(
         f"Ceilings, for float32 FMAs and copies within {sets} bytes: {'; '.join(ceilings)}."
@@ -114,7 +117,7 @@ def summary(timings: Sequence[Timing]) -> str:
         for contender, found in sorted(spans.get(work, {}).items()):
             library, _, variant = contender.partition(", ")
             if library == peer:
-                ends = dict.fromkeys([_ratio(min(found)), _ratio(max(found))])
+                ends = dict.fromkeys([ratio_text(min(found)), ratio_text(max(found))])
                 parts.append(f"{variant} {' to '.join(ends)}".strip())
         return "; ".join(parts)
 
@@ -128,8 +131,12 @@ def summary(timings: Sequence[Timing]) -> str:
             times = [duration(t.seconds) if t else "" for t in (small, usual)]
             share = _share(usual) if usual else ""
             rows.append([work.title, *times, share, *(cell(name, peer) for peer in peers)])
-    header = [f"Work, timed on {_threads(threads)}", f"At {power(SIZES[0])}", "At the usual size"]
-    return _table([*header, "Of the ceiling", *peers], rows)
+    header = [
+        f"Work, timed on {threads_text(threads)}",
+        f"At {power(SIZES[0])}",
+        "At the usual size",
+    ]
+    return markdown([*header, "Of the ceiling", *peers], rows)
 
 
 def floor_table(timings: Sequence[Timing]) -> str:
@@ -141,7 +148,7 @@ def floor_table(timings: Sequence[Timing]) -> str:
         key = (_title(floor.work, floor.ours), " or ".join(floor.peers), goal)
         cell = word
         if ours and peer:
-            ratio = _ratio(peer.seconds / ours.seconds, floor.ratio)
+            ratio = ratio_text(peer.seconds / ours.seconds, floor.ratio)
             cell = f"{ratio}, {_bold(word, word == MISSED)}"
         rows.setdefault(key, ["", ""])[floor.parallel] = cell
     most = max((t.threads for t in timings), default=1)
@@ -149,10 +156,10 @@ def floor_table(timings: Sequence[Timing]) -> str:
         "Work",
         "Against",
         "Floor",
-        _threads(1),
-        _threads(most) if most > 1 else "All threads",
+        threads_text(1),
+        threads_text(most) if most > 1 else "All threads",
     ]
-    return _table(header, ([*key, *cells] for key, cells in rows.items()))
+    return markdown(header, ([*key, *cells] for key, cells in rows.items()))
 
 
 def losses(timings: Sequence[Timing]) -> str:
@@ -176,9 +183,9 @@ def losses(timings: Sequence[Timing]) -> str:
             fixed = sizes and WORKS[worst.work].size
             places.append("loses" if fixed else ", ".join(map(power, sizes)))
         winners = "; ".join(dict.fromkeys(peer.contender for _, peer, _ in cases))
-        rows.append([title, *places, _ratio(least).strip("*"), winners])
-    header = ["Work", *(f"On {_threads(count)}" for count in counts), "Worst ratio"]
-    return _table([*header, "Loses to, worst first"], rows)
+        rows.append([title, *places, ratio_text(least).strip("*"), winners])
+    header = ["Work", *(f"On {threads_text(count)}" for count in counts), "Worst ratio"]
+    return markdown([*header, "Loses to, worst first"], rows)
 
 
 def _bold(text: str, loss: bool) -> str:
@@ -228,10 +235,10 @@ def size_tables(timings: Sequence[Timing]) -> str:
         if work.size:  # few cases and many contenders
             header = ["Threads", *(str(threads) for threads, _ in keys)]
             summary = ["Lead", *leads], ["Gain", *gains]
-            table = _table(header, [*summary, *zip(columns, *cells, strict=True)])
+            table = markdown(header, [*summary, *zip(columns, *cells, strict=True)])
         else:
             rows = zip(keys, zip(leads, gains, strict=True), cells, strict=True)
-            table = _table(
+            table = markdown(
                 ["Threads", "Size", "Lead", "Gain", *columns],
                 ([str(threads), power(size), *two, *row] for (threads, size), two, row in rows),
             )
@@ -258,7 +265,7 @@ def comparison(new: Run, old: Run) -> str:
         notes.append(f"As a control, the peers' median time now over then is {median:.3f}.")
     if old.machine != new.machine:
         notes.append(f"The machines differ: {old.machine} then, {new.machine} now.")
-    table = _table(["Work", "Threads", "Then", "Now", "Now / then", "Verdict"], rows)
+    table = markdown(["Work", "Threads", "Then", "Now", "Now / then", "Verdict"], rows)
     return f"{table}\n\n{' '.join(notes)}"
 
 

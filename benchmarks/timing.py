@@ -72,9 +72,11 @@ def peak_bytes(call: Callable[[], Any]) -> int:
 
 
 def processor() -> str:
+    """With its family and model, since a virtual machine gives little of the name."""
     info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.machine()
+    fields = r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)"
+    found = re.search(fields, info.read_text()) if info.exists() else None
+    return f"{found[3]}, family {found[1]} model {found[2]}" if found else platform.machine()
 
 
 def machine() -> str:

@@ -26,8 +26,8 @@ from tables import PAGE, filled, markdown, ratio_text
 
 import simdfrag as sf
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from examples import llm
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+import llm
 
 Feed: TypeAlias = Callable[[Sequence[int]], NDArray[np.float32]]
 """Adds tokens to a text, and gives the logits after the last."""

@@ -19,8 +19,6 @@ from .views import axis_last, joined
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_FEW_INDICES = 64  # up to this many, Python finds the least and the greatest before NumPy would
-
 
 class Schedule(NamedTuple):
     short: int  # lanes for a row that is shorter than `long`
@@ -33,9 +31,7 @@ def schedule_for(target: sf.Target) -> Schedule:
     if target.is_gpu:  # fewer lanes, or single elements, would idle the warp
         return Schedule(short=LANES, long=LANES, gathers=True)
     # A fragment that is longer than its row crosses the edge, which is slow.
-    return Schedule(
-        short=SHORT_AXIS, long=max(LANES, 8 * max(target.lanes.values())), gathers=False
-    )
+    return Schedule(short=SHORT_AXIS, long=LANES, gathers=False)
 
 
 def _span(axis: int, size: sf.Scalar | int, length: sf.Scalar) -> tuple[sf.Scalar, sf.Scalar]:
@@ -61,11 +57,13 @@ def take_rows(
     """`out[outer, i, :] = x[outer, indices[i], :]`, with `rows` of them for each instance."""
     outer, (left, right) = sf.program_id(2), _span(0, GRAIN_SIZE, out.shape[2])
     for i in _span_range(1, rows, out.shape[1]):
-        place = _place(indices, i, x.shape[1])
-        for start in sf.range(left, right, lanes):
-            # The last fragment overlaps the one before it, which is faster than crossing the edge.
-            column = sf.maximum(left, sf.minimum(start, right - lanes))
+        place, upcoming = (_place(indices, i + ahead, x.shape[1]) for ahead in (0, 1))
+        last = sf.maximum(left, right - lanes)
+        for column in sf.range(left, last, lanes):
+            x.prefetch((outer, upcoming, column), lanes)
             out.store((outer, i, column), x.load((outer, place, column), lanes))
+        # It overlaps the one before it, which is faster than crossing the edge.
+        out.store((outer, i, last), x.load((outer, place, last), lanes))
 
 
 @sf.program(bounds_check=False)
@@ -143,12 +141,11 @@ def _integers(values: sf.Tensor | ArrayLike, what: str) -> sf.Tensor:
 
 def out_of_range(indices: sf.Tensor, length: int) -> int | None:
     """An index that names no element, if there is one. Negative ones count from the end."""
-    known = to_host(indices)
-    few = known.size <= _FEW_INDICES
-    listed: list[int] = known.ravel().tolist() if few else [int(known.min()), int(known.max())]
-    for index in (min(listed), max(listed)) if listed else ():
+    known = to_host(indices).ravel()
+    # These take a third of the time of `min` and `max` to start.
+    for index in map(known.item, (known.argmin(), known.argmax())) if known.size else ():
         if not -length <= index < length:
-            return index
+            return int(index)
     return None
 
 

@@ -100,10 +100,9 @@ def test_threads_that_share_a_row_store_each_result_once(threads, length, folds)
         assert_same_bits(summary(x, folds), np.array([[peak, sf.sum(x - peak)]], float32))
 
 
-def test_too_few_folds_are_an_error_where_they_matter(threads):
-    threads(2)
-    with pytest.raises(AssertionError, match="more peaks and sums than folds says"):
-        summary(normal(0, (1, 1 << 17)), folds=1)
+def test_too_few_folds_are_an_error():
+    with pytest.raises(ValueError, match="more peaks and sums than folds=1"):
+        summary(normal(0, (1, 5000)), folds=1)
 
 
 @pytest.mark.parametrize("folds", [-1, 1.0, True])

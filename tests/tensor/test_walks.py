@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support import assert_same_bits, later, normal, on_every_target, only
+from support.replays import replays
 
 import simdfrag as sf
 from simdfrag import bfloat16, float32, half
@@ -34,6 +35,17 @@ def test_short_rows_go_by_tiles(name, dtype):
         x = rough((19, length), dtype)
         alone = np.stack([ALONG_ROWS[name](row) for row in x])
         assert_same_bits(ALONG_ROWS[name](x), alone, f"rows of {length}")
+
+
+@pytest.mark.parametrize("name", only(["softmax", "layer_norm", "sum"], ALONG_ROWS))
+@pytest.mark.parametrize("shape", [(19, 70), (3, 5000), (1, MIN_LENGTH)], ids=str)
+def test_every_walk_is_replayed(threads, name, shape):
+    threads(2)
+    x = normal(0, shape, float32)
+    for _ in range(5):
+        before = replays()
+        ALONG_ROWS[name](x)
+    assert replays() == before + 1
 
 
 @pytest.mark.wide

@@ -6,6 +6,8 @@ the segments' parts of it, and once more for what follows. All its other loops a
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -47,7 +49,8 @@ class Segment:
         """With `more`, peaks and sums may follow those that `folds` counts, and each instance
         makes them whole. They must read nothing that the program writes.
         """
-        self._partials, self._length, self._more = partials, length, more
+        self._partials, self._length = partials, length
+        self._traced, self._most = itertools.count(), math.inf if more else folds
         self.is_whole = sf.num_programs(2) == 1
         self._folds, self._made = sf.where(self.is_whole, 0, folds), sf.Carry(0)
         size: Index = MIN_SEGMENT
@@ -70,10 +73,10 @@ class Segment:
 
     def fold(self, row: sf.Scalar, over: Callable[[Span], sf.Value], *, peak: bool) -> sf.Value:
         """A row's peak or sum, from a function that gives that of a span."""
+        if next(self._traced) >= self._most:
+            raise ValueError(f"the program makes more peaks and sums than folds={self._most}")
         number, due = self._made.value, self.is_due()
         shared = number < self._folds
-        if not self._more:
-            assert shared | self.is_whole, "the program makes more peaks and sums than folds says"
         start, stop = sf.where(shared, self._start, 0), sf.where(shared, self._stop, self._length)
         result = over((start, sf.where(due, stop, start)))
         if shared:

@@ -7,13 +7,17 @@ first finite result, which leaves it independent of the passes that its neighbou
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import ml_dtypes
 import numpy as np
 
 from ... import core as sf
 from ..accumulators import DType
 from ..order import peak_of
-from .schedules import KEYS, TRANSPOSE_DEPTH, WEIGHT_SHRINK, Schedule
+from ..schedules import Index
+from .schedules import KEYS, WEIGHT_SHRINK, Schedule
 from .scores import Scoring, scaled
 
 # The first pass that has each remedy.
@@ -21,6 +25,8 @@ RESCORED = 1  # a score that overflowed is computed again in float64
 SHIFTED = 2  # the query's greatest score, known by now, is taken off in float64
 SHRUNK = 3  # the weights are scaled down, so that no sum of values can overflow
 PASSES = 4
+
+_Values: TypeAlias = Callable[[sf.Scalar, sf.Scalar], sf.Value]  # of a key, from some feature on
 
 
 class _Queries:
@@ -51,16 +57,19 @@ class _Pass:
         wide: DType = scoring.scale.dtype
         self.wide, self.lowest = wide, np.finfo(wide).min
         self.scores = sf.scratch(wide, (schedule.height, KEYS), zeroed=False)
-        self.weights = sf.scratch(wide, (schedule.height, KEYS))
+        self.weights = sf.scratch(wide, (schedule.height, KEYS), zeroed=False)
         self.sums = sf.scratch(wide, (schedule.height, schedule.width), zeroed=False)
         self.peaks, self.bases, self.totals = (sf.scratch(wide, schedule.height) for _ in range(3))
         self.decays = sf.scratch(wide, (schedule.height, 1))
         self.clamped = sf.scratch(np.bool_, schedule.height)
         start = sf.where(number >= SHIFTED, wide.type(0), -np.inf)
         self.peak = sf.Carry(sf.Array[wide, schedule.height].full(start))
-        for i in sf.range(0, self.height, schedule.rows):
+        for i in sf.range(self.height + schedule.rows - 1):  # a tile may pass the last query
             for j in sf.range(0, self.width, schedule.lanes):
-                self.sums.store((i, j), sf.Tile[wide, schedule.rows, schedule.lanes].zeros())
+                self.sums.store((i, j), sf.Array[wide, schedule.lanes].zeros())
+            if i >= self.height:
+                self.weights.store((i, 0), sf.Array[wide, KEYS].zeros())
+        self.has_few = self.height <= schedule.few if schedule.few else False
 
     def score(self, first: sf.Scalar, count: sf.Scalar) -> None:
         """Each score is one chain over the features."""
@@ -68,15 +77,9 @@ class _Pass:
         rows, lanes, most = self.schedule.rows, self.schedule.lanes, self.schedule.depth
         packed_q = sf.scratch(self.wide, (rows, most), zeroed=False)
         packed_k = sf.scratch(self.wide, (KEYS // lanes, most, lanes), zeroed=False)
-        panels = sf.cdiv(count, lanes)
-        for start in sf.range(0, sf.maximum(q.shape[3], 1), most):
-            depth = sf.minimum(most, q.shape[3] - start)
-            for p in sf.range(panels):
-                for e in sf.range(0, depth, TRANSPOSE_DEPTH):
-                    keys = k.load(
-                        (*self.batch, first + p * lanes, start + e), (lanes, TRANSPOSE_DEPTH)
-                    )
-                    packed_k.store((p, e, 0), keys.astype(self.wide).T)
+        panels, square = sf.cdiv(count, lanes), self.schedule.square
+
+        def multiply(start: sf.Scalar, depth: sf.Scalar, rows: int) -> None:
             for i in sf.range(0, self.height, rows):
                 for e in sf.range(0, depth, lanes):
                     queries = q.load((*self.batch, self.top + i, start + e), (rows, lanes))
@@ -90,6 +93,18 @@ class _Pass:
                         keys = packed_k.load((p, e, 0), lanes, bounds_check=False)
                         tile = sf.mac(column, keys, tile)
                     self.scores.store((i, p * lanes), tile, bounds_check=False)
+
+        for start in sf.range(0, sf.maximum(q.shape[3], 1), most):
+            depth = sf.minimum(most, q.shape[3] - start)
+            for j in sf.range(0, panels * lanes, square[0]):
+                for e in sf.range(0, depth, square[1]):
+                    keys = k.load((*self.batch, first + j, start + e), square)
+                    place = j // lanes, e, j % lanes
+                    packed_k.store(place, keys.T.astype(self.wide), bounds_check=False)
+            if self.has_few:
+                multiply(start, depth, rows // 2)
+            else:
+                multiply(start, depth, rows)
 
     def seen(self, i: sf.Scalar, first: sf.Scalar, count: sf.Scalar) -> sf.Scalar:
         """How many keys of the block `causal` leaves to a query. It may be negative."""
@@ -184,33 +199,56 @@ class _Pass:
             self.totals[i] = sf.mac(self.totals[i], self.decays[i, 0], total)
 
     def accumulate(self, v: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
-        """Carries each chain of weighted values on through the block."""
+        """Carries each chain of weighted values on through the block.
+
+        A masked key has the weight 0, which hides a finite value and no other. So tiles are for
+        finite values, and where there is another the queries go one by one.
+        """
         rows, lanes = self.schedule.rows, self.schedule.lanes
         packed = sf.scratch(self.wide, (KEYS, lanes), zeroed=False)
-        for p in sf.range(0, self.width, lanes):
-            finite = sf.Array[np.bool_, lanes].full(True)
+
+        def values(j: sf.Scalar, p: sf.Scalar) -> sf.Value:
+            return v.load((*self.batch, first + j, self.left + p), lanes).astype(self.wide)
+
+        def streamed(j: sf.Scalar, p: sf.Scalar) -> sf.Value:
+            self.scoring.k.prefetch((*self.batch, first + KEYS + j, p), lanes, level=2)
+            v.prefetch((*self.batch, first + KEYS + j, self.left + p), lanes, level=2)
+            return values(j, p)
+
+        def repeated(j: sf.Scalar, _: sf.Scalar) -> sf.Value:
+            return packed.load((j, 0), lanes, bounds_check=False)
+
+        def carried(i: sf.Scalar, p: sf.Scalar, rows: int, source: _Values) -> sf.Value:
+            tile = self.sums.load((i, p), (rows, lanes)) * self.decays.load((i, 0), (rows, 1))
             for j in sf.range(count):
-                values = v.load((*self.batch, first + j, self.left + p), lanes).astype(self.wide)
-                packed.store((j, 0), values)
-                finite &= sf.isfinite(values)
-            # A masked key has the weight 0, which hides a finite value and no other.
-            if finite.all():
-                for i in sf.range(0, self.height, rows):
-                    decay = self.decays.load((i, 0), (rows, 1))
-                    tile = self.sums.load((i, p), (rows, lanes)) * decay
-                    for j in sf.range(count):
-                        column = self.weights.load((i, j), (rows, 1), bounds_check=False)
-                        values = packed.load((j, 0), lanes, bounds_check=False)
-                        tile = sf.mac(column, values, tile)
+                column = self.weights.load((i, j), (rows, 1), bounds_check=False)
+                tile = sf.mac(column, source(j, p), tile)
+            return tile
+
+        for p in sf.range(0, self.width, lanes):
+            done: Index = 0
+            if self.has_few:  # packing would cost more than it saves
+                for i in sf.range(0, self.height, rows // 2):
+                    tile = carried(i, p, rows // 2, streamed)
+                    if sf.isnan(sum(tile * 0)).any():
+                        break
                     self.sums.store((i, p), tile)
+                    done = i + rows // 2
             else:
-                for i in sf.range(self.height):
-                    row = self.sums.load((i, p), lanes) * self.decays[i, 0]
-                    for j in sf.range(count):
-                        if self.scores[i, j] != -np.inf:
-                            values = packed.load((j, 0), lanes)
-                            row = sf.mac(self.weights[i, j], values, row)
-                    self.sums.store((i, p), row)
+                zeros: sf.Value = sf.Array[self.wide, lanes].zeros()
+                for j in sf.range(count):
+                    packed.store((j, 0), row := values(j, p), bounds_check=False)
+                    zeros = sf.mac(row, 0, zeros)
+                if not sf.isnan(zeros).any():
+                    for i in sf.range(0, self.height, rows):
+                        self.sums.store((i, p), carried(i, p, rows, repeated))
+                    done = self.height
+            for i in sf.range(done, self.height):
+                sums = self.sums.load((i, p), lanes) * self.decays[i, 0]
+                for j in sf.range(count):
+                    if self.scores[i, j] != -np.inf:
+                        sums = sf.mac(self.weights[i, j], values(j, p), sums)
+                self.sums.store((i, p), sums)
 
     def store(self, out: sf.Memory) -> sf.Scalar | bool:
         """Stores the results of the pending queries, and says whether any needs another pass."""

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import floats_in, register_tile
+from ..schedules import MIN_TILE_LANES, floats_in, register_tile
 
 # PART OF THE RESULT, on every target. These two are not for tuning; all else in this file is.
 KEYS = 64  # in a block: the running sums are rescaled once for each
 WEIGHT_SHRINK = 2.0**-32  # where a sum of values overflows: room for 2**31 of the largest
 
-TRANSPOSE_DEPTH = 8  # features of k that are transposed at a time
 BLOCK_QUERIES = 128  # about this many share the work of packing a block of k and v on a CPU
 
 
@@ -22,13 +21,15 @@ class Schedule(NamedTuple):
     lanes: int  # of that tile; divides KEYS and width
     height: int  # queries for each instance; a multiple of rows
     width: int  # features of v for each instance; a wider v has its scores computed again
-    depth: int  # features of q and k packed at a time; a multiple of lanes and TRANSPOSE_DEPTH
+    depth: int  # features of q and k packed at a time; a multiple of lanes
+    square: tuple[int, int]  # keys and features that are transposed at a time; each divides lanes
+    few: int  # up to this many queries, as in decoding, tiles are half as tall and v is not packed
 
 
 @functools.cache
 def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
     if target.is_gpu:  # within the 48 KiB of shared memory that every GPU gives a block
-        return Schedule(rows=4, lanes=KEYS, height=8, width=128, depth=64)
+        return Schedule(rows=4, lanes=KEYS, height=8, width=128, depth=64, square=(KEYS, 8), few=0)
     rows, lanes = register_tile(target, accumulator)
     lanes = min(lanes, KEYS)
     return Schedule(
@@ -37,5 +38,7 @@ def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
         height=sf.cdiv(BLOCK_QUERIES, rows) * rows,
         # The sums take a quarter of the second-level cache, and the packed keys the first.
         width=max(lanes, floats_in(target.l2_bytes // 4) // BLOCK_QUERIES),
-        depth=max(lanes, TRANSPOSE_DEPTH, floats_in(target.l1_bytes) // KEYS),
+        depth=max(lanes, floats_in(target.l1_bytes) // KEYS),
+        square=(MIN_TILE_LANES, MIN_TILE_LANES),
+        few=rows // 2 * 3,
     )

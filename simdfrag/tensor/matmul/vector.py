@@ -9,6 +9,8 @@ from .formats import mac
 from .operands import PANEL, Matrix, ReadAhead, finish
 from .schedules import VectorSchedule
 
+STEPS_AHEAD = 48  # of packed weights that are asked for, as a CPU stops at the end of each page
+
 
 @sf.program
 def matmul_vector(
@@ -57,6 +59,7 @@ def matmul_vector(
             panel = matrix.from_column(left + j, b_packed)
             total = sums.load(j, PANEL, bounds_check=False)
             for k in sf.range(depth):
+                b.prefetch(panel.place(part + k + STEPS_AHEAD, 0), PANEL)
                 row = panel.load(part + k, 0, PANEL).astype(accumulator)
                 total = mac(factors.load(k, bounds_check=False), row, total)
             sums.store(j, total, bounds_check=False)

@@ -101,7 +101,7 @@ def test_programs_are_traced_with_the_targets_schedule():
 def test_avx2_gets_the_schedules_that_were_timed(accumulator):
     blocks = 6, 4, 16, 0, 16, 32, 256, 1 << 16, 1 << 15, False
     assert matmul.block_schedule(AVX2, accumulator) == blocks
-    assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, 16, 4096, 1 << 14)
+    assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, (16, 8), 4096, 1 << 14)
     assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128, (16, 16), 9)
     assert rows.schedule_for(AVX2, WIDE).cached_terms == 1 << 17
     assert rows.schedule_for(AVX2, WIDE[..., :100]).tiles == (4, 896)

@@ -46,9 +46,9 @@ class ReadAhead:
     streams than a CPU follows by itself.
     """
 
-    def __init__(self, matrix: Matrix, length: Index) -> None:
+    def __init__(self, matrix: Matrix, length: Index, level: int = 2) -> None:
         """A band has `length` elements of each row, from the first column of `matrix` on."""
-        self._matrix, self._length = matrix, length
+        self._matrix, self._length, self._level = matrix, length, level
         self._row, self._column = sf.Carry(0), sf.Carry(0)
 
     def start(self, top: Index) -> None:
@@ -57,7 +57,7 @@ class ReadAhead:
     def fetch(self, count: int) -> None:
         """The next `count` elements. They may pass the end of a row, as if the rows adjoined."""
         row, column = self._row.value, self._column.value
-        self._matrix.batch.prefetch(self._matrix.place(row, column), count, level=2)
+        self._matrix.batch.prefetch(self._matrix.place(row, column), count, level=self._level)
         wraps = column + count >= self._length
         self._row.value = sf.where(wraps, row + 1, row)
         self._column.value = sf.where(wraps, column + count - self._length, column + count)

@@ -94,7 +94,7 @@ class VectorSchedule(NamedTuple):
 
     lanes: int  # outputs that are updated together; divides PANEL
     streams: int  # rows of the matrix that are read together
-    square: int  # the side of the tiles of a transposed matrix
+    tile: tuple[int, int]  # of a transposed matrix: two vectors of outputs, and some steps of k
     max_width: int  # the most outputs of one instance
     max_depth: int  # the most elements of the row that are converted at a time
 
@@ -108,10 +108,11 @@ class VectorSchedule(NamedTuple):
 
 @functools.cache
 def vector_schedule(target: sf.Target, accumulator: DType) -> VectorSchedule:
+    lanes = min(PANEL, max(MIN_TILE_LANES, 2 * target.lanes[accumulator]))
     return VectorSchedule(
-        lanes=min(PANEL, max(MIN_TILE_LANES, 2 * target.lanes[accumulator])),
+        lanes=lanes,
         streams=8,  # a cache set has eight ways, so more rows could evict each other
-        square=MIN_TILE_LANES,
+        tile=(lanes, min(MIN_TILE_LANES, lanes // 2)),
         max_width=floats_in(target.l1_bytes // 2),  # the sums are visited for every few rows
         max_depth=floats_in(target.l2_bytes // 8),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ... import core as sf
 from ..accumulators import DType, is_float
 from ..order import identity
+from ..schedules import MIN_TILE_LANES
 from .formats import mac
 from .operands import PANEL, Matrix, ReadAhead, finish
 from .schedules import VectorSchedule
@@ -26,7 +27,7 @@ def matmul_vector(
     schedule: VectorSchedule,
 ) -> None:
     """Some outputs. Each layout of `b` has its own loops, which read it in the order of memory."""
-    streams, square = schedule.streams, schedule.square
+    streams, (height, side) = schedule.streams, schedule.tile
     steps, left = x.shape[3], sf.program_id(0) * block_width
     width = sf.minimum(block_width, out.shape[3] - left)
     # Past the last k, -0 times +0 changes no sum. Only a float can be filled with -0.
@@ -41,17 +42,17 @@ def matmul_vector(
         for first in sf.range(0, depth, span):
             columns = matrix.from_column(part + first, b_packed)
             length = sf.minimum(span, depth - first)
-            ahead = ReadAhead(columns, length)
-            for j in sf.range(0, width, square):
-                ahead.start(left + j + square)
-                total = sums.load(j, square, bounds_check=False)
-                for k in sf.range(0, length, 2 * square):
-                    ahead.fetch(2 * square * square)
-                    # Both halves of a line are loaded at once, as the other rows may evict it.
-                    tiles = [columns.load(left + j, k + i, (square, square)) for i in (0, square)]
-                    for i, row in enumerate(row for tile in tiles for row in tile.T):
-                        factor = factors.load(first + k + i, bounds_check=False)
-                        total = mac(factor, row.astype(accumulator), total)
+            ahead = ReadAhead(columns, length, level=1)
+            for j in sf.range(0, width, height):
+                ahead.start(left + j + height)
+                total = sums.load(j, height, bounds_check=False)
+                for k in sf.range(0, length, MIN_TILE_LANES):
+                    ahead.fetch(height * MIN_TILE_LANES)
+                    for offset in range(0, MIN_TILE_LANES, side):
+                        tile = columns.load(left + j, k + offset, schedule.tile)
+                        for i, row in enumerate(tile.T, offset):
+                            factor = factors.load(first + k + i, bounds_check=False)
+                            total = mac(factor, row.astype(accumulator), total)
                 sums.store(j, total, bounds_check=False)
 
     def down_panels(part: sf.Scalar, depth: sf.Scalar) -> None:

@@ -10,6 +10,7 @@ from .formats import mac
 from .operands import PANEL, Matrix, ReadAhead, finish
 from .schedules import VectorSchedule
 
+SAME_SETS = 4096  # rows this many bytes apart evict each other, so fewer are read together
 STEPS_AHEAD = 48  # of packed weights that are asked for, as a CPU stops at the end of each page
 
 
@@ -27,7 +28,7 @@ def matmul_vector(
     schedule: VectorSchedule,
 ) -> None:
     """Some outputs. Each layout of `b` has its own loops, which read it in the order of memory."""
-    streams, (height, side) = schedule.streams, schedule.tile
+    streams, (tallest, side) = schedule.streams, schedule.tile
     steps, left = x.shape[3], sf.program_id(0) * block_width
     width = sf.minimum(block_width, out.shape[3] - left)
     # Past the last k, -0 times +0 changes no sum. Only a float can be filled with -0.
@@ -37,7 +38,7 @@ def matmul_vector(
     sums = sf.scratch(accumulator, schedule.max_width, zeroed=False)
     factors = sf.scratch(accumulator, schedule.max_depth, zeroed=False)
 
-    def along_columns(part: sf.Scalar, depth: sf.Scalar) -> None:
+    def along_columns(part: sf.Scalar, depth: sf.Scalar, height: int) -> None:
         span = sf.where(b_packed, PANEL, depth)
         for first in sf.range(0, depth, span):
             columns = matrix.from_column(part + first, b_packed)
@@ -49,7 +50,7 @@ def matmul_vector(
                 for k in sf.range(0, length, MIN_TILE_LANES):
                     ahead.fetch(height * MIN_TILE_LANES)
                     for offset in range(0, MIN_TILE_LANES, side):
-                        tile = columns.load(left + j, k + offset, schedule.tile)
+                        tile = columns.load(left + j, k + offset, (height, side))
                         for i, row in enumerate(tile.T, offset):
                             factor = factors.load(first + k + i, bounds_check=False)
                             total = mac(factor, row.astype(accumulator), total)
@@ -84,7 +85,10 @@ def matmul_vector(
                 k, vector.load(0, part + k, PANEL).astype(accumulator), bounds_check=False
             )
         if b_transposed:
-            along_columns(part, depth)
+            if tallest > MIN_TILE_LANES and b.shape[3] * b.dtype.itemsize % SAME_SETS == 0:
+                along_columns(part, depth, MIN_TILE_LANES)
+            else:
+                along_columns(part, depth, tallest)
         elif b_packed:
             down_panels(part, depth)
         else:

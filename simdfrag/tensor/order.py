@@ -160,11 +160,16 @@ class ColumnChains:
         self._rows.store((chain, 0), value, bounds_check=False)
 
     def reduce(self, op: Combine, take: Take, count: sf.Scalar) -> sf.Value:
-        """A block of `count` elements. Stores are dear, so it folds two levels at a time."""
+        """A block of `count` elements. Stores are dear, so it finishes one chain before it begins
+        the next, and folds two levels at a time.
+        """
         dtype = self._rows.dtype
-        self._set(CHAINS, sf.Array[dtype, self._lanes].full(identity(op, dtype)))
-        for i in sf.range(count):
-            self._set(i % CHAINS, take(self._get(i % CHAINS, i >= CHAINS), i))
+        self._set(CHAINS, start := filled(dtype, (self._lanes,), identity(op, dtype)))
+        for chain in sf.range(sf.minimum(count, CHAINS)):
+            total = start
+            for i in sf.range(chain, count, CHAINS):
+                total = take(total, i)
+            self._set(chain, total)
         for level in sf.range(0, CHAINS.bit_length() - 1, 2):
             quarter = CHAINS // 4 >> level
             for chain in sf.range(sf.minimum(quarter, count - quarter)):

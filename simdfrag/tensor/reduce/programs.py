@@ -27,7 +27,7 @@ from ..order import (
     reduce_tiles,
 )
 from ..schedules import Tiles
-from .schedules import FAN_IN, ROWS_AHEAD, STREAMS, Schedule
+from .schedules import FAN_IN, STREAMS, Schedule
 
 
 class Elements(NamedTuple):
@@ -129,7 +129,7 @@ def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, lanes: in
 
     def total(reducer: Reducer) -> sf.Value:
         def take(chain: sf.Value, i: sf.Scalar) -> sf.Value:
-            x.prefetch((outer, first + i + ROWS_AHEAD, left), lanes)
+            x.prefetch((outer, first + i + 1, left), lanes)  # for the next chain
             values = x.load((outer, first + i, left), lanes)
             return reducer.take(chain, Elements(values, i.astype(np.int32), True, earlier))
 

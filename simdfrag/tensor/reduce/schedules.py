@@ -11,7 +11,6 @@ from ..schedules import floats_in
 
 FAN_IN = 256  # partial results for each instance; any power of two gives the same tree
 STREAMS = 4  # runs of memory that are read together
-ROWS_AHEAD = 8  # that are asked for, going by columns
 
 
 class Schedule(NamedTuple):

@@ -58,7 +58,6 @@ OPS = {
     "log_softmax": Op(sf.log_softmax, [partial(torch.log_softmax, dim=-1)]),
     "layer_norm": Op(sf.layer_norm, [lambda x, w, b: functional.layer_norm(x, w.shape, w, b)]),
     "rms_norm": Op(sf.rms_norm, [lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5)]),
-    "dot": Op(sf.dot, [torch.dot]),
     "sum": Op(sf.sum, [torch.sum]),
     "sum of rows": Op(partial(sf.sum, axis=-1), [partial(torch.sum, dim=-1)]),
     "sum down axis 0": Op(partial(sf.sum, axis=0), [partial(torch.sum, dim=0)]),

@@ -19,7 +19,9 @@ ALLOCATOR["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
 WORKER = "--worker"
 
 
-def records(script: str, arguments: Sequence[object], threads: int) -> Iterator[dict[str, Any]]:
+def records(
+    script: str, arguments: Sequence[object], threads: int, **variables: str
+) -> Iterator[dict[str, Any]]:
     """What the function that `script` gives to `serve` yields for these arguments, as JSON."""
     cores = sorted(os.sched_getaffinity(0))
     limits = {f"{name}_NUM_THREADS": str(threads) for name in THREAD_LIMITS}
@@ -28,7 +30,7 @@ def records(script: str, arguments: Sequence[object], threads: int) -> Iterator[
     os.sched_setaffinity(0, cores[:threads])
     try:
         child = subprocess.Popen(
-            command, env=os.environ | limits | ALLOCATOR, stdout=subprocess.PIPE
+            command, env=os.environ | limits | ALLOCATOR | variables, stdout=subprocess.PIPE
         )
     finally:
         os.sched_setaffinity(0, cores)

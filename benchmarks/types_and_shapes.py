@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import re
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import cases
 import isolation
 import timing
 import torch
+from floors import NOISE
 from tables import PAGE, duration, filled, markdown, ratio_text, threads_text
 
 import simdfrag as sf
 
 PEER = "PyTorch"
 RERUNS = 2  # of a case under its floor, by everyone: noise goes, and a real loss stays
+HELD_TO = {  # so that a target meets the PyTorch of a CPU that has no more
+    "avx2": {
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    }
+}
 
 
 class Result(NamedTuple):
@@ -27,15 +36,14 @@ class Result(NamedTuple):
     op: str
     floor: float | None
     drawn: bool
-    seconds: dict[str, float]  # for PyTorch, and for each of our targets, the chosen one first
-
-    @property
-    def ratios(self) -> dict[str, float]:
-        return {name: self.seconds[PEER] / t for name, t in self.seconds.items() if name != PEER}
+    seconds: dict[str, float]  # for the target, for any narrower ones, and for PyTorch
 
     @property
     def ratio(self) -> float:
-        return next(iter(self.ratios.values()))
+        return self.seconds[PEER] / next(iter(self.seconds.values()))
+
+
+Runs: TypeAlias = dict[str, list[Result]]  # the same cases for each target, the widest first
 
 
 def race(
@@ -46,7 +54,7 @@ def race(
     trial = timing.race(forms, 0)
     calls = dict.fromkeys(targets, ours)
     calls |= {name: forms[name] for name in forms if trial[name] < 2 * min(trial.values())}
-    times: dict[str, float] = {}
+    times = dict.fromkeys([*targets, PEER], math.inf)
     with contextlib.ExitStack() as scopes:
 
         def prepare(name: str) -> None:
@@ -58,8 +66,9 @@ def race(
         for _ in range(1 + RERUNS):
             for name, t in timing.race(calls, seconds, prepare).items():
                 who = name if name in targets else PEER
-                times[who] = min(t, times.get(who, t))
-            if times[PEER] >= floor * times[targets[0]]:
+                times[who] = min(t, times[who])
+            ours_best = min(map(times.__getitem__, targets))
+            if times[targets[0]] <= min(times[PEER] / floor, (1 + NOISE) * ours_best):
                 break
     return times
 
@@ -70,31 +79,58 @@ def measure(
     for drawn, group in enumerate([cases.NAMED, cases.drawn(seed, draws)]):
         for case in (case for case in group if re.search(only, case.title)):
             floor = cases.OP_FLOOR if drawn else case.floor
-            times = race(case, floor or 0, targets, seconds * (1 if drawn else 5))
+            times = race(case, floor or 1, targets, seconds * (1 if drawn else 5))
             yield Result(case.title, case.op, floor, bool(drawn), times)._asdict()
 
 
-def named_table(results: Sequence[Result]) -> str:
-    def row(r: Result) -> list[str]:
-        ratios = [ratio_text(ratio, r.floor or 1) for ratio in r.ratios.values()]
-        return [r.title, duration(r.seconds[PEER]), *ratios, f"{r.floor or ''}"]
+def named_table(runs: Runs) -> str:
+    def row(results: Sequence[Result]) -> list[str]:
+        title, floor = results[0].title, results[0].floor
+        cells = (
+            f"{ratio_text(r.ratio, floor or 1)} ({duration(r.seconds[PEER])})" for r in results
+        )
+        return [title, *cells, f"{floor or ''}"]
 
-    targets = [f"`{name}`" for name in results[0].ratios]
-    return markdown(["Work", "PyTorch's time", *targets, "Floor"], map(row, results))
+    header = ["Work", *(f"`{name}`" for name in runs), "Floor"]
+    return markdown(header, map(row, zip(*runs.values(), strict=True)))
 
 
-def drawn_table(results: Sequence[Result]) -> str:
-    def row(name: str, some: Sequence[Result], floor: float) -> list[str]:
-        worst = min(some, key=lambda r: r.ratio)
-        means = [statistics.geometric_mean(r.ratios[t] for r in some) for t in worst.ratios]
-        least = ratio_text(worst.ratio, cases.OP_FLOOR)
-        return [name, *(ratio_text(mean, floor) for mean in means), f"{least}: {worst.title}"]
+def drawn_table(runs: Runs) -> str:
+    def row(name: str, ops: Sequence[str], floor: float) -> Iterator[str]:
+        yield name
+        for results in runs.values():
+            ratios = [r.ratio for r in results if r.op in ops]
+            yield ratio_text(statistics.geometric_mean(ratios), floor)
+            yield ratio_text(min(ratios), cases.OP_FLOOR)
 
-    ops = dict.fromkeys(r.op for r in results)
-    rows = [row(op, [r for r in results if r.op == op], cases.OP_FLOOR) for op in ops]
-    rows.append(row(f"All {len(results)} cases", results, cases.MEAN_FLOOR))
-    means = [f"Geometric mean, `{name}`" for name in results[0].ratios]
-    return markdown(["Op", *means, "Least"], rows)
+    first = next(iter(runs.values()))
+    ops = [*dict.fromkeys(r.op for r in first)]
+    rows = [[*row(op, [op], cases.OP_FLOOR)] for op in ops]
+    rows.append([*row(f"All {len(first)} cases", ops, cases.MEAN_FLOOR)])
+    columns = (f"`{name}`, {figure}" for name in runs for figure in ("geometric mean", "least"))
+    return markdown(["Op", *columns], rows)
+
+
+def width_check(target: str, results: Sequence[Result]) -> str:
+    slower = [
+        f"{r.title} ({r.seconds[target] / best:.2f} times)"
+        for r in results
+        if r.seconds[target]
+        > (1 + NOISE) * (best := min(t for n, t in r.seconds.items() if n != PEER))
+    ]
+    verdict = f"missed by {'; '.join(slower)}" if slower else f"met in all {len(results)} cases"
+    return (
+        f"No op is slower on `{target}` than on a narrower target, allowing {NOISE:.0%}: {verdict}."
+    )
+
+
+def sections(runs: Runs) -> Iterator[tuple[str, str]]:
+    for drawn, (name, table) in enumerate({"named": named_table, "drawn": drawn_table}.items()):
+        some = {target: [r for r in found if r.drawn == drawn] for target, found in runs.items()}
+        if all(some.values()):
+            yield name, table(some)
+    if len(runs) > 1:
+        yield "widths", width_check(*next(iter(runs.items())))
 
 
 def main(arguments: list[str]) -> None:
@@ -104,27 +140,30 @@ def main(arguments: list[str]) -> None:
     add("--only", default="", metavar="PATTERN", help="that the titles of cases must have")
     add("--seed", type=int, default=0, help="of the shapes (default %(default)s)")
     add("--draws", type=int, default=4, help="for each op and type (default %(default)s)")
-    add("--targets", nargs="+", choices=sf.targets(), default=wide or ["scalar"])
+    add(
+        "--targets",
+        nargs="+",
+        choices=sf.targets(),
+        default=wide or ["scalar"],
+        help="widest first",
+    )
     add("--threads", type=int, default=1)
     add("--seconds", type=float, default=0.15, help="of racing a drawn case (default %(default)s)")
     add("--docs", action="store_true", help="rewrite the tables in docs/performance.md")
     o = parser.parse_args(arguments)
-    results = []
-    plan = o.only, o.seed, o.draws, o.targets, o.seconds
-    for record in isolation.records(__file__, plan, o.threads):
-        results.append(r := Result(**record))
-        figures = *(f"{ratio:5.2f}" for ratio in r.ratios.values()), duration(r.seconds[PEER])
-        print(*figures, r.title, sep="  ", file=sys.stderr)
-    if not results:
-        parser.error(f"no case has {o.only!r} in its title")
+    runs: Runs = {target: [] for target in o.targets}
+    for i, (target, results) in enumerate(runs.items()):
+        plan = o.only, o.seed, o.draws, o.targets[i:], o.seconds
+        for record in isolation.records(__file__, plan, o.threads, **HELD_TO.get(target, {})):
+            results.append(r := Result(**record))
+            print(f"{r.ratio:5.2f} {target} {r.title}", file=sys.stderr)
+        if not results:
+            parser.error(f"no case has {o.only!r} in its title")
     setting = (
-        f"On {timing.processor()}, {threads_text(o.threads)}, against PyTorch {torch.__version__} "
-        f"({torch.backends.cpu.get_cpu_capability()}), with the seed {o.seed}."
+        f"On {timing.processor()}, {threads_text(o.threads)}, against PyTorch {torch.__version__}, "
+        f"with the seed {o.seed}."
     )
-    texts = {"shapes setting": setting}
-    for drawn, (name, table) in enumerate({"named": named_table, "drawn": drawn_table}.items()):
-        if some := [r for r in results if r.drawn == drawn]:
-            texts[name] = table(some)
+    texts = {"shapes setting": setting, **dict(sections(runs))}
     print(*texts.values(), sep="\n\n")
     if o.docs:
         PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), texts), encoding="utf-8")

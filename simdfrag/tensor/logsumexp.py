@@ -37,7 +37,11 @@ def _logarithm(below: sf.Value, ties: sf.Value) -> sf.Value:
 
 def _above_peak(row: Row, x: sf.Memory, peak: sf.Value) -> sf.Value:
     below = row.sum(lambda j: _below(row.load(x, j), peak))
-    return _logarithm(below, row.sum(lambda j: _ties(row.load(x, j), peak)))
+    ties = row.sum(lambda j: _ties(row.load(x, j), peak))
+    if len(below.shape) < 2:
+        return _logarithm(below, ties)
+    # A column of a tile takes an instruction for each row, and a fragment one for all.
+    return _logarithm(below.reshape(-1), ties.reshape(-1)).reshape(below.shape)
 
 
 @sf.program

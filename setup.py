@@ -6,6 +6,7 @@ ml_dtypes are build requirements.
 
 from __future__ import annotations
 
+import gc
 import itertools
 import json
 import os
@@ -39,7 +40,7 @@ WARNINGS = ["-Wall", "-Wextra", *["-Werror"] * (os.environ.get("SIMDFRAG_WERROR"
 BUILTINS = os.environ.get("SIMDFRAG_BUILTINS")
 SOLE_TARGET = CPU_TARGETS.get(BUILTINS or "")  # scalar stays beside it, with no built-in ops
 PLAIN = [*compiler.FLAGS, "-pthread"]
-UNIT_SIZE = 200_000  # characters of C in one compiler run
+UNIT_SIZE = 700_000  # characters of C in one compiler run, each of which reads the headers anew
 
 Unit = tuple[str, list[str]]  # source text and flags
 
@@ -150,6 +151,7 @@ class BuildExtension(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         OBJECTS.mkdir(parents=True, exist_ok=True)
+        gc.set_threshold(100_000)  # traces live to the end, and looking them over is slow
         units = itertools.chain(runtime_units(), builtin_units(chosen_targets(self.command)))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda unit: compile_unit(self.command, unit), units))

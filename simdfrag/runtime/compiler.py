@@ -25,7 +25,9 @@ FLAGS = (
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-tree-ter",  # or GCC undoes the interleaving of independent vectors
-    "-Wno-ignored-optimization-argument",  # Clang has no such pass
+    # These take an eighth of GCC's time, and find nothing that the generator has left.
+    *("-fno-tree-vrp", "-fno-gcse", "-fno-expensive-optimizations"),
+    "-Wno-ignored-optimization-argument",  # Clang has no such passes
     "-Wno-psabi",  # wide vectors are only passed to functions that are always inlined
 )
 _UNSAFE = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")

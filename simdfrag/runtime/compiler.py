@@ -25,8 +25,9 @@ FLAGS = (
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-tree-ter",  # or GCC undoes the interleaving of independent vectors
-    # These take an eighth of GCC's time, and find nothing that the generator has left.
-    *("-fno-tree-vrp", "-fno-gcse", "-fno-expensive-optimizations"),
+    # These take a tenth of GCC's time, and find nothing that the generator has left. At -O1 or
+    # with -fno-expensive-optimizations it omits vzeroupper, which slows the caller's SSE code.
+    *("-fno-tree-vrp", "-fno-gcse"),
     "-Wno-ignored-optimization-argument",  # Clang has no such passes
     "-Wno-psabi",  # wide vectors are only passed to functions that are always inlined
 )

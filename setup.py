@@ -32,7 +32,7 @@ from simdfrag.api import builtins
 from simdfrag.backends.cpu import loader
 from simdfrag.codegen.cpu import c
 from simdfrag.runtime import cache, compiler, sources
-from simdfrag.targets import CPU_TARGETS, TargetSpec, built_for, with_pairs
+from simdfrag.targets import CPU_TARGETS, TargetSpec, built_for, general, with_pairs
 
 MODULE = "simdfrag._native"
 OBJECTS = ROOT / "build" / "objects"  # named by content, so a rebuild compiles only what changed
@@ -71,12 +71,14 @@ def chosen_targets(command: list[str]) -> list[TargetSpec]:
 def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
     """The C of the built-in functions, as it is generated, and last the table of them."""
     symbols: dict[str, str] = {}
+    abridged = [] if BUILTINS == "all" else targets[1:]  # which this CPU will not choose
     for target in targets:
         wanted = target.name == BUILTINS if SOLE_TARGET else BUILTINS != "0"
-        functions = builtins.functions(target) if wanted else []
+        scheduled = general(target) if target in abridged else target
+        functions = builtins.functions(scheduled) if wanted else []
         named = {loader.builtin_symbol(function, target): function for function in functions}
-        # Two steps below this CPU, a target is a last resort, and -O1 takes a third less time.
-        lesser = ["-O1"] * (target in targets[2:] and BUILTINS != "all")
+        # Two steps below this CPU, a target is a last resort, and -Og takes half the time.
+        lesser = ["-Og"] * (target in abridged[1:])
         text = ""
         for count, (symbol, function) in enumerate(named.items(), 1):
             source = c.generate(function, target, symbol)
@@ -85,12 +87,14 @@ def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
             if len(text) > UNIT_SIZE or count == len(named):
                 yield c.prelude(target) + text, [*compiler.flags(target), *lesser]
                 text = ""
-    yield index_source(symbols, targets), PLAIN
+    yield index_source(symbols, targets, abridged), PLAIN
 
 
-def index_source(symbols: dict[str, str], targets: list[TargetSpec]) -> str:
+def index_source(
+    symbols: dict[str, str], targets: list[TargetSpec], abridged: list[TargetSpec]
+) -> str:
     """The table that finds a built-in by name, and the stamps that catch a stale build."""
-    names = " ".join(target.name for target in targets)
+    names, abridged_names = (" ".join(t.name for t in some) for some in (targets, abridged))
     declarations = "".join(f"void {symbol}(void);\n" for symbol in symbols)
     rows = "".join(
         f'    {{"{symbol}", {json.dumps(symbols[symbol])}, {symbol}}},\n'
@@ -113,6 +117,7 @@ void *sf_builtin(const char *name, const char **summary) {{
 }}
 
 const char *sf_built_targets(void) {{ return "{names}"; }}
+const char *sf_abridged_targets(void) {{ return "{abridged_names}"; }}
 const char *sf_runtime_stamp(void) {{ return "{sources.runtime_stamp()}"; }}
 const char *sf_generator_stamp(void) {{ return "{sources.generator_stamp()}"; }}
 """

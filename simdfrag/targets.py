@@ -48,6 +48,8 @@ class Target:
     """Whether `sf.mac_pairs` is one instruction, and faster than two `mac`s, on this machine."""
     holds_factors: bool = False
     """Whether each lane of a column that multiplies a row takes a vector register, all at once."""
+    general_only: bool = False
+    """Whether nothing can be compiled, and programs for special shapes are not built in."""
 
     @property
     def is_gpu(self) -> bool:
@@ -221,6 +223,12 @@ def with_pairs(target: TargetSpec) -> TargetSpec:
         target.native, pairs=target.native.pairs | {("mac_pairs", FLOAT32)}
     )
     return dataclasses.replace(target, multiplies_pairs=True, native=native)
+
+
+@functools.cache
+def general(target: TargetSpec) -> TargetSpec:
+    """The record whose schedules need only what every build has for each of its targets."""
+    return dataclasses.replace(target, general_only=True)
 
 
 def built_for(machine: str) -> list[TargetSpec]:

@@ -59,6 +59,7 @@ void *sf_builtin(const char *name, const char **summary);
 
 /* The names of the targets that the extension was built for, with spaces between them. */
 const char *sf_built_targets(void);
+const char *sf_abridged_targets(void);
 
 /* Digests of the sources that the runtime and the built-in functions were made from. */
 const char *sf_runtime_stamp(void);

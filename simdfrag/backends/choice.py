@@ -10,10 +10,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from ..runtime import native
+from ..runtime import compiler, native
 from ..runtime.dynamo import untraced
 from ..runtime.scopes import Scope, scope
-from ..targets import CPU_TARGETS, CUDA, built_for, with_pairs
+from ..targets import CPU_TARGETS, CUDA, built_for, general, with_pairs
 from .base import Backend, Tensor
 from .cpu.backend import CpuBackend
 from .reference import REFERENCE
@@ -32,9 +32,11 @@ def targets() -> list[str]:
 @functools.cache
 def _cpu(name: str) -> CpuBackend:
     record = CPU_TARGETS[name]
-    return CpuBackend(
-        with_pairs(record) if native.extension().lib.sf_multiplies_pairs() else record
-    )
+    if native.extension().lib.sf_multiplies_pairs():
+        record = with_pairs(record)
+    if name in native.abridged_targets() and compiler.is_missing():
+        record = general(record)
+    return CpuBackend(record)
 
 
 def named(name: str, origin: str = "target") -> Backend:

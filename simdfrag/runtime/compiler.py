@@ -61,6 +61,13 @@ def find() -> list[str] | None:
     return None
 
 
+def is_missing() -> bool:
+    try:
+        return find() is None
+    except CompileError:  # which is reported if anything has to be compiled
+        return True
+
+
 def identity(command: Sequence[str]) -> str:
     """Changes when the compiler does, or a file or variable that steers it. It runs nothing."""
     words = [*command, *_compilers_named_in(command[0])]

@@ -63,6 +63,12 @@ def built_targets() -> list[str]:
     return names.decode().split()
 
 
+def abridged_targets() -> list[str]:
+    """Those of them whose programs for special shapes it left out."""
+    names: bytes = extension().ffi.string(extension().lib.sf_abridged_targets())
+    return names.decode().split()
+
+
 def builtin(symbol: str) -> tuple[Pointer | None, str]:
     """The address of a function built into the extension, and the summary of its source."""
     if not builtins_are_current():

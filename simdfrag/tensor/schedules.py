@@ -33,6 +33,11 @@ MIN_TILE_LANES = 16
 """The fewest lanes of a tile of sums. Fewer were slower for float64, though they spill less."""
 
 
+def has_special_cases(target: sf.Target) -> bool:
+    """Whether short rows, narrow matrices and tiny ones get programs of their own."""
+    return not (target.is_gpu or target.general_only)
+
+
 def by_columns(x: sf.Tensor) -> bool:
     """The choice of rows or columns, for an op along the last axis of (outer, inner, length).
 
@@ -60,7 +65,7 @@ class Tiles(NamedTuple):
 def tiles_for(target: sf.Target) -> Tiles:
     """Eight vectors keep the adders busy. With much longer rows, a pass would miss the cache."""
     lanes = target.lanes[np.dtype(np.float32)]
-    return Tiles(max(4, lanes // 2), 0 if target.is_gpu or lanes == 1 else 896)
+    return Tiles(max(4, lanes // 2), 896 if has_special_cases(target) and lanes > 1 else 0)
 
 
 def floor_power_of_two(count: int) -> int:

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from ... import core as sf
-from ..schedules import GRAIN_SIZE
+from ..schedules import GRAIN_SIZE, has_special_cases
 from ..views import joined, spread
 from .batches import matmul_batches
 from .blocks import matmul_blocks
@@ -44,7 +44,7 @@ def launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None:
         a, out = _stacked(a, out)
         b = b[:, : a.shape[1]]
     target = sf.target_of(out)
-    if not target.is_gpu and _launch_batches(a, b, bias, out, target):
+    if has_special_cases(target) and _launch_batches(a, b, bias, out, target):
         return
     m, n = out.shape[2:]
     if n == 1 and m > 1:

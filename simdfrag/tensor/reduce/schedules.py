@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..order import CHAINS
-from ..schedules import floats_in
+from ..schedules import floats_in, has_special_cases
 
 FAN_IN = 256  # partial results for each instance; any power of two gives the same tree
 STREAMS = 4  # runs of memory that are read together
@@ -22,5 +22,5 @@ class Schedule(NamedTuple):
 def schedule_for(target: sf.Target) -> Schedule:
     return Schedule(
         columns=floats_in(target.l1_bytes) // CHAINS,  # their chains fill the cache
-        narrow=0 if target.is_gpu else floats_in(target.l2_bytes // 4) // CHAINS,
+        narrow=floats_in(target.l2_bytes // 4) // CHAINS if has_special_cases(target) else 0,
     )

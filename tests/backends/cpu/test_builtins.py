@@ -11,7 +11,7 @@ SCRIPT = """
     dtype = getattr(sf, sys.argv[1])
     x = sf.normal((3, 70, 130), seed=0, dtype=dtype)
     keep = sf.greater(x, 0)
-    for name in {"scalar", sys.argv[2]}:
+    for name in sys.argv[2:]:
         with sf.target(name):
             for op in "sum prod max min mean var std norm argmax argmin any all cumsum".split():
                 for axis in (None, 0, 2):
@@ -24,6 +24,7 @@ SCRIPT = """
             w = x[0, 0]
             sf.layer_norm(x), sf.layer_norm(x, weight=w, bias=w), sf.rms_norm(x, weight=w)
             sf.matmul(x, x[0].T), sf.matmul(x[0].T, x), sf.matmul(x[0], w), sf.matmul(w, x[0].T)
+            sf.matmul(sf.copy(tiny := x[0, :64, :16].reshape(64, 4, 4)), sf.copy(tiny))
             sf.linear(x, x[0], x[0, :, 0]), sf.dot(w, w), sf.gather(x[0], [1])
             sf.attention(x, x, x), sf.attention(x, x, x, mask=keep[..., :70], causal=True)
             sf.tile(x, 2), sf.copy(x), sf.zeros(3, dtype=dtype), sf.arange(9, dtype=dtype)
@@ -39,6 +40,6 @@ SCRIPT = """
 @pytest.mark.parametrize("dtype", ["half", later("bfloat16"), later("float32")])
 def test_tensor_ops_need_no_compiler(dtype):
     done = run_python(
-        SCRIPT, dtype, built_in_targets()[0], CC="no-such-compiler", SIMDFRAG_TARGET="scalar"
+        SCRIPT, dtype, *built_in_targets(), CC="no-such-compiler", SIMDFRAG_TARGET="scalar"
     )
     assert done.stdout == "done\n", done.stderr

@@ -75,18 +75,19 @@ def builtin_units(targets: list[TargetSpec]) -> Iterator[Unit]:
     for target in targets:
         wanted = target.name == BUILTINS if SOLE_TARGET else BUILTINS != "0"
         scheduled = general(target) if target in abridged else target
-        functions = builtins.functions(scheduled) if wanted else []
-        named = {loader.builtin_symbol(function, target): function for function in functions}
         # Two steps below this CPU, a target is a last resort, and -Og takes half the time.
-        lesser = ["-Og"] * (target in abridged[1:])
+        options = [*compiler.flags(target), *["-Og"] * (target in abridged[1:])]
         text = ""
-        for count, (symbol, function) in enumerate(named.items(), 1):
-            source = c.generate(function, target, symbol)
-            text += source.text
-            symbols[symbol] = loader.summary(source)
-            if len(text) > UNIT_SIZE or count == len(named):
-                yield c.prelude(target) + text, [*compiler.flags(target), *lesser]
+        for function in builtins.functions(scheduled) if wanted else []:
+            if (symbol := loader.builtin_symbol(function, target)) not in symbols:
+                source = c.generate(function, target, symbol)
+                text += source.text
+                symbols[symbol] = loader.summary(source)
+            if len(text) > UNIT_SIZE:
+                yield c.prelude(target) + text, options
                 text = ""
+        if text:
+            yield c.prelude(target) + text, options
     yield index_source(symbols, targets, abridged), PLAIN
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from collections.abc import Iterator
 
 from ...backends.collecting import collecting
 from ...ir.dtypes import BFLOAT16, FLOAT32, HALF
@@ -18,10 +19,12 @@ from ...targets import TargetSpec
 TYPES = (HALF.numpy, BFLOAT16.numpy, FLOAT32.numpy)
 
 
-def functions(target: TargetSpec) -> list[Function]:
-    """Those of one target, traced with its schedules."""
-    with collecting(target) as launched:
-        for module in pkgutil.iter_modules(__path__):
-            for dtype in TYPES:
+def functions(target: TargetSpec) -> Iterator[Function]:
+    """Those of one target, as they are traced with its schedules, so that compiling can begin."""
+    seen: set[Function] = set()
+    for module in pkgutil.iter_modules(__path__):
+        for dtype in TYPES:
+            with collecting(target) as launched:
                 importlib.import_module(f"{__name__}.{module.name}").exercise(dtype)
-    return list(dict.fromkeys(launched))
+            yield from dict.fromkeys(function for function in launched if function not in seen)
+            seen.update(launched)

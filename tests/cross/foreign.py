@@ -22,6 +22,7 @@ from simdfrag.ir.eval.interpreter import fault_error
 from simdfrag.runtime import cache, compiler, sources
 from simdfrag.targets import CPU_TARGETS, TargetSpec
 
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 HERE = Path(__file__).resolve().parent
 ALIGNMENT = 64
 ARM_GCC = ("aarch64-linux-gnu-gcc",)

@@ -1,12 +1,11 @@
 """Conformance vectors, against the reference, on targets that the rest of the suite cannot run."""
 
 import dataclasses
-import platform
 import sys
 
 import numpy as np
 import pytest
-from foreign import ARM_CLANG, ARM_GCC, Machine, arm, tool
+from foreign import ARM_CLANG, ARM_GCC, Machine, arm, on_x86, tool
 from support import conformance, run_python
 
 import simdfrag as sf
@@ -18,7 +17,6 @@ from simdfrag.targets import CPU_TARGETS, with_pairs
 
 pytestmark = pytest.mark.cross
 
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 
 SIXTEEN = dataclasses.replace(
     CPU_TARGETS["avx512"], name="sixteen", header="sixteen_lanes.h", flags=CPU_TARGETS["avx2"].flags

@@ -2,7 +2,7 @@
 
 Usage: python examples/llm.py [--model FOLDER] [--tokens N] "What is half precision?"
 
-It needs safetensors and tokenizers, and huggingface_hub unless a folder holds the model's files.
+It needs simdfrag's `minilm` extra, and fetches the model unless a folder holds its files.
 """
 
 import argparse
@@ -107,6 +107,8 @@ class Context:
         model, start, stop = self.model, self.length, self.length + len(tokens)
         if not start < stop <= self.room:
             raise ValueError(f"feed takes 1 to {self.room - start} tokens now, not {len(tokens)}")
+        if min(tokens) < 0:
+            raise IndexError(f"there is no token {min(tokens)}")
         heads, kv_heads, middle = model.heads, model.kv_heads, model.features // 2
         cos, sin = self.cos[start:stop], self.sin[start:stop]
 
@@ -152,8 +154,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", type=Path, help="a folder with the model's files")
     parser.add_argument("--tokens", type=int, default=200, help="the most to generate")
     options = parser.parse_args(arguments)
-    model, words = Model(options.model), tokenizer(options.model)
-    prompt = words.encode(CHAT.format(options.question)).ids
+    try:
+        model, words = Model(options.model), tokenizer(options.model)
+        prompt = words.encode(CHAT.format(options.question.encode().decode())).ids
+    except (OSError, UnicodeError) as error:
+        parser.error(str(error))
+    if not 0 < options.tokens <= model.longest - len(prompt):
+        parser.error(f"--tokens must be from 1 to {model.longest - len(prompt)} for this question")
     answer, shown = [], 0
     for token in generate(model, prompt, options.tokens):
         answer.append(token)

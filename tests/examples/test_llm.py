@@ -105,9 +105,12 @@ def test_it_answers(capsys):
 
 def test_bad_input(model, tmp_path):
     context = llm.Context(model, 2)
-    for tokens, error in [([], ValueError), ([1, 2, 3], ValueError), ([10**6], IndexError)]:
-        with pytest.raises(error):
+    for tokens in ([], [1, 2, 3], [10**6], [-1]):
+        with pytest.raises(IndexError if len(tokens) == 1 else ValueError):
             context.feed(tokens)
     assert context.length == 0
     with pytest.raises(FileNotFoundError, match=r"has no config\.json"):
         llm.Model(tmp_path)
+    for arguments in (["--tokens", "-3"], ["--model", str(tmp_path)]):
+        with pytest.raises(SystemExit, match="2"):
+            llm.main([*arguments, "hi"])

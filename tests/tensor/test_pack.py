@@ -117,6 +117,15 @@ def test_a_pickle_opens_on_another_target(tmp_path, axis):
     assert bytes.fromhex(done.stdout) == sf.linear(x, w).tobytes(), done.stderr
 
 
+def test_it_passes_through_an_op_of_the_users():
+    layer, x = sf.op(lambda x, w: sf.linear(x, w)), normal(0, (2, 30))
+    for seed in range(5):  # enough calls for a replay, were it taken for a constant
+        w = normal(seed, (5, 30))
+        assert_same_bits(layer(x, sf.pack(w)), sf.linear(x, w))
+    assert sf.accuracy.check(sf.linear, x, sf.pack(w)).max_ulp < 0.51
+    assert sf.pack(w).nbytes == 64 * 30 * 2
+
+
 def test_the_checker_follows_a_packed_product():
     x, w = normal(0, (2, 300)), normal(1, (5, 300))
     reports = [

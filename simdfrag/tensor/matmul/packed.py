@@ -43,6 +43,11 @@ class Packed:
         return sf.result_type(self._panels)
 
     @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self._panels.nbytes
+
+    @property
     def T(self) -> Packed:
         """The transpose, in the same memory."""
         return Packed(self._panels, self._outputs, 1 - self._axis)
@@ -51,7 +56,9 @@ class Packed:
         """The matrix as a new array, with the bits that it had."""
         return unpacked(*fields(self))
 
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """For whatever converts it. With `__array__`, an `@sf.op` would try to."""
         raise TypeError(
             "only sf.matmul and the weights of sf.linear take a packed matrix; "
             "its unpack() gives an array"

@@ -293,8 +293,9 @@ def compare(name, styles, calls, dtype):
             seeds = f"{name} {style}", style * calls + sizes
             with ordinary():
                 expected = observed(*CASES[name](Draw(*seeds, dtype)))
+            call = CASES[name](Draw(*seeds, dtype))  # which may make calls of its own
             before = general_replays(), replays()
-            assert observed(*CASES[name](Draw(*seeds, dtype))) == expected, seeds
+            assert observed(*call) == expected, seeds
             served += (general_replays(), replays()) == (before[0] + 1, before[1] + 1)
     return served / (styles * calls)
 

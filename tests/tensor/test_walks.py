@@ -61,7 +61,7 @@ def test_narrow_columns_are_read_in_the_order_of_memory(name, dtype):
     reduce = getattr(sf, name)
     for width, length in [(5, 65), (7, 4096), (16, 4097), (33, 9000), (500, 129), (1030, 70)]:
         rows = rough((width, length), dtype)
-        assert_same_bits(reduce(rows.T.copy(), 0), reduce(rows, 1), f"{length} x {width}")
+        assert_same_bits(reduce(rows.T.copy(), axis=0), reduce(rows, axis=1), f"{length} x {width}")
 
 
 @pytest.mark.parametrize("dtype", TYPES)

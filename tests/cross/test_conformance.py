@@ -115,7 +115,7 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
 @pytest.mark.parametrize("cc", ["clang", *["gcc"] * ("avx512" not in native.built_targets())])
 def test_the_builtins_of_avx512_compile_without_warnings(cc):
     target = with_pairs(CPU_TARGETS["avx512"])
-    functions = builtins.functions(target)
+    functions = [*builtins.functions(target)]
     texts = [c.generate(f, target, f"f{i}").text for i, f in enumerate(functions)]
     text = c.prelude(target) + "".join(texts)
     built = Machine(target, (cc,)).build(text, *compiler.flags(target), "-c")

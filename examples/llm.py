@@ -9,13 +9,15 @@ import argparse
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer
 
 import simdfrag as sf
 from simdfrag import float32, float64, half
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = (
@@ -35,7 +37,9 @@ def fetch(name: str, folder: Path | None = None) -> Path:
     return folder / name
 
 
-def tokenizer(folder: Path | None = None) -> Tokenizer:
+def tokenizer(folder: Path | None = None) -> "Tokenizer":
+    from tokenizers import Tokenizer
+
     return Tokenizer.from_file(str(fetch("tokenizer.json", folder))).compile()
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from timing import race
 from verdicts import FAILED, MET, MISSED, NOT_RUN, Row
+from workloads import blend
 
 import simdfrag as sf
-from simdfrag.cli.demo import blend
 
 SHARE_GOAL = 0.9  # of the copy's bandwidth
 FUSED_GOAL = 3  # times the speed of eager PyTorch

@@ -3,9 +3,10 @@
 from .checking import check
 from .comparing import Comparison, compare
 from .reports.report import Report
-from .reports.results import Element, Errors, Finding
+from .reports.results import Element, Errors, Finding, Untracked
 from .sweeps.sweeping import Sweep, sweep
-from .tuner.tuned import Edit, Measurement, TunedKernel, TuneError
+from .tuner.limits import Limit
+from .tuner.tuned import Edit, Measurement, TunedKernel, TunedProgram, TuneError
 from .tuner.tuning import tune
 from .ulps import assert_ulp, ulp_error
 
@@ -15,11 +16,14 @@ __all__ = [
     "Element",
     "Errors",
     "Finding",
+    "Limit",
     "Measurement",
     "Report",
     "Sweep",
     "TuneError",
     "TunedKernel",
+    "TunedProgram",
+    "Untracked",
     "assert_ulp",
     "check",
     "compare",

@@ -31,7 +31,10 @@ def _errors(result: NDArray, exact: NDArray) -> NDArray:
     dtype = as_dtype(result.dtype)
     if not dtype.is_float and not as_dtype(exact.dtype).is_float:
         # Python's integers, since float64 cannot tell neighbouring 64-bit ones apart.
-        return np.asarray(abs(result.astype(object) - exact.astype(object)), float)
+        result, exact = np.broadcast_arrays(result, exact)
+        errors, differ = np.zeros(result.shape), result != exact
+        errors[differ] = abs(result[differ].astype(object) - exact[differ].astype(object))
+        return errors
     got, wanted = result.astype(float), exact.astype(float)
     errors = np.abs(got - wanted)
     if dtype.is_float:

@@ -120,14 +120,6 @@ class ScalarProxy:
     __slots__ = ()
 
 
-class BoxedScalar(np.ndarray[Any, Any]):
-    """A result that would be a NumPy scalar, but that a backend has kept as an array."""
-
-
-def is_numpy_scalar(value: object) -> bool:
-    return isinstance(value, np.generic) or (isinstance(value, BoxedScalar) and not value.ndim)
-
-
 def unboxed(result: NDArray) -> NDArray | np.generic:
     """A result without axes as a NumPy scalar."""
     return result if result.ndim else result[()]
@@ -166,6 +158,13 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def copy(self, array: Tensor) -> Tensor:
         """A new array with the same elements."""
+
+    def accept(self, array: Tensor) -> Tensor:
+        """The memory of another library's array or of a device array, as a call is to read it."""
+        return array
+
+    def before_reading(self, array: Tensor) -> None:  # noqa: B027
+        """Says that the host is about to copy a result's elements."""
 
     def expose(self, array: Tensor) -> Tensor:
         """An array as the body of an op gets it."""
@@ -220,6 +219,12 @@ class Wrapper(Backend):
 
     def copy(self, array: Tensor) -> Tensor:
         return self.inner.copy(array)
+
+    def accept(self, array: Tensor) -> Tensor:
+        return self.inner.accept(array)
+
+    def before_reading(self, array: Tensor) -> None:
+        self.inner.before_reading(array)
 
     def expose(self, array: Tensor) -> Tensor:
         return self.inner.expose(array)

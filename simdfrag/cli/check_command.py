@@ -56,6 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=[dtype.name for dtype in FLOATS], metavar="TYPE",
         help="convert every float array to this: %(choices)s "
         "(default: float64 becomes half, and others stay)")  # fmt: skip
+    add("--reference", metavar="NAME",
+        help="a function beside it that gives the truth from float64 inputs")  # fmt: skip
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
     add("--html", type=Path, metavar="FILE", help="write the report as one page")
 
@@ -76,13 +78,16 @@ def run(options: argparse.Namespace) -> int:
         function = _find(module, place, name, options.grid)
         args, keywords = inputs.bind(function, name, given)
         _check_keywords(keywords, name)
+        reference = options.reference and _find(module, place, options.reference, None)
         dtype = options.dtype and BY_NAME[options.dtype].numpy
         if options.dtype:
             args = [_for_narrowing(arg, dtype) for arg in args]
         if options.grid:
             function = function[options.grid]
         with _user_code(f"cannot check {name}", path), _progress(name) as progress:
-            report = check(function, *args, dtype=dtype, progress=progress, **keywords)
+            report = check(
+                function, *args, reference=reference, dtype=dtype, progress=progress, **keywords
+            )
     if not report.count:
         raise ValueError(f"{name} gave no elements to check on these inputs")
     within = report.max_ulp <= options.max_ulp

@@ -65,33 +65,6 @@ def _print_facts(facts: Mapping[str, object]) -> None:
         print(printable(f"{name:<9} {fact}"))
 
 
-def run_demo(options: argparse.Namespace) -> int:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    data = demo.weights_data(options.weights) if options.weights else demo.seeded_data()
-    origin = options.weights.name if options.weights else "seeded normal data"
-    print(f"3 x {data.shape[1]:,} halves of {origin}")
-    print(f"target {current_target()}, threads {get_num_threads()}")
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
-    for heading in ("time\n(ms)", "NumPy's\n(ms)", "speed-\nup", "error\n(ulp)", "NumPy's\n(ulp)"):
-        table.add_column(heading, justify="right")
-    rows = demo.measure(data)
-    for row in rows:
-        errors = [
-            f"{worst:.3g}" if worst == mean else f"max {worst:.4g}\nmean {mean:.3g}"
-            for worst, mean in (row.error, row.numpy_error)
-        ]
-        times = (f"{seconds * 1e3:.3f}" for seconds in (row.seconds, row.numpy_seconds))
-        table.add_row(row.work, *times, f"{row.numpy_seconds / row.seconds:.1f}x", *errors)
-    Console().print(table)
-    print("Errors are against float64, in ulps of each result's own type. NumPy runs:")
-    for row in rows:
-        print(f"  {row.work}: {row.numpy_form}")
-    return 0
-
-
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="simdfrag", description="SIMD fragments for half precision.")
     top.add_argument("--version", action="version", version=__version__)
@@ -102,11 +75,11 @@ def parser() -> argparse.ArgumentParser:
     cached.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     cached.add_argument("--clear", dest="clear", action="store_true", help="the same as clear")
     cached.set_defaults(run=show_cache)
-    shown = commands.add_parser("demo", help="time a fused kernel and both dots beside NumPy")
+    shown = commands.add_parser("demo", help="time, compare, check and repair a small kernel")
     shown.add_argument(
         "--weights", type=Path, metavar="FILE.safetensors", help="use these instead of seeded data"
     )
-    shown.set_defaults(run=run_demo)
+    shown.set_defaults(run=demo.run)
     checked = commands.add_parser(
         "check",
         help="measure a function against float64, and name the lines that lose bits",

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backends import layout
 from ..backends.base import Proxy, Tensor
-from ..backends.choice import no_replay
+from ..backends.choice import chosen, no_replay
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
 from . import torch
 from .cupy import CUPY
@@ -119,11 +119,16 @@ def as_array_if_array(value: object) -> NDArray | None:
     return as_array(value if view is None else view)
 
 
+def _accepted(view: Tensor) -> Tensor:
+    backend = chosen.get()
+    return backend.accept(view) if backend else view
+
+
 def adopt(value: object) -> Tensor:
     """Anything array-like as a backend takes it: a view where it can be, and else a copy."""
     if type(value) is not np.ndarray:
         view = view_of(value)
-        value = _converted(value) if view is None else view
+        value = _converted(value) if view is None else _accepted(view)
     elif value.dtype in BY_NUMPY:
         return value
     array: Tensor = _supported(value)
@@ -152,12 +157,16 @@ def adopt_writable(value: object, what: str) -> Tensor:
     return array
 
 
+def is_on_gpu(value: object) -> bool:
+    array = view_of(value) if has_cuda_interface(value) or library_of(value) else None
+    return array is not None and layout.is_device(array)
+
+
 def to_host(value: Any) -> Any:
     """A host copy of a device array, which waits for the GPU. Anything else is left as it is."""
     if isinstance(value, np.ndarray):
         no_replay()  # the caller is about to read it
-    elif has_cuda_interface(value) or library_of(value):
+    elif is_on_gpu(value):
         array: Any = view_of(value)
-        if array is not None and layout.is_device(array):
-            return array.numpy()
+        return array.numpy()
     return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -187,3 +188,27 @@ def _steps(array: Tensor) -> list[int]:
 
 
 TORCH = Torch()
+
+
+def staying_wide(on_narrow: Callable[[], None]) -> contextlib.AbstractContextManager[object]:
+    """In its block, a cast of float64 is skipped, and any other narrow result is reported."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
+
+    def is_narrow(dtype: object) -> bool:
+        return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype.itemsize < 8
+
+    class StayingWide(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(
+            self, op: Foreign, types: object, args: Foreign = (), kwargs: Foreign = None
+        ) -> object:
+            options = dict(kwargs or {})
+            if op is torch.ops.aten._to_copy.default and is_narrow(options.get("dtype")):
+                options["dtype"] = torch.float64
+            result = op(*args, **options)
+            if any(is_narrow(getattr(x, "dtype", None)) for x in tree_leaves(result)):
+                on_narrow()
+            return result
+
+    return StayingWide()

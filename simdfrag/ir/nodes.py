@@ -50,6 +50,20 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+Span: TypeAlias = tuple[int, int, int, int]
+"""Of an expression: its first and last lines, and its first and last columns in bytes."""
+
+
+class Expression(Location):
+    """A line that also knows which part of it is meant. It is equal to the plain line."""
+
+    span: Span
+
+
+def span_of(loc: Location) -> Span | None:
+    return loc.span if isinstance(loc, Expression) else None
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
     """One operation and the value it gives."""

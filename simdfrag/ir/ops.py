@@ -195,6 +195,9 @@ SECTIONS = {
 }
 OPS = {op.name: op for section in SECTIONS.values() for op in section}
 
+EXACT = frozenset({"negative", "abs", *(op.name for op in (*_CHOICES, *_ROUNDING))})
+"""The ops on floats that never round."""
+
 KINDS.update({op.name: Kind(op.name, op.params, op.doc, lanewise=True) for op in OPS.values()})
 
 

@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..backends import layout
-from ..backends.base import Backend, Proxy, ScalarProxy, Tensor, is_numpy_scalar, unboxed
+from ..backends.base import Backend, Proxy, ScalarProxy, Tensor, unboxed
 from ..backends.choice import backend_for, current, no_replay
 from ..interop.arrays import adopt, adopt_if_array, adopt_writable, has_cuda_interface
 from ..interop.boundary import map_nested
@@ -174,7 +174,7 @@ class _Boundary:
 
 
 def _is_scalar(value: object) -> bool:
-    return value is None or isinstance(value, (int, float, str)) or is_numpy_scalar(value)
+    return value is None or isinstance(value, (int, float, str, np.generic))
 
 
 def _apart_from(others: Sequence[Tensor], array: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 import numpy as np
 
 from ..backends import choice
-from ..backends.base import Backend, Number, Tensor, Wrapper, is_numpy_scalar
+from ..backends.base import Backend, Number, Tensor, Wrapper
 from ..backends.collecting import Collector
 from ..backends.layout import is_device
 from ..interop.arrays import adopt
@@ -303,7 +303,7 @@ class TracedFunction(Generic[Results]):
             if isinstance(arg, Fragment):
                 data.append(unwrap(arg))
                 return Kind("fragment", arg._type, arg.shape)
-            form = "scalar" if is_numpy_scalar(arg) else form
+            form = "scalar" if isinstance(arg, np.generic) else form
             arg = adopt(arg)
         data.append(arg)
         if not (self._ranked or arg.ndim or is_device(arg)):

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import os
 import sys
 import traceback
 import warnings
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from ..backends.choice import no_replay
-from ..ir.nodes import Location
+from ..ir.nodes import Expression, Location, Span
 from ..runtime.scopes import Scope, scope
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAYERS = ("ir", "runtime", "backends", "interop", "replay", "lang", "jit", "api")
 _LANGUAGE = (*(_PACKAGE + layer + os.sep for layer in _LAYERS), contextlib.__file__)
 _GO_BETWEENS = abc.ABCMeta.__instancecheck__.__code__.co_filename, np.__path__[0] + os.sep
+_MOST_CODES = 256
 
 NO_SOURCE = (
     "Plain control flow needs the function's source, which is missing after exec or `python -c`, "
@@ -46,8 +49,39 @@ def is_in_package(frame: FrameType) -> bool:
 
 def location() -> Location:
     """The nearest line that uses the language. A tensor op counts as a user."""
-    frame, _ = _outside(_LANGUAGE)
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    return _place(_outside(_LANGUAGE)[0])
+
+
+def _place(frame: FrameType) -> Location:
+    file = frame.f_code.co_filename
+    if file.startswith(_PACKAGE):
+        return Location(file, frame.f_lineno)
+    return _expression(file, frame.f_lineno, _spans(frame.f_code)[frame.f_lasti // 2])
+
+
+_known_spans: dict[int, tuple[CodeType, Sequence[Span | None]]] = {}
+
+
+def _spans(code: CodeType) -> Sequence[Span | None]:
+    """For each instruction. Python 3.10 does not keep them."""
+    known = _known_spans.get(id(code))  # equal code may lie in other columns
+    if known is None:
+        if len(_known_spans) > _MOST_CODES:
+            _known_spans.clear()
+        spans: Iterable[Any] = getattr(
+            code, "co_positions", lambda: [(None,)] * len(code.co_code)
+        )()
+        known = _known_spans[id(code)] = code, [None if None in span else span for span in spans]
+    return known[1]
+
+
+@functools.lru_cache(_MOST_CODES)
+def _expression(file: str, line: int, span: Span | None) -> Location:
+    if span is None:
+        return Location(file, line)
+    expression = Expression(file, line)
+    expression.span = span
+    return expression
 
 
 def is_asked_by_us() -> bool:
@@ -61,14 +95,24 @@ def raised_at(error: BaseException) -> Location:
     return Location(frame.f_code.co_filename, line)
 
 
+def raised_by_user(error: BaseException) -> Location | None:
+    """The last line outside simdfrag and NumPy that an error came through."""
+    places = [Location(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+    ours = _PACKAGE, contextlib.__file__, *_GO_BETWEENS
+    return next((loc for loc in reversed(places) if not loc.file.startswith(ours)), None)
+
+
 def is_ours(loc: Location) -> bool:
     return loc.file.startswith(_PACKAGE)
 
 
+def user_frame() -> FrameType:
+    """The nearest outside simdfrag and NumPy."""
+    return _outside((_PACKAGE, contextlib.__file__, *_GO_BETWEENS))[0]
+
+
 def user_location() -> Location:
-    """The nearest line outside simdfrag."""
-    frame, _ = _outside((_PACKAGE, contextlib.__file__))
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    return _place(user_frame())
 
 
 def tensor_op() -> str | None:
@@ -94,10 +138,10 @@ def is_muted() -> bool:
     return _muted.get()
 
 
-def warn(message: str, category: type[Warning] = RuntimeWarning, *, always: bool = False) -> None:
-    """A warning at the nearest line outside simdfrag. With `always`, a muted run gives it too."""
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """A warning at the nearest line outside simdfrag."""
     no_replay()  # the next such call must warn too
-    if always or not is_muted():
+    if not is_muted():
         warnings.warn(message, category, stacklevel=_outside((_PACKAGE,))[1])
 
 

@@ -277,7 +277,9 @@ def _restore(dtype: str, shape: Shape, data: bytes) -> Fragment:
 def _run(op: str, operands: Sequence[Any], attr: Any = None, out: NDArray | None = None) -> Any:
     """An op whose result is read on the host, where no replay could follow it."""
     no_replay()
-    return single.run(op, operands, attr, out)[0]
+    result, backend = single.run(op, operands, attr, out)
+    backend.before_reading(result)
+    return result
 
 
 def unwrap(operand: Any) -> Any:

@@ -19,7 +19,6 @@ def can_leave_range(source: DType, wide: DType) -> bool:
 def magnitude(x: sf.Value) -> sf.Value:
     """An integer that is ordered as `abs(x)` is, with NaN above infinity.
 
-    The accuracy check takes bits as they are. So its float64 run, in which nothing overflows, is
-    given the same scale as the real one, and has no difference of scales to blame.
+    Use it only to choose a scale: the accuracy check trusts a tensor op's bits to lose nothing.
     """
     return sf.bitcast(abs(x), f"i{x.dtype.itemsize}")

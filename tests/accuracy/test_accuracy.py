@@ -58,7 +58,7 @@ def test_the_worst_element_comes_with_its_inputs():
     worst = report.worst
     assert (worst.output, worst.index, worst.inputs) == (1, (1, 0), (2048, 1))
     assert (worst.actual, worst.reference, report.max_ulp, report.mean_ulp) == (0, 1, 1024, 128)
-    assert "in result 1, at [1, 0], 0.0 for 1.0, from (2048.0, 1.0)" in str(report)
+    assert "in result 1, at [1, 0], 0.0 for 1.0, from x=2048.0, s=1.0" in str(report)
 
 
 def test_casts_and_accumulators_are_float64_in_the_reference():

@@ -264,11 +264,6 @@ def test_the_shadow_follows_views_copies_and_assignments():
     assert {(f.kind, f.op) for f in report.findings} == {("absorption", "add")}
 
 
-def test_a_numpy_function_that_cannot_be_followed_is_named():
-    with pytest.warns(RuntimeWarning, match="cannot follow NumPy's sort"):
-        check(lambda x: np.sort(x + 1), normal(0, 5))
-
-
 @pytest.mark.parametrize(
     ("function", "exact"),
     [

@@ -93,7 +93,8 @@ def test_json_is_strict_and_whole(tmp_path):
     text = report_on("f.py", name=MARKUP).to_json(tmp_path / "r.json")
     assert (tmp_path / "r.json").read_text() == text
     data = json.loads(text, parse_constant=pytest.fail)
-    assert data.keys() == {"format", "version", *(f.name for f in dataclasses.fields(Report))}
+    fields = {field.name for field in dataclasses.fields(Report)}
+    assert data.keys() == {"format", "version", "blame", *fields}
     assert (data["version"], data["name"], data["max_ulp"]) == (1, MARKUP, "Infinity")
     assert data["percentiles"] == {"50": 0.25, "99.9": 12.5}
     example = data["findings"][0]["example"]

@@ -66,6 +66,53 @@ def test_every_result_counts_and_keywords_reach_the_kernel():
     assert sweep(both, (1, INF), scale=4).safe == ((1, 16376),)
 
 
+@sf.program
+def magnitudes(x, out):
+    for i in range(sf.program_id() * 64, x.shape[0], sf.num_programs() * 64):
+        values = x.load(i, 64)
+        out.store(i, sf.sqrt(values * values))
+
+
+@sf.program
+def first_block(x, out):
+    out.store(0, x.load(0, 64) * 2)
+
+
+@sf.program
+def row_means(x, scale, out):
+    total = half(0)
+    for i in range(x.shape[1]):
+        total += x[sf.program_id(), i]
+    out[sf.program_id()] = total * scale
+
+
+def test_a_lanewise_program_sweeps_like_its_kernel():
+    result, expected = sweep(magnitudes[3]), sweep(magnitude)
+    assert (result.safe, result.failures) == (expected.safe, expected.failures)
+    assert sweep(magnitudes[1], (1, 300), reference=abs).safe == ((1, 255.875),)
+
+
+def test_a_program_with_an_accumulator():
+    out = np.zeros(2, half)
+    result = sweep(row_means[2], (100, 9000), 1 / 16, out, shape=(2, 16), max_ulp=8, calls=60)
+    ((low, high),) = result.safe
+    assert low == 100
+    assert 3000 < high < 4600  # sixteen of 4,095 overflow
+    assert (result.count, result.report.count, result.exhaustive) == (60, 120, False)
+    assert (result.report.findings[0].kind, result.report.findings[0].op) == ("overflow", "add")
+    assert "60 sampled calls on half arrays" in str(result)
+    assert "  x in [100.0," in str(result)
+    assert not out.any()
+
+
+def test_whole_arrays_of_several_shapes():
+    product = {"shape": [(2, 8), (8, 3)], "calls": 6}
+    result = sweep(sf.matmul, (1, 2), (3, 4), **product)
+    assert (result.safe, result.failures, result.report.count) == (((1, 2), (3, 4)), 0, 36)
+    own = sf.kernel(lambda x, *, shape: x * shape)
+    assert sweep(own, (1, 2), shape=2).exhaustive
+
+
 def test_zero_is_safe_only_if_both_signs_are():
     values, passed = np.array([-1, -0.0, 0, 1, np.nan]), np.array([1, 0, 1, 1, 0], bool)
     assert regions.intervals(values, passed) == ((-1, -1), (1, 1))
@@ -126,6 +173,12 @@ def test_samples_stay_in_range_and_reach_small_and_large_values(dtype):
         (magnitude, [], {"samples": 0}, "positive integer"),
         (magnitude, [], {"reference": 1.0}, "must be a function"),
         (sf.sum, [(0, 1)], {}, "lane-wise"),
+        (sf.cumsum, [(0, 1)], {}, "depend on the order"),
+        (first_block[1], [(0, 1)], {}, "does not cover all 15,362"),
+        (magnitudes, [(0, 1)], {}, "needs a grid"),
+        (sf.program(lambda x, y, out: out.store(0, y[0]))[1], [(0, 1)], {}, "'y' has none"),
+        (sf.sum, [(0, 1)], {"shape": 0}, "positive lengths"),
+        (sf.sum, [(0, 1)], {"shape": 2.5}, "takes a shape"),
     ],
 )
 def test_a_bad_sweep(kernel, ranges, keywords, message):

@@ -1,5 +1,6 @@
 """accuracy.tune. Expected values are NumPy formulas in float64, or kernels edited by hand."""
 
+import itertools
 import linecache
 import pickle
 
@@ -188,7 +189,7 @@ def test_sums_and_dots_across_lanes():
     assert_ulp(tuned(x)[1], (wide(x) * wide(x)[::-1])[:32].sum() / 4096, 1)
 
 
-def test_a_run_time_loop_is_refused_unless_it_is_sound(uncompiled):
+def test_a_carried_sum_becomes_float32(uncompiled):
     @sf.kernel
     def repeated(x, count):
         total = sf.Carry(x)
@@ -198,8 +199,121 @@ def test_a_run_time_loop_is_refused_unless_it_is_sound(uncompiled):
 
     x = sf.Array[half, 4](uniform(1, 2, 4))
     assert tune(repeated, x, 1).edits == ()
-    with pytest.raises(TypeError, match=r"cannot edit a kernel that uses sf\.range"):
-        tune(repeated, x, 500)
+    tuned = tune(repeated, x, 500)
+    assert edits_of(tuned) == [("widen", "add")]
+    assert_ulp(tuned(x, 900), wide(x) * 901, 0.5)
+
+
+@sf.program
+def row_norms(x, out):
+    row, total = sf.program_id(), sf.Array[half, 8].zeros()
+    for i in range(0, x.shape[1], 8):
+        values = x.load((row, i), 8)
+        if i != 16:
+            total += values * values
+    out[row] = sf.sqrt(total.sum())
+
+
+@sf.program
+def staged_sums(x, out):
+    sums = sf.scratch(half, 8)
+    for row in range(x.shape[0]):
+        sums.store(0, sums.load(0, 8) + x.load((row, 0), 8))
+    out.store(0, sums.load(0, 8))
+
+
+@sf.program
+def tile_product(a, b, out):
+    total = sf.Tile[half, 4, 8].zeros()
+    for k in range(0, a.shape[1], 4):
+        total = sf.mma(a.load((0, k), (4, 4)), b.load((k, 0), (4, 8)), total)
+    out.store((0, 0), total)
+
+
+def test_a_program_with_a_loop_and_a_branch(target):
+    x, out = uniform(1, 90, (6, 200)), np.zeros(6, half)
+    tuned = tune(row_norms[6], x, out)
+    assert not out.any()
+    assert tuned.before.max_ulp == np.inf
+    assert {edit.op for edit in tuned.edits} >= {"add", "sum", "sqrt"}
+    exact = np.linalg.norm(np.delete(wide(x), np.s_[16:24], axis=1), axis=1)
+    for launch in (tuned, tuned[6], pickle.loads(pickle.dumps(tuned))):
+        launch(x, result := np.zeros(6, half))
+        assert_ulp(result, exact, 1)
+    tuned[2](x[:2], out[:2])
+    assert_same(out[:2], result[:2])
+    assert check(tuned, x, out).max_ulp == tuned.after.max_ulp
+    assert len(tune(tuned, x, out).edits) == len(tuned.edits)
+
+
+def test_sums_in_scratch_and_in_tiles(uncompiled):
+    x, out = uniform(0, 1, (200, 8)), np.zeros(8, half)
+    tune(staged_sums[1], x, out)(x, out)
+    assert_ulp(out, wide(x).sum(axis=0), 0.51)
+    a, out = uniform(0, 1, (4, 200)), np.zeros((4, 8), half)
+    tuned = tune(tile_product[1], a, x, out)
+    tuned(a, x, out)
+    assert edits_of(tuned) == [("widen", "mma")]
+    assert_ulp(out, wide(a) @ wide(x), 0.51)
+
+
+def test_a_sum_that_is_kept_in_an_array_is_limited_by_its_type(uncompiled):
+    @sf.program
+    def running(x, out):
+        for i in range(x.shape[0]):
+            out[0] = out[0] + x[i]
+
+    with pytest.raises(TuneError, match=r"`out` are rounded to half.*stored type is the limit"):
+        tune(running[1], np.full(300, 0.1, half), np.zeros(1, half))
+
+
+def adam(p, g, v):
+    v = 0.999 * v + 0.001 * g * g
+    return p - 0.001 * g / (sf.sqrt(v) + 1e-8), v
+
+
+@sf.program
+def adam_in_place(p, g, v):
+    new_p, new_v = adam(*(x.load(0, 64) for x in (p, g, v)))
+    p.store(0, new_p)
+    v.store(0, new_v)
+
+
+@pytest.mark.parametrize("step", [sf.kernel(adam), adam_in_place[1]])
+def test_a_step_whose_state_underflows_is_not_called_safe(uncompiled, step):
+    p, g, v = uniform(1, 2, 64), uniform(1e-4, 1e-3, 64), np.zeros(64, half)
+    with pytest.raises(TuneError, match="the stored type is the limit") as caught:
+        tune(step, p, g, v)
+    best = caught.value.best
+    assert best.after.max_ulp <= 1
+    assert "NOT safe" in best.explain()
+    assert "within" not in best.explain()
+    (limit,) = best.limits
+    assert (limit.kind, limit.dtype, limit.elements, "`v`" in limit.result) == (
+        "underflow", "half", 64, True
+    )  # fmt: skip
+    assert tune(step, p, g * 4000, v).limits == ()
+
+
+def test_a_small_result_that_is_no_state_gets_a_note(uncompiled):
+    tuned = tune(sf.kernel(lambda x: x * x), uniform(1e-5, 1e-4))
+    assert "within 1 ulp" in tuned.explain()
+    assert "The stored type is the limit" in tuned.explain()
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_the_number_of_candidates_hardly_grows_with_the_ops(uncompiled, distinct):
+    def traces(count):
+        step = "x = x * 0.5 + y\n"
+        body = f"    {step}" * count if distinct else f"    for _ in range({count}): {step}"
+        source = f"def f(x, y):\n    seen()\n{body}    return sf.sqrt(x * x)"
+        seen = itertools.count()
+        exec(source, space := {"sf": sf, "seen": seen.__next__})
+        tuned = tune(sf.kernel(space["f"]), uniform(200, 300, 50), uniform(200, 300, 50), max_ulp=3)
+        assert len(tuned.edits) == 2
+        return next(seen)
+
+    assert traces(200) < 2 * traces(20)
 
 
 def test_a_sound_kernel_gets_no_edits(uncompiled):
@@ -234,6 +348,7 @@ def test_an_impossible_bound_gives_the_best_reached(uncompiled):
     ("kernel", "keywords", "error", "message"),
     [
         (np.hypot, {}, TypeError, "takes an @sf.kernel"),
+        (row_norms, {}, TypeError, "needs a grid"),
         (magnitude, {"max_ulp": -1}, ValueError, "zero or more"),
         (magnitude, {"max_ulp": np.nan}, ValueError, "zero or more"),
         (magnitude, {"max_ulp": "1"}, TypeError, "must be a number"),

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -33,6 +34,16 @@ def square(x, out):
     v = x.load(i, 4)
     out.store(i, v * v)
 
+def clipped(x):
+    return np.clip(np.sqrt(x * x), 0, 1000)
+
+def unseen(x):
+    return np.frombuffer((x * x).tobytes(), sf.half)
+
+def squared(x):
+    return x * x
+
+import numpy as np
 number = 3
 if __name__ == "__main__":
     raise RuntimeError
@@ -73,11 +84,19 @@ def test_exit_codes_and_files(capsys):
     assert "within the bound of 0" in capsys.readouterr().out
     assert run("f.py:length --input big.npy --json r.json --html r.html") == 1
     text = capsys.readouterr().out
-    assert "f.py:5: overflow" in text
+    assert re.search(r"f.py:5(:22)?: overflow", text)
     assert "outside the bound of 1" in text
     assert json.loads(Path("r.json").read_text())["new_infs"] == 6
     assert "sf.sqrt(x * x)" in Path("r.html").read_text()
     assert run("f.py:length --input big.npy --max-ulp inf") == 0
+
+
+def test_no_function_exits_with_0_unmeasured(capsys):
+    assert run("f.py:clipped --input big.npy") == 1
+    assert run("f.py:unseen --input x.npy") == 2
+    assert "reference" in capsys.readouterr().err
+    assert run("f.py:unseen --input x.npy --reference squared") == 0
+    assert "Blame is partial" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 
 import numpy as np
@@ -31,13 +32,27 @@ def test_demo(capsys):
     text = capsys.readouterr().out
     for words in ("5,000 halves of seeded", "(x*y + z)", "float accumulator", "half accumulator"):
         assert words in text
+    assert f"The targets agree: {', '.join(sf.targets())}." in text
+    assert "<demo>:2" in text
+    before, after = (float(x.replace(",", "")) for x in re.findall(r"max (\S+) ulp, in", text))
+    assert after <= 1 < 100 < before
+    lines = text.splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
 
 
 def test_the_demo_measures_its_errors():
     x = np.array([2048, 1], np.float16)
-    fused, wide, narrow = demo.measure(np.stack([x, np.ones_like(x), np.zeros_like(x)]))
-    assert fused.error == fused.numpy_error == (0, 0)  # 2048 * 2047 rightly overflows
-    assert (wide.error, narrow.error) == ((0, 0), (0.5, 0.5))
+    data = np.stack([x, np.ones_like(x), np.zeros_like(x)])
+    fused, wide, narrow = (demo.measure(work, data) for work in demo.works())
+    assert fused.error == fused.numpy_error == 0  # 2048 * 2047 rightly overflows
+    assert (wide.error, narrow.error) == (0, 0.5)
+
+
+def test_the_demo_would_say_if_the_targets_differed(monkeypatch, capsys):
+    monkeypatch.setattr(demo, "dot", lambda x, y, start: start + len(sf.current_target()))
+    assert cli.main(["demo"]) == 0
+    assert "The targets DIFFER" in capsys.readouterr().out
 
 
 def test_demo_on_weights(tmp_path, capsys):

@@ -10,8 +10,9 @@ from support import assert_same_bits, normal, on_every_target
 
 import simdfrag as sf
 from simdfrag import Array, Tile, float32, half, int32
-from simdfrag.accuracy.shadow.blame import Shadow
-from simdfrag.accuracy.shadow.machine import Steps
+from simdfrag.accuracy.shadow.losses import OWN
+from simdfrag.accuracy.shadow.steps import Steps
+from simdfrag.accuracy.shadow.widening import Form, widen
 from simdfrag.codegen.cpu import c
 from simdfrag.codegen.cuda import cu
 from simdfrag.ir import kinds
@@ -440,11 +441,16 @@ def run_plain(function, grid, arrays):
 
 
 def run_shadowed(function, grid, arrays):
-    shadows = [
-        Shadow(x, x.astype(float), np.zeros(x.shape, int32), np.zeros(x.shape, float32))
-        for x in map(np.asarray, arrays)
-    ]
-    Steps(function).run_program(grid, shadows, lambda loc, op: 1)
+    """With every loss switched on, the float64 run is the real one."""
+    arrays = [*map(np.asarray, arrays)]
+    stored = tuple(param.dtype if param.dtype.is_float else None for param in function.params)
+    shadow = widen(Steps(function), Form(stored, switched=OWN))
+    wide = [x.astype(float if dtype else x.dtype) for x, dtype in zip(arrays, stored, strict=True)]
+    switch = [np.array(number, int32) for number in (-1, 0, OWN)]
+    flags = [np.zeros(len(shadow.tricks), int32)] * bool(shadow.tricks)
+    run_program(shadow.function, grid, [*wide, *switch, *flags])
+    for place in function.written:
+        arrays[place][...] = wide[place]
 
 
 def test_the_sample_has_every_kind():
@@ -476,10 +482,10 @@ def test_the_evaluator_the_generators_and_the_checker_agree_on_every_kind():
     function = traced(every_kind, *every_kind_arguments())
     expected = on_every_target(lambda: every_kind_result(lambda args: every_kind[3](*args)))
     assert np.isfinite(expected).all()
-    for form in (function, shuffle_halves(lower(function))):
-        for run in (run_plain, run_shadowed):
-            result = every_kind_result(functools.partial(run, form, (3, 1, 1)))
-            assert_same_bits(result, expected, run.__name__)
+    lowered = shuffle_halves(lower(function))  # which the checker never sees
+    for run, form in ((run_plain, function), (run_plain, lowered), (run_shadowed, function)):
+        result = every_kind_result(functools.partial(run, form, (3, 1, 1)))
+        assert_same_bits(result, expected, run.__name__)
     for record in CPU_TARGETS.values():  # also for the targets that cannot run here
         assert "if (" in c.generate(function, record, "every_kind").text
     assert "if (" in cu.generate(function, gpu(60)).text

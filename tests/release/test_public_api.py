@@ -95,10 +95,22 @@ def test_stored_pickles_load():
     assert function is sf.softmax
 
 
-def test_a_report_keeps_the_keys_of_a_stored_one():
+def assert_holds(fresh, stored):
+    """Every stored key, at any depth, has the same value."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"target", "file", "line", "source", "sites"}:
+            assert_holds(fresh[key], stored[key])
+        assert stored.keys() <= fresh.keys()
+    elif isinstance(stored, list):
+        for pair in zip(fresh, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert fresh == stored
+
+
+def test_a_report_keeps_the_keys_of_a_stored_one_and_their_meaning():
     stored = json.loads((STORED / "report.json").read_text())
     report = sf.accuracy.check(sf.kernel(lambda x: x * x / x), np.full(2, 300, half))
     fresh = json.loads(report.to_json())
-    assert fresh["version"] == stored["version"]
-    assert stored.keys() <= fresh.keys()
-    assert stored["findings"][0].keys() <= fresh["findings"][0].keys()
+    assert_holds(fresh, stored)
+    assert fresh["sites"] == [[__file__, fresh["findings"][0]["line"]]]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import html
 import linecache
 import math
+import re
 from collections.abc import Iterable, Iterator
 
 from . import plots, wording
-from .results import Contents
+from .results import Contents, Finding
 
 CONTEXT = 2
 """The lines shown on each side of one that ran."""
@@ -26,6 +27,8 @@ _RULES = {
     ".figures div": "background:#8881;border-radius:6px;padding:6px 12px",
     ".figures span": "display:block;font-size:.85em",
     ".finding": "border-left:4px solid #d9480f;background:#8881;padding:6px 14px;margin:10px 0",
+    ".partial": "border-left:4px solid #f0b000;background:#8881;padding:6px 14px;margin:10px 0",
+    "mark": "background:#d9480f;color:white;border-radius:3px;padding:0 2px",
     "table": "border-collapse:collapse;margin:0;font-size:inherit;table-layout:auto",
     "td": "padding:1px 16px 1px 0;text-align:left;vertical-align:baseline",
     "td:first-child": "white-space:nowrap;opacity:.7",
@@ -43,6 +46,7 @@ _RULES = {
     ".dots": "stroke:currentColor;stroke-width:4;stroke-linecap:round;opacity:.75",
 }
 _STYLE = "".join(f".simdfrag-report {selector}{{{rule}}}" for selector, rule in _RULES.items())
+_OP = re.compile(r"\w+|[-+*/%@<>=!]+|.")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -99,17 +103,29 @@ def _sections(report: Contents) -> Iterator[str]:
 
 def _findings(report: Contents) -> Iterator[str]:
     yield _tag("h2", "Findings")
+    if report.untracked:
+        lines = "".join(_tag("p", line, "quiet") for line in wording.untracked(report))
+        yield f'<div class="partial">{_tag("b", wording.PARTIAL)}{lines}</div>'
     if not report.findings:
         yield _tag("p", wording.no_findings(report))
     for finding in report.findings:
         title = _tag("b", f"{finding.kind} in {finding.op}")
         yield f'<div class="finding"><p>{title}: {_escape(wording.extent(finding))}</p>'
         yield _tag("p", wording.place(finding), "quiet")
-        yield f"<p>{_tag('code', finding.source.strip().expandtabs(4))}</p>"
+        yield f"<p>{_marked(finding)}</p>"
         yield f"{_table(wording.details(finding))}</div>"
     if report.roundings:
         yield _tag("h2", wording.ROUNDINGS)
         yield from (_tag("p", line) for line in wording.roundings(report))
+
+
+def _marked(finding: Finding) -> str:
+    """The source, with the op picked out."""
+    source, start = finding.source.strip(), wording.marker(finding)
+    if start is None or not (op := _OP.match(source, start)):
+        return _tag("code", source.expandtabs(4))
+    before, after = (_escape(part.expandtabs(4)) for part in (source[:start], source[op.end() :]))
+    return f"<code>{before}{_tag('mark', op[0])}{after}</code>"
 
 
 def _source(report: Contents) -> Iterator[str]:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...io.atomic_write import atomic_write
+from ...runtime.fp_mode import in_default_mode
 from . import page, text
-from .results import Contents, Errors, Finding
+from .results import Contents, Errors, Finding, Untracked
 
 JSON_VERSION = 1
 """Goes up when a key is removed or changes its meaning."""
@@ -28,14 +29,17 @@ class Report(Errors):
     dtypes: tuple[str, ...]
     """The type of each result."""
     findings: tuple[Finding, ...]
-    """Worst first. Sound code has none."""
+    """First the one whose repair helps most. Sound code has none."""
     roundings: tuple[Finding, ...]
-    """Ordinary roundings that add up or are magnified to more than 1 ulp, worst first."""
+    """Lesser roundings that add up or are magnified to more than 1 ulp, in the same order."""
     narrowing: Errors | None
     """If float64 inputs were narrowed, what that alone does to exact results, in the same ulps."""
     sites: tuple[tuple[str, int], ...]
     """The file and line of each of the user's ops that ran, in order."""
+    untracked: tuple[Untracked, ...] = ()
+    """Where the thread was lost, if anywhere. The figures hold, but blame is partial."""
 
+    @in_default_mode
     def __str__(self) -> str:
         return text.render(_contents(self))
 
@@ -51,6 +55,7 @@ class Report(Errors):
         A number that is not finite is the string "Infinity", "-Infinity" or "NaN".
         """
         fields = {"format": "simdfrag.accuracy", "version": JSON_VERSION, **_plain(asdict(self))}
+        fields["blame"] = "partial" if self.untracked else "complete"
         return _written(json.dumps(fields, allow_nan=False) + "\n", path)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -68,6 +73,7 @@ def _contents(report: Report) -> Contents:
         roundings=report.roundings,
         narrowing=report.narrowing,
         sites=report.sites,
+        untracked=report.untracked,
     )
 
 

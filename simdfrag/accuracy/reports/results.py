@@ -2,10 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-KINDS = ("overflow", "underflow", "absorption", "cancellation", "invalid")
+from ...ir.dtypes import BY_NAME
+from ...ir.rounding import round_number
+from ...runtime.fp_mode import in_default_mode
+
+KINDS = ("overflow", "underflow", "absorption", "cancellation", "invalid", "rounding")
+
+
+@in_default_mode
+def digits(value: float, dtype: str | None, extra: int = 0) -> str:
+    """The fewest digits that name `value` among the numbers of its type, and `extra` more."""
+    element = BY_NAME.get(dtype or "float64")
+    if element is None or not element.is_float or not math.isfinite(value):
+        return repr(value)
+    nearest = round_number(value, element)
+    needed = next(n for n in range(18) if round_number(float(f"{value:.{n}e}"), element) == nearest)
+    if 1 <= abs(value) < 1e6:  # a whole number is written out
+        needed = max(needed, len(f"{abs(value):.0f}") - 1 - extra)
+    least = math.ceil(element.precision * math.log10(2)) - 1 if extra else 0
+    return repr(float(f"{value:.{min(max(needed, least) + extra, 16)}e}"))
 
 
 @dataclass(frozen=True)
@@ -20,16 +40,25 @@ class Element:
     ulp: float
     inputs: tuple[float | None, ...]
     """Each argument at this index; None for one that does not line up with the result."""
+    dtype: str | None = None
+    """That of `actual`."""
+    names: tuple[str, ...] = ()
+    """Of the parameters that took `inputs`."""
+    input_dtypes: tuple[str | None, ...] = ()
 
     def __str__(self) -> str:
-        text = f"{self.actual!r} for {self.reference!r}"
+        text = f"{digits(self.actual, self.dtype)} for {digits(self.reference, self.dtype, 2)}"
         if self.index:
             text = f"at {list(self.index)}, {text}"
         if self.output:
             text = f"in result {self.output}, {text}"
-        if any(value is not None for value in self.inputs):
-            text += f", from ({', '.join('...' if x is None else repr(x) for x in self.inputs)})"
-        return text
+        given = itertools.zip_longest(self.inputs, self.names, self.input_dtypes)
+        shown = [
+            f"{name or f'argument {i}'}={digits(value, dtype)}"
+            for i, (value, name, dtype) in enumerate(given)
+            if value is not None
+        ]
+        return f"{text}, from {', '.join(shown)}" if shown else text
 
 
 @dataclass(frozen=True)
@@ -37,7 +66,7 @@ class Finding:
     """An op whose loss is the main cause of some results being more than 1 ulp off."""
 
     kind: str
-    """One of KINDS, or "rounding" in `Report.roundings`."""
+    """One of KINDS."""
     op: str
     file: str
     line: int
@@ -47,6 +76,18 @@ class Finding:
     """How many elements of the results it spoils."""
     example: Element
     """The worst of them."""
+    column: int | None = None
+    """Of the operator or the function's name, from 1. Python 3.10 does not keep it."""
+
+
+@dataclass(frozen=True)
+class Untracked:
+    """A line past which the check could not follow errors, so that no later op is blamed."""
+
+    file: str
+    line: int
+    source: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -93,3 +134,4 @@ class Contents(NamedTuple):
     roundings: tuple[Finding, ...]
     narrowing: Errors | None
     sites: tuple[tuple[str, int], ...]
+    untracked: tuple[Untracked, ...]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rich.cells import cell_len
+
 from . import wording
-from .results import Contents
+from .results import Contents, Finding
 
 
 def render(report: Contents) -> str:
@@ -24,14 +26,25 @@ def _lines(report: Contents) -> Iterator[str]:
     yield from _table([*wording.statistics(report.errors), ("worst", str(report.errors.worst))], 2)
     if report.narrowing:
         yield from ("", f"{wording.NARROWING}: {wording.narrowing(report.narrowing)}")
+    if report.untracked:
+        yield from ("", f"{wording.PARTIAL}:")
+        yield from (f"  {line}" for line in wording.untracked(report))
     if not report.findings:
         yield from ("", wording.no_findings(report))
     for finding in report.findings:
         yield ""
-        yield f"{wording.place(finding)}: {finding.kind} in {finding.op}, {wording.extent(finding)}"
-        if finding.source:
-            yield f"  > {finding.source.strip().expandtabs(4)}"
+        yield from placed(finding)
         yield from _table(wording.details(finding), 2)
     if report.roundings:
         yield from ("", f"{wording.ROUNDINGS}:")
         yield from (f"  {line}" for line in wording.roundings(report))
+
+
+def placed(finding: Finding) -> Iterator[str]:
+    """What it is, its line, and a mark under the op."""
+    yield f"{wording.place(finding)}: {finding.kind} in {finding.op}, {wording.extent(finding)}"
+    if finding.source:
+        yield f"  > {finding.source.strip().expandtabs(4)}"
+    if (place := wording.marker(finding)) is not None:
+        before = wording.printable(finding.source[:place].expandtabs(4))
+        yield f"    {'':{cell_len(before)}}^"

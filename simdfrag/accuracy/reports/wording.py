@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import math
 from typing import NamedTuple
 
@@ -34,7 +35,12 @@ EXPLANATIONS = {
         "The op has no value for these operands, although it has one in float64.",
         "Clamp the operands to the op's domain, or compute them in float32.",
     ),
+    "rounding": Explanation(
+        "Its ordinary rounding errors add up, or later ops magnify them.",
+        "Compute this in float32, and keep its result in float32.",
+    ),
 }
+PARTIAL = "Blame is partial: the figures hold, but errors cannot be followed past these lines"
 NARROWING = "Narrowing the inputs, apart from the above"
 ROUNDINGS = "Ordinary roundings that add up to more than 1 ulp"
 BRIEF = 5
@@ -88,13 +94,30 @@ def narrowing(errors: Errors) -> str:
 def no_findings(report: Contents) -> str:
     if report.errors.max_ulp <= 1:
         return "No findings."
+    if report.untracked:
+        return "No findings among the ops that could be followed."
     return (
         "No findings: no overflow, underflow, absorption, cancellation or invalid op is to blame."
     )
 
 
 def place(finding: Finding) -> str:
-    return f"{finding.file}:{finding.line}"
+    return f"{finding.file}:{finding.line}" + (f":{finding.column}" if finding.column else "")
+
+
+def marker(finding: Finding) -> int | None:
+    """The place of the op in `finding.source`, if the file still has that line."""
+    line = linecache.getline(finding.file, finding.line)
+    if not (finding.column and finding.source and line.strip() == finding.source):
+        return None
+    return finding.column - 1 - (len(line) - len(line.lstrip()))
+
+
+def untracked(report: Contents) -> list[str]:
+    return [
+        f"{lost.file}:{lost.line}: {lost.reason}" + f", in `{lost.source}`" * bool(lost.source)
+        for lost in report.untracked
+    ]
 
 
 def extent(finding: Finding) -> str:

@@ -1,1 +1,1 @@
-"""The backend that computes a float64 shadow beside every value, and blames its error."""
+"""Running a function in float64 beside its real run, with any one op's losses switched on."""

@@ -1,53 +1,42 @@
-"""The backend of a check: it evaluates each function with a float64 shadow beside every value."""
+"""The backend of a check: it runs each function's shadow, and then the function itself."""
 
 from __future__ import annotations
 
-import weakref
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.base import Backend, Grid, Number, Tensor, unboxed
-from ...ir.dtypes import NDArray
-from ...ir.nodes import Function, Location
+from ...backends import layout
+from ...backends.base import Backend, Grid, Number, Tensor, Wrapper, unboxed
+from ...interop.arrays import to_host
+from ...ir.dtypes import DType, NDArray, as_dtype
+from ...ir.nodes import Function, Shape
 from ...lang import caller
 from ...runtime.fp_mode import default_arithmetic
 from ...targets import CPU_TARGETS, TargetSpec
-from . import blame
-from .arrays import ShadowArray, ShadowHolder, ShadowScalar
-from .blame import Shadow
-from .machine import SiteOf, Steps
-from .memory import ShadowMemory
+from .arrays import ShadowArray, handed_out
+from .bit_tricks import misread
+from .losses import OWN, SUMS, Loss, Outcome, injected
+from .machine import prepared
+from .run import Run
+from .steps import op_name
+from .widening import Form
 
 
-class Site(NamedTuple):
-    """An op on a line of the user's. What a tensor op does inside counts for the calling line."""
-
-    loc: Location
-    op: str  # as the user wrote it
-    step: str  # the lane-wise op, which differs inside a tensor op
-
-
-_steps: weakref.WeakKeyDictionary[Function, Steps] = weakref.WeakKeyDictionary()
-
-
-def _steps_of(function: Function) -> Steps:
-    if function not in _steps:
-        _steps[function] = Steps(function)
-    return _steps[function]
-
-
-class ShadowBackend(ShadowHolder):
-    """It has the target of `inner`, and so the same schedules, but runs nothing there."""
+class OnHost(Wrapper):
+    """For the real run too, so that the function holds the same kind of array in both."""
 
     numpy_results = True
 
-    def __init__(self, inner: Backend, sites: dict[Site, int], blaming: bool) -> None:
+    def accept(self, array: Tensor) -> Tensor:
+        return np.asarray(to_host(array)) if layout.is_device(array) else array
+
+
+class ShadowBackend(OnHost):
+    def __init__(self, inner: Backend, run: Run) -> None:
         super().__init__(inner)
-        self._sites, self._blaming = sites, blaming
-        self.memory = ShadowMemory()
-        self.stored: list[NDArray] = []
+        self.run = run
 
     @property
     def target(self) -> TargetSpec:
@@ -55,61 +44,148 @@ class ShadowBackend(ShadowHolder):
         inner = self.inner.target
         return CPU_TARGETS[inner.name] if inner.multiplies_pairs else inner
 
-    def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
-        site_of = self._site_finder()
-        with default_arithmetic():
-            args = [self._input(x, site_of) for x in inputs]
-            results = _steps_of(function).run_lanewise(args, site_of)
-            for out, result in zip(map(np.asarray, outs), results, strict=True):
-                out[...] = result.value
-                self._store(out, result)
-
-    def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
-        with default_arithmetic():
-            shadows = [self._in_full(np.asarray(arg)) for arg in args]
-            _steps_of(function).run_program(grid, shadows, self._site_finder())
-            for number in function.written:
-                self._store(shadows[number].value, shadows[number])
+    def empty(
+        self, shape: Shape, dtype: np.dtype[np.generic], model: Tensor | None = None
+    ) -> Tensor:
+        array = (
+            np.zeros(shape, dtype) if model is None else np.zeros_like(model, dtype, subok=False)
+        )
+        storage = self.run.memory.add(array, owned=True)
+        if storage.dtype.is_float:
+            storage.plane = np.zeros(array.size)
+        return array
 
     def copy(self, array: Tensor) -> Tensor:
-        return np.asarray(self.rearrange(np.copy, [array]))
+        return np.asarray(ShadowArray.real(ShadowArray(self.run, np.asarray(array)).copy("K")))
 
     def expose(self, array: Tensor) -> Tensor:
-        return np.asarray(array).view(ShadowArray)
+        return ShadowArray(self.run, np.asarray(ShadowArray.real(array)))
 
-    def deliver(self, result: Tensor, convert: Callable[[NDArray], object] = unboxed) -> Any:
-        """Always an array, since nothing else has an address to keep a shadow under."""
-        return np.asarray(result).view(ShadowArray if result.ndim else ShadowScalar)
+    def deliver(self, result: Tensor, convert: Callable[[NDArray], object] = unboxed) -> object:
+        return handed_out(self.run, np.asarray(ShadowArray.real(result)), not result.ndim)
 
-    def rearrange(
-        self, move: Callable[..., Any], arrays: Sequence[Tensor], into: Tensor | None = None
-    ) -> Any:
-        with default_arithmetic():
-            planes = zip(*(self._in_full(np.asarray(x)).planes() for x in arrays), strict=True)
-            moved = Shadow(*(np.asarray(move(*plane)) for plane in planes))
-            self._store(moved.value if into is None else np.asarray(into), moved)
-        return self.deliver(moved.value)
+    def before_reading(self, array: Tensor) -> None:
+        dtype, real = as_dtype(array.dtype), np.asarray(array)
+        if dtype.is_float:
+            with default_arithmetic():
+                self.run.read_rounded(misread(self.run.exact(real), dtype), caller.user_location())
 
-    def _site_finder(self) -> SiteOf:
-        line, outer = caller.user_location(), caller.tensor_op()
+    def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+        count, written = len(inputs), range(len(inputs), len(inputs) + len(outs))
 
-        def site_of(loc: Location, op: str) -> int:
-            site = Site(line, outer or op, op) if caller.is_ours(loc) else Site(loc, op, op)
-            return self._sites.setdefault(site, len(self._sites) + 1) * self._blaming
+        def shadow(form: Form, arrays: Sequence[NDArray], opaque: bool) -> None:
+            self.run.map(function, form.stored, arrays[:count], arrays[count:], opaque)
 
-        return site_of
+        real = lambda: self.inner.map(function, inputs, outs)  # noqa: E731
+        _Launch(self.run, function, [*inputs, *outs], written).perform(shadow, real)
 
-    def _input(self, given: Tensor, site_of: SiteOf) -> Shadow:
-        array = np.asarray(given)
-        if isinstance(given, Number) and given.value != array.item():
-            return blame.rounded(array, given.value, site_of(caller.user_location(), "constant"))
-        return self.memory.read(array)._replace(value=array.copy())
+    def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
+        def shadow(form: Form, arrays: Sequence[NDArray], opaque: bool) -> None:
+            self.run.launch(function, grid, form, arrays, opaque)
 
-    def _in_full(self, array: NDArray) -> Shadow:
-        _, *planes = self.memory.read(array).planes()
-        return Shadow(array, *(np.array(np.broadcast_to(p, array.shape)) for p in planes))
+        real = lambda: self.inner.launch(function, grid, args)  # noqa: E731
+        _Launch(self.run, function, args, function.written).perform(shadow, real)
 
-    def _store(self, array: NDArray, shadow: Shadow) -> None:
-        self.memory.write(array, shadow)
-        if not array.flags.owndata:  # an argument is always reached through a view
-            self.stored.append(array)
+
+class _Launch:
+    """One call of a kernel or a program. The library's own are opaque: each is one site."""
+
+    def __init__(
+        self, run: Run, function: Function, given: Sequence[Tensor], written: Sequence[int]
+    ) -> None:
+        self._run, self._function, self._written = run, function, written
+        self._given, self._arrays = given, [*map(np.asarray, given)]
+        self._prepared = prepared(function)
+        self._is_ours = self._prepared.steps.is_ours
+        self._tensor_op = caller.tensor_op()
+
+    def perform(
+        self, shadow: Callable[[Form, Sequence[NDArray], bool], None], real: Callable[[], None]
+    ) -> None:
+        with contextlib.ExitStack() as stack:
+            with default_arithmetic():
+                form, exact = self._operands(stack)
+                losses = self._losses()
+                if losses:  # what float64 makes of the real operands tells the launch's own error
+                    unrounded = [*map(self._as_given, self._arrays, exact, form.stored)]
+                    before = [
+                        x.copy() for x in exact[: len(self._function.params)] if self._is_one_op
+                    ]
+                    shadow(form, unrounded, True)
+                shadow(form, exact, self._is_ours)
+            real()
+            with default_arithmetic():
+                for i in self._written if losses else ():
+                    if (dtype := as_dtype(self._arrays[i].dtype)).is_float:
+                        actual = self._run.memory.widened(self._arrays[i])
+                        accumulates = self._accumulates(dtype)
+                        outcome = Outcome(
+                            self._op, dtype, actual, unrounded[i], before, accumulates
+                        )
+                        exact[i][...] = injected(outcome, exact[i], losses)
+                stack.close()
+        for i in self._written:
+            self._run.has_written(self._arrays[i])
+
+    @property
+    def _is_one_op(self) -> bool:
+        return bool(self._function.results) and len(self._prepared.steps.sites) == 1
+
+    @property
+    def _op(self) -> str:
+        if self._is_one_op:
+            return next(iter(self._prepared.steps.traits)).op
+        return op_name(self._function.name, None)
+
+    def _accumulates(self, result: DType) -> bool:
+        """Whether it has a running sum that is no more precise than its result."""
+        sums = self._prepared.steps.running_sums
+        return any(node.dtype.precision <= result.precision for node in sums)
+
+    def _losses(self) -> Loss:
+        if not self._is_ours:
+            return Loss.NONE
+        possible = OWN if self._prepared.steps.sites else Loss.NONE
+        if self._op in SUMS and not self._tensor_op:
+            possible |= Loss.CANCELLATION
+        return self._run.losses_at(self._tensor_op or self._op, possible)
+
+    def _operands(self, stack: contextlib.ExitStack) -> tuple[Form, list[NDArray]]:
+        """Those of the shadow. An array that has none, and is only read, comes as it is."""
+        run, memory, checked = self._run, self._run.memory, not self._is_ours
+        storages = {i: run.writing(self._arrays[i]) for i in self._written}
+        for written in filter(None, storages.values()):
+            memory.plane(written)
+        exact, stored = [], list[DType | None]()
+        for i, (given, array) in enumerate(zip(self._given, self._arrays, strict=True)):
+            dtype = as_dtype(array.dtype)
+            if isinstance(given, Number) or (self._tensor_op and array.size <= 1):
+                storage = storages.get(i) or memory.find(array)  # else it is an option
+            else:
+                storage = storages[i] if i in storages else run.meet(array)
+            has_shadow = storage is not None and storage.plane is not None
+            floats = dtype if dtype.is_float else None
+            if isinstance(given, Number) and floats:
+                array = run.constant(given.value, array)
+            elif has_shadow and storage and self._holds_bits(i, storage.dtype, storage.lines_up):
+                array, floats = memory.view(array, storage), storage.dtype
+            elif has_shadow or i in storages or i in self._prepared.needs_float64:
+                array = stack.enter_context(run.shadow(array, storage if has_shadow else None))
+                checked |= not floats and i not in storages
+            else:
+                floats = None
+            exact.append(array)
+            stored.append(floats)
+        return Form(tuple(stored), checked), exact
+
+    def _holds_bits(self, i: int, stored: DType, lines_up: Callable[[NDArray], bool]) -> bool:
+        """Whether an operand is floats seen as integers, as in the ops that only move elements."""
+        array = self._arrays[i]
+        is_integer = array.dtype.kind in "iu" and i not in self._function.combined
+        return is_integer and stored.is_float and lines_up(array)
+
+    def _as_given(self, array: NDArray, exact: NDArray, stored: DType | None) -> NDArray:
+        """A real operand, in the form of its shadow."""
+        if exact is array:
+            return array
+        return self._run.memory.widened(array.view(stored.numpy) if stored else array)

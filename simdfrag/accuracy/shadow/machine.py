@@ -1,151 +1,78 @@
-"""Interprets a kernel or a program with a float64 shadow beside every value.
-
-Loops, branches, indices and tail masks follow the real values, so that both runs touch the same
-elements.
-"""
+"""Runs shadows: compiled for the CPU, unless the work is too small to repay compiling."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Sequence
 
-import numpy as np
+from ...backends import choice
+from ...backends.base import Backend, Grid, Wrapper
+from ...backends.reference import REFERENCE
+from ...ir.dtypes import NDArray
+from ...ir.nodes import Function, is_endless
+from ...runtime import compiler
+from .steps import Steps
+from .widening import Form, Shadow, widen
 
-from ...ir.builder import Builder
-from ...ir.dtypes import DType, NDArray
-from ...ir.eval import interpreter, reference
-from ...ir.eval.interpreter import Interpreter
-from ...ir.kinds import kind_of, no_rule
-from ...ir.nodes import Function, Location, Node, Shape, walk
-from ...ir.passes.lower import Lowering
-from . import blame
-from .blame import Shadow
-
-SiteOf = Callable[[Location, str], int]
-
-_FOLDS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+FEW_LANES = 1 << 13  # of a kernel
+FEW_ELEMENTS = 1 << 11  # in the arrays of a program
+FEW_MAPS, FEW_LAUNCHES = 200, 30  # of one function in one check
 
 
-class Steps(Lowering):
-    """Spells out reductions, `dot` and `mma`, so that each rounding is a node. Changes no other."""
+class Prepared:
+    """A traced function's steps, and those of its shadows that have been asked for."""
 
     def __init__(self, function: Function) -> None:
-        super().__init__()
-        self.names: dict[Node, str] = {}  # of the op that a step belongs to
-        self._within: str | None = None
-        self.function = self.rewrite(function)
-        self.literals = {self.current(n): number for n, number in function.literals.items()}
-        loops = (node for node in self.function.nodes() if node.kind.repeats)
-        repeated = (node for loop in loops for block in loop.blocks for node in walk(block))
-        self.chained = {*self.names, *repeated}  # the steps of a fold or of a loop
-
-    def emit(
-        self, op: str, args: Sequence[Node], dtype: DType, shape: Shape, attr: Any = None
-    ) -> Node:
-        if kind_of(op).folds or op == "mac_pairs":
-            self._within = _FOLDS.get(attr[0], attr[0]) if op == "reduce" else op
-            node = super().emit(op, args, dtype, shape, attr)
-            self._within = None
-            return node
-        node = Builder.emit(self, op, args, dtype, shape, attr)
-        if self._within:
-            self.names[node] = self._within
-        return node
-
-    def value(self, node: Node, args: Sequence[Shadow], site_of: SiteOf) -> Shadow:
-        """The shadow of a node that touches no memory."""
-        if node.op == "const":
-            value = reference.evaluate(node, ())
-            if node not in self.literals:
-                return Shadow(value)
-            return blame.rounded(value, self.literals[node], site_of(node.loc, "constant"))
-        if node.op == "broadcast":
-            return args[0]
-        if node.kind.lanewise:
-            name = self.names.get(node, "astype" if node.op == "cast" else node.op)
-            return blame.follow(node, args, site_of(node.loc, name), node in self.chained)
-        if node.op == "tail_mask":
-            return Shadow(reference.evaluate(node, [args[0].value]))
-        if not node.kind.moves_lanes:
-            raise no_rule("the accuracy check", node.kind)
-        if all(arg.exact is None for arg in args):
-            return Shadow(reference.evaluate(node, [arg.value for arg in args]))
-        moved = len(args) - (node.op == "pick")
-        index = [arg.value for arg in args[moved:]]
-        planes = zip(*(np.broadcast_arrays(*arg.planes()) for arg in args[:moved]), strict=True)
-        return Shadow(*(reference.evaluate(node, [*plane, *index]) for plane in planes))
-
-    def run_lanewise(self, args: Sequence[Shadow], site_of: SiteOf) -> list[Shadow]:
-        function = self.function
-        shadows = dict(zip(function.params, args, strict=True))
-        last_use = {arg: node for node in function.body for arg in node.args}
-        for node in function.body:
-            shadows[node] = self.value(node, [shadows[arg] for arg in node.args], site_of)
-            for arg in node.args:
-                if last_use[arg] is node and arg not in function.results:
-                    shadows.pop(arg, None)
-        return [shadows[result] for result in function.results]
-
-    def run_program(
-        self, grid: tuple[int, int, int], args: Sequence[Shadow], site_of: SiteOf
-    ) -> None:
-        """Each array comes with all its planes at full size, and they are updated in place."""
-        for instances in interpreter.batches(self.function, grid):
-            shadows = dict(zip(self.function.params, args, strict=True))
-            machine = _Machine(self, grid, instances, shadows, site_of)
-            machine.run(self.function.body, np.ones(instances.shape, bool))
+        self.steps = Steps(function)
+        self.shadow = functools.cache(functools.partial(widen, self.steps))
+        fills = (n for n in function.nodes() if n.op in ("load", "take"))
+        filled = {n.memory for n in fills if n.args[1].op != "const"}
+        self.needs_float64 = {i for i, param in enumerate(function.params) if param in filled}
+        """The arrays that have to come as float64, since an inexact value may fill a load."""
 
 
-class _Machine(Interpreter):
-    def __init__(
-        self,
-        steps: Steps,
-        grid: tuple[int, int, int],
-        instances: NDArray,
-        shadows: dict[Node, Shadow],
-        site_of: SiteOf,
-    ) -> None:
-        super().__init__(grid, instances, {node: s.value for node, s in shadows.items()})
-        self._steps, self._shadows, self._site_of = steps, shadows, site_of
+_prepared: weakref.WeakKeyDictionary[Function, Prepared] = weakref.WeakKeyDictionary()
 
-    def step(self, node: Node, values: list[NDArray], active: NDArray) -> None:
-        args = [self._shadows.get(a) or Shadow(v) for a, v in zip(node.args, values, strict=True)]
-        if node.op == "atomic":  # of integers, which have no line to blame
-            places = self._places(node, values, active)
-            for memory, lanes in zip(args[0].planes()[:2], args[1].planes(), strict=False):
-                interpreter.write(memory, *places, value=lanes, op=node.attr)
-            return
-        if node.kind.writes_memory:
-            places = self._places(node, values, active)
-            for memory, lanes in zip(args[0].planes(), args[1].planes(), strict=True):
-                interpreter.write(memory, *places, value=lanes)
-            return
-        target = node.args[0] if node.op == "set" else node
-        shadow = self._shadows[target] = self._shadow(node, args, values, active)
-        self.values[target] = shadow.value
 
-    def _shadow(
-        self, node: Node, args: list[Shadow], values: list[NDArray], active: NDArray
-    ) -> Shadow:
-        match node.op:
-            case "var" | "get":
-                return args[0]
-            case "set":
-                if args[0].exact is None and args[1].exact is None:
-                    return Shadow(np.where(active, values[1], values[0]))
-                pairs = zip(args[1].planes(), args[0].planes(), strict=True)
-                return Shadow(*(np.where(active, new, old) for new, old in pairs))
-            case "load" | "take":
-                places = self._places(node, values, active)
-                pairs = zip(args[0].planes(), args[1].planes(), strict=True)
-                return Shadow(*(interpreter.read(m, *places, fill=fill) for m, fill in pairs))
-            case "gather":
-                return Shadow(
-                    *(self._gather(node, [m, *values[1:]], active) for m in args[0].planes())
-                )
-            case "scratch":
-                zeros = self._value(node, values, active)
-                return Shadow(zeros, *(np.zeros(zeros.shape, t) for t in ("f8", "i4", "f4")))
-            case "program_id" | "num_programs" | "dim" | "dense":
-                return Shadow(self._value(node, values, active))
-        return self._steps.value(node, args, self._site_of)
+def prepared(function: Function) -> Prepared:
+    if function not in _prepared:
+        _prepared[function] = Prepared(function)
+    return _prepared[function]
+
+
+def shadow_of(function: Function, form: Form) -> Shadow:
+    return prepared(function).shadow(form)
+
+
+class Machine:
+    """Where one check computes. The choice depends on sizes and counts, and never on a clock."""
+
+    def __init__(self) -> None:
+        backend = choice.current()
+        while isinstance(backend, Wrapper):
+            backend = backend.inner
+        self._host = choice.named(choice.targets()[0]) if backend.target.is_gpu else backend
+        self._uses: Counter[object] = Counter()
+
+    @functools.cached_property
+    def _native(self) -> Backend:
+        return REFERENCE if compiler.is_missing() else self._host
+
+    def for_size(self, elements: int) -> Backend:
+        """For one launch of a program, on arrays of so many elements."""
+        return self._native if elements > FEW_ELEMENTS else REFERENCE
+
+    def map(self, function: Function, inputs: Sequence[NDArray], outs: Sequence[NDArray]) -> None:
+        self._uses[function] += FEW_MAPS if outs[0].size > FEW_LANES else 1
+        backend = self._native if self._uses[function] >= FEW_MAPS else REFERENCE
+        backend.map(function, inputs, outs)
+
+    def launch(self, function: Function, grid: Grid, args: Sequence[NDArray], ours: bool) -> None:
+        backend = self.for_size(sum(x.size for x in args))
+        self._uses[function] += 1
+        may_not_end = not ours and any(map(is_endless, function.nodes()))
+        if may_not_end or self._uses[function] > FEW_LAUNCHES:
+            backend = self._native
+        backend.launch(function, grid, args)

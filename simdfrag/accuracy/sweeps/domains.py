@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...ir.dtypes import DType, NDArray
+from ...ir.nodes import Shape
 from ...ir.rounding import round_to
 
 Range: TypeAlias = tuple[float, float]
@@ -51,14 +52,21 @@ def sampled(
     for (low, high), corner in zip(ranges, corners.T, strict=True):
         # Draws by size all but miss the small values, where underflow is, and draws by rank are
         # sparse among the large ones. So each element is either, by the toss of a coin.
-        share = rng.random(count)
-        by_size = np.clip(low * (1 - share) + high * share, low, high)
+        by_size = between(low, high, (count,), dtype, rng).astype(float)
         first, last = _ranks(round_to(np.array([low, high]), dtype), dtype)
         by_rank = _from_ranks(rng.integers(first, last, count, endpoint=True), dtype)
         column = np.where(rng.random(count) < 0.5, by_size, by_rank.astype(float))
         column[: len(corner)] = corner
         columns.append(round_to(column, dtype))
     return columns
+
+
+def between(
+    low: float, high: float, shape: Shape, dtype: DType, rng: np.random.Generator
+) -> NDArray:
+    """Uniform draws from a range of the type's values."""
+    share = rng.random(shape)
+    return round_to(np.clip(low * (1 - share) + high * share, low, high), dtype)
 
 
 def _ranks(values: NDArray, dtype: DType) -> NDArray:

@@ -18,20 +18,24 @@ def intervals(values: NDArray, passed: NDArray) -> tuple[Range, ...]:
     return tuple(zip(points[edges[::2]].tolist(), points[edges[1::2] - 1].tolist(), strict=True))
 
 
-def box(points: NDArray, passed: NDArray, rng: np.random.Generator) -> tuple[Range, ...]:
+def box(
+    points: NDArray, passed: NDArray, rng: np.random.Generator, tops: NDArray | None = None
+) -> tuple[Range, ...]:
     """A range for each row of `points`, which together hold many columns and none that failed.
 
-    The largest such box is costly to find, so this is the best of a few greedy searches.
+    With `tops`, a column is itself a box, up to those. The largest box that fits is costly to
+    find, so this is the best of a few greedy searches.
     """
-    good, bad = points[:, passed], points[:, ~passed]
-    kept = max((_search(good, bad, rng) for _ in range(ATTEMPTS)), key=np.size)
-    return tuple((float(row.min()), float(row.max())) for row in kept) if kept.size else ()
-
-
-def _search(good: NDArray, bad: NDArray, rng: np.random.Generator) -> NDArray:
-    """The passing points of one box that has no failure."""
     # With each axis there twice, once negated, every face of the box is an open upper limit.
-    passing, failing = np.vstack([good, -good]), np.vstack([bad, -bad])
+    faces = np.vstack([points if tops is None else tops, -points])
+    good, bad = faces[:, passed], faces[:, ~passed]
+    kept = max((_search(good, bad, rng) for _ in range(ATTEMPTS)), key=np.size)
+    highs, lows = np.split(kept.max(axis=1, initial=-np.inf), 2)
+    return tuple(zip((-lows).tolist(), highs.tolist(), strict=True)) if kept.size else ()
+
+
+def _search(passing: NDArray, failing: NDArray, rng: np.random.Generator) -> NDArray:
+    """The passing columns of one box that has no failure."""
     limits = np.full((len(passing), 1), np.inf)
     kept, left = passing, failing
     while left.size:  # a cut at a random failure takes many others with it
@@ -42,4 +46,4 @@ def _search(good: NDArray, bad: NDArray, rng: np.random.Generator) -> NDArray:
     for face in range(len(limits)):  # a later cut can make an earlier one needless
         limits[face] = np.inf
         limits[face] = failing[face, (failing < limits).all(axis=0)].min(initial=np.inf)
-    return good[:, (passing < limits).all(axis=0)]
+    return passing[:, (passing < limits).all(axis=0)]

@@ -1,10 +1,8 @@
-"""Runs a kernel over its whole domain, or samples of it, to find where it is safe."""
+"""Runs a function over its whole domain, or samples of it, to find where it is safe."""
 
 from __future__ import annotations
 
-import inspect
-import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +10,14 @@ import numpy as np
 
 from ...interop.arrays import element_type
 from ...ir.dtypes import NDArray
+from ...ir.nodes import Shape
+from ...lang import caller
 from ...runtime.fp_mode import default_arithmetic, in_default_mode
-from ..checking import check
+from ..checking import Checker
 from ..reports.report import Report
-from ..shadow.session import exact_results
-from ..ulps import ulp_error
+from ..subjects.base import Piece
 from . import domains, regions
+from .arguments import Arguments, check_count
 from .domains import Range
 
 SHOWN = 8
@@ -25,7 +25,7 @@ SHOWN = 8
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
-    """A kernel's error over a domain, and the part of it where the error is within a bound."""
+    """A function's error over a domain, and the part of it where the error is within a bound."""
 
     report: Report
     dtype: str
@@ -34,7 +34,7 @@ class Sweep:
     exhaustive: bool
     """Whether every input was run. If not, `safe` says nothing of those between the samples."""
     count: int
-    """How many inputs were run."""
+    """How many inputs were run. With `shapes`, an input is a call on whole arrays."""
     failures: int
     """How many of them are outside the bound."""
     safe: tuple[Range, ...]
@@ -44,10 +44,15 @@ class Sweep:
     """
     safe_counts: tuple[int, ...]
     """How many of the inputs lie in each interval, or in the one box."""
+    shapes: tuple[Shape, ...] = ()
+    """Of the array that was drawn from each range, if the sweep was not lane-wise."""
+    names: tuple[str, ...] = ()
+    """Of the parameter that took each range."""
 
     def __repr__(self) -> str:
         inputs = f"all {self.count:,}" if self.exhaustive else f"{self.count:,} sampled"
-        head = f"{self.failures:,} of {inputs} {self.dtype} inputs are over {self.max_ulp:g} ulp"
+        inputs += f" calls on {self.dtype} arrays" if self.shapes else f" {self.dtype} inputs"
+        head = f"{self.failures:,} of {inputs} are over {self.max_ulp:g} ulp"
         return "\n".join([str(self.report), "", head, *self._safe_lines()])
 
     def _safe_lines(self) -> list[str]:
@@ -56,7 +61,11 @@ class Sweep:
             return ["No safe range was found"]
         if not self.exhaustive:
             head = f"None of the {self.safe_counts[0]:,} samples in this box failed (not a proof):"
-            return [head, *(f"  argument {i} in {text}" for i, text in enumerate(ranges))]
+            names = self.names or [f"argument {i}" for i in range(len(ranges))]
+            return [
+                head,
+                *(f"  {name} in {text}" for name, text in zip(names, ranges, strict=True)),
+            ]
         largest = sorted(np.argsort(self.safe_counts)[-SHOWN:])
         width = max(len(ranges[i]) for i in largest)
         lines = [f"  {ranges[i]:{width}}  {self.safe_counts[i]:6,} inputs" for i in largest]
@@ -69,7 +78,7 @@ class Sweep:
 def sweep(
     kernel: Callable[..., Any],
     /,
-    *ranges: Range,
+    *ranges: object,
     dtype: Any = np.float16,
     max_ulp: float = 1,
     samples: int = 2**16,
@@ -77,70 +86,89 @@ def sweep(
     reference: Callable[..., Any] | None = None,
     **keywords: Any,
 ) -> Sweep:
-    """Finds the inputs on which a lane-wise kernel is within `max_ulp` of float64.
+    """Finds the inputs on which a kernel or `program[grid]` is within `max_ulp` of float64.
 
     One argument of 16 bits or fewer takes every bit pattern, or every finite value in its
     (low, high) range. Otherwise each argument needs a range, and `samples` inputs are drawn.
+    What is not lane-wise needs `shape=`, and is run `calls=128` times on arrays of that shape.
     """
     element = element_type(dtype)
     if not element.is_float:
         raise TypeError(f"sweep is for float types, not {element}")
     if not max_ulp >= 0:
         raise ValueError(f"max_ulp must be zero or more, not {max_ulp}")
-    if not isinstance(samples, numbers.Integral) or samples < 1:
-        raise ValueError(f"samples must be a positive integer, not {samples!r}")
+    check_count("samples", samples)
     if not (reference is None or callable(reference)):
         raise TypeError("sweep picks the inputs, so its reference must be a function of them")
-    if not (ranges or element.is_narrow):
-        raise ValueError(f"{element} has too many values to try them all: give a (low, high) range")
-    try:
-        inspect.signature(kernel).bind(*(ranges or [None]), **keywords)
-    except TypeError as error:
-        raise TypeError(f"sweep needs a (low, high) range for each argument: {error}") from None
 
     rng = np.random.default_rng(seed)
-    exhaustive = len(ranges) <= 1 and element.is_narrow
     with default_arithmetic():
-        fitted = [domains.fitted(given, element) for given in ranges]
+        arguments = Arguments(kernel, ranges, keywords, element, reference)
+        exhaustive = len(arguments.ranges) <= 1 and element.is_narrow and not arguments.shapes
         if exhaustive:
-            inputs = [domains.every_value(element, *fitted)]
+            drawn = [domains.every_value(element, *arguments.ranges)]
         else:
-            inputs = domains.sampled(fitted, element, samples, rng)
-        points = np.array([x.astype(float) for x in inputs])
-        passed = _errors(kernel, inputs, reference, keywords) <= max_ulp
+            count = arguments.calls if arguments.shapes else samples
+            drawn = domains.sampled(arguments.ranges, element, count, rng)
+        lows = highs = np.array([x.astype(float) for x in drawn])
+        if arguments.shapes:
+            lows, highs = _spans(lows, rng)
+            report, errors = _whole(arguments, lows, highs, rng)
+        else:
+            report, errors = _lanewise(arguments, drawn, rng)
+        passed = errors <= max_ulp
         if exhaustive:
-            safe = regions.intervals(points[0], passed)
-            lows, highs = np.reshape(safe, (-1, 2)).T
-            counts = points[0].searchsorted(highs, "right") - points[0].searchsorted(lows)
-        elif safe := regions.box(points, passed, rng):
-            lows, highs = np.transpose(safe)
-            counts = ((lows <= points.T) & (highs >= points.T)).all(axis=1).sum(keepdims=True)
+            safe = regions.intervals(lows[0], passed)
+            firsts, lasts = np.reshape(safe, (-1, 2)).T
+            counts = lows[0].searchsorted(lasts, "right") - lows[0].searchsorted(firsts)
+        elif safe := regions.box(lows, passed, rng, highs):
+            firsts, lasts = np.transpose(safe)
+            counts = ((firsts <= lows.T) & (lasts >= highs.T)).all(axis=1).sum(keepdims=True)
         else:
             counts = np.zeros(0, int)
-    report = check(kernel, *inputs, reference=reference, **keywords)
-    failures = int(np.count_nonzero(~passed))
-    found = safe, tuple(counts.tolist())
-    return Sweep(report, element.name, max_ulp, exhaustive, passed.size, failures, *found)
+    found = int(np.count_nonzero(~passed)), safe, tuple(counts.tolist())
+    described = arguments.shapes, arguments.names
+    return Sweep(report, element.name, max_ulp, exhaustive, passed.size, *found, *described)
 
 
-def _errors(
-    kernel: Callable[..., Any],
-    inputs: list[NDArray],
-    reference: Callable[..., Any] | None,
-    keywords: dict[str, Any],
-) -> NDArray:
-    """For each input, the error of its worst result."""
-    actual = _several(kernel(*(x.copy() for x in inputs), **keywords))
-    if any(np.shape(result) != inputs[0].shape for result in actual):
-        raise TypeError("sweep needs a lane-wise function, with one result for each input")
-    if reference is None:
-        exact = exact_results(kernel, *inputs, **keywords)
-    else:
-        exact = _several(reference(*(x.astype(float) for x in inputs)))
-    if len(exact) != len(actual):
-        raise ValueError(f"the kernel has {len(actual)} results, but the reference {len(exact)}")
-    return np.asarray(np.max([*map(ulp_error, actual, exact)], axis=0))
+def _lanewise(
+    arguments: Arguments, drawn: Sequence[NDArray], rng: np.random.Generator
+) -> tuple[Report, NDArray]:
+    """With the error of each input, in its worst result."""
+    with caller.muted():
+        arguments.check_lanewise(drawn, rng)
+    checker, errors = Checker(), np.zeros(len(drawn[0]))
+
+    def observe(piece: Piece, ulps: NDArray) -> None:
+        part = errors[piece.start : piece.start + len(ulps)]
+        np.maximum(part, ulps, out=part)
+
+    checker.add(arguments.call(drawn), observe)
+    return checker.report(), errors
 
 
-def _several(returned: Any) -> list[Any]:
-    return list(returned) if isinstance(returned, tuple) else [returned]
+def _spans(points: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+    """Every other call has arrays of one value, the worst for a sum. The rest lie between two."""
+    others, corners = points.copy(), 2 ** len(points)
+    others[:, corners + 1 :: 2] = rng.permutation(points, axis=1)[:, corners + 1 :: 2]
+    if corners < points.shape[1]:  # and one spans everything
+        points, others[:, corners] = points.copy(), points.max(axis=1)
+        points[:, corners] = points.min(axis=1)
+    return np.minimum(points, others), np.maximum(points, others)
+
+
+def _whole(
+    arguments: Arguments, lows: NDArray, highs: NDArray, rng: np.random.Generator
+) -> tuple[Report, NDArray]:
+    """With the largest error of each call."""
+    checker, errors = Checker(calls=lows.shape[1]), list[float]()
+
+    def observe(piece: Piece, ulps: NDArray) -> None:
+        errors[-1] = ulps.max(initial=errors[-1])
+
+    for firsts, lasts in zip(lows.T, highs.T, strict=True):
+        spans = zip(firsts, lasts, arguments.shapes, strict=True)
+        errors.append(0)
+        drawn = [domains.between(*span, arguments.dtype, rng) for span in spans]
+        checker.add(arguments.call(drawn), observe)
+    return checker.report(), np.array(errors)

@@ -88,7 +88,10 @@ def on_host(value: Any) -> Any:
         value = map_nested(to_host, value)
     if isinstance(value, tuple | dict):
         return ForeignCall().inward(value) if is_foreign([value]) else value
-    return as_array(value) if isinstance(value, list) else as_numpy(to_host(value))
+    if isinstance(value, list):
+        is_ragged = len({x.shape for x in value if isinstance(x, np.ndarray)}) > 1
+        return value if is_ragged else as_array(value)
+    return as_numpy(to_host(value))
 
 
 def _keyword_on_host(value: object) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import inspect
+import math
 import os
 import sys
 import time
@@ -90,9 +91,12 @@ def run(options: argparse.Namespace) -> int:
             )
     if not report.count:
         raise ValueError(f"{name} gave no elements to check on these inputs")
-    within = report.max_ulp <= options.max_ulp
+    loss, largest = report.narrowing, report.max_ulp
+    if loss and (loss.new_nans or loss.new_infs):  # the inputs do not fit their type
+        largest = math.inf
+    within = largest <= options.max_ulp
     verdict = f"{'within' if within else 'outside'} the bound of {options.max_ulp:g}"
-    print(f"{report}\n\nThe largest error, {ulps(report.max_ulp)} ulp, is {verdict}.")
+    print(f"{report}\n\nThe largest error, {ulps(largest)} ulp, is {verdict}.")
     if options.json:
         report.to_json(options.json)
     if options.html:

@@ -1,6 +1,7 @@
 """Wherever a value goes, the figures are true or there is an error."""
 
 import copy
+import dataclasses
 import functools
 import json
 import math
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy import asarray
 from support import Library, normal, only
 
 import simdfrag as sf
@@ -97,6 +99,7 @@ def through_a_view(y):
 
 NUMPY = {
     "asarray": lambda y: np.asarray(y),
+    "imported": lambda y: asarray(y),
     "array": lambda y: np.array(y),
     "array of rows": lambda y: np.array([y[1], y[0]]),
     "ascontiguousarray": lambda y: np.ascontiguousarray(y.T),
@@ -139,8 +142,9 @@ def test_numpy_is_followed(name):
 
     def function(x):
         coarse = x + 256  # fault
-        return NUMPY[name](coarse - 256)
+        return call(coarse - 256)
 
+    call = NUMPY[name]
     x = normal(1, (3, 4)) / half(2)
     report = check(function, x)
     actual, truth = np.asarray(function(x)), np.asarray(function(x.astype(float)))
@@ -197,6 +201,137 @@ def test_a_rounding_in_code_that_is_not_followed_is_noticed(x):
 
     with pytest.raises(ValueError, match="reference="):
         check(function, np.array([x], half))
+
+
+@pytest.mark.parametrize(
+    ("rounded", "x"),
+    [(lambda h: h.cumsum(), np.full(5000, 0.5)), (lambda h: np.sqrt(h * h), [1e-4])],
+)
+def test_a_rounding_beside_a_path_in_float64_is_noticed(rounded, x):
+    def function(x):
+        plain = np.fft.ifft(np.fft.fft(x)).real
+        return (plain + rounded(plain.astype(half))).astype(x.dtype)
+
+    with pytest.raises(ValueError, match="reference="):
+        check(function, np.array(x, half))
+
+
+def test_smooth_code_that_is_not_followed_is_trusted():
+    def function(x):
+        return np.array([max(math.exp(3 * v) - 1, 0) + math.sin(v) for v in (x / 3).tolist()], half)
+
+    x = normal(0, 200)
+    truth = np.maximum(np.expm1(x.astype(float)), 0) + np.sin(x.astype(float) / 3)
+    assert check(function, x).max_abs == pytest.approx(np.abs(function(x) - truth).max())
+
+
+@pytest.mark.parametrize("kind", [half, sf.bfloat16, float32])
+def test_a_scalar_on_the_left(kind):
+    def total(x):
+        result = kind(0)
+        for element in x:
+            result += element
+        return result
+
+    report = check(total, np.full(3, 0.5, kind))
+    assert (report.worst.reference, report.untracked) == (1.5, ())
+
+
+def test_arithmetic_on_numpy_scalars_is_followed():
+    def mean(x):
+        count = np.float16(2046)
+        for _ in range(len(x)):
+            count += 1
+        return x[0] / count
+
+    assert check(mean, np.ones(9, half)).worst.reference == 1 / 2055
+
+
+SMALL = np.full(4, 1e-4, half)
+
+
+def length(w):
+    return np.sqrt((w * w).sum())
+
+
+@dataclasses.dataclass
+class Layer:
+    w: object
+    calls: int = 0
+
+    def forward(self, x):
+        self.calls += 1
+        self.w *= self.calls
+        return x * length(self.w)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda w: (lambda x: x * length(SMALL),),
+        lambda w: (lambda x: x * length(w),),
+        lambda w: (lambda x, pair=(1, w): x * length(pair[1]),),
+        lambda w: (Layer(w).forward,),
+        lambda w: (Layer.forward, Layer(w)),
+        lambda w: (functools.partial(lambda w, x: x * length(w), w),),
+        lambda w: (functools.partial(lambda x, of: x * length(of["w"]), of={"w": w}),),
+    ],
+)
+def test_arrays_that_the_function_finds_are_followed(case):
+    function, *inputs = case(SMALL.copy())
+    for _ in range(2):  # so nothing has changed
+        report = check(function, *inputs, np.ones(1, half))
+        assert (report.worst.actual, report.worst.reference) == (0, 2 * float(SMALL[0]))
+        assert (report.findings[0].kind, report.untracked) == ("underflow", ())
+    assert type(SMALL) is np.ndarray
+
+
+def test_a_value_that_is_computed_out_of_sight_is_listed_or_refused():
+    def hidden(value):
+        return lambda x: x * np.einsum("i,i->i", *[np.frombuffer(half(value).tobytes(), half)] * 2)
+
+    assert "take it as exact" in check(hidden(1.1), X).untracked[0].reason
+    with pytest.raises(ValueError, match="reference="):
+        check(hidden(300), X)
+    assert check(lambda x: sf.add(x, [1.5, 2]) * half(1.3), X).untracked == ()
+
+
+def test_written_arrays_count_wherever_they_are_given():
+    def step(p, g, rms):
+        p -= 0.001 * g
+        (rms["value"] if isinstance(rms, dict) else rms)[:] = np.sqrt(g * g)
+
+    @sf.program
+    def launched(p, g, rms):
+        p[0], rms[0] = g[0], sf.sqrt(g[0] * g[0])
+
+    zero = np.zeros(1, half)
+    for report in (
+        check(step, X, X, rms=zero),
+        check(step, X, X, {"value": zero}),
+        check(step, X, X, rms={"value": zero}),
+        check(launched[1], X, X, rms=zero),
+    ):
+        assert (report.count, report.max_ulp) == (2, np.inf)
+    assert sf.accuracy.tune(launched[1], X, X, rms=zero).before.max_ulp == np.inf
+    assert not zero.any()
+
+
+def test_results_and_arguments_may_be_nested():
+    def function(parts):
+        return {"roots": [np.sqrt(part * part) for part in parts], "first": parts[0], "none": None}
+
+    report = check(function, [np.ones(2, half), X])
+    assert (report.count, report.worst.output, report.worst.reference) == (5, 1, 300)
+
+
+@pytest.mark.parametrize("wrap", [sf.kernel, lambda function: function])
+def test_a_result_that_hinges_on_the_rounding_of_bits_is_refused(wrap):
+    def function(x):
+        return sf.bitcast(sf.bitcast(x + 1000, sf.uint16) << 1 >> 1, half) - 1000
+
+    with pytest.raises(ValueError, match=r"(?s)hinge.*reference="):
+        check(wrap(function), np.array([0.2], half))
 
 
 def test_bits_that_are_taken_apart_are_listed_or_refused():

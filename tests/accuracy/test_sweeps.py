@@ -98,17 +98,29 @@ def test_a_program_with_an_accumulator():
     ((low, high),) = result.safe
     assert low == 100
     assert 3000 < high < 4600  # sixteen of 4,095 overflow
-    assert (result.count, result.report.count, result.exhaustive) == (60, 120, False)
+    assert result.report.count == 2 * result.count > 120
     assert (result.report.findings[0].kind, result.report.findings[0].op) == ("overflow", "add")
-    assert "60 sampled calls on half arrays" in str(result)
+    assert "sampled calls on half arrays" in str(result)
     assert "  x in [100.0," in str(result)
     assert not out.any()
+
+
+def test_a_box_has_to_stand_fresh_calls():
+    def variance(x):
+        return (x * x).mean() - x.mean() * x.mean()
+
+    result = sweep(variance, (1, 100), shape=64, max_ulp=8, calls=32)
+    for low, high in result.safe:
+        draws = np.random.default_rng(0).uniform(low, high, (50, 64)).astype(half)
+        errors = [sf.accuracy.ulp_error(variance(x), x.astype(float).var()) for x in draws]
+        assert np.median(errors) <= 8
+    assert result.count > 32
 
 
 def test_whole_arrays_of_several_shapes():
     product = {"shape": [(2, 8), (8, 3)], "calls": 6}
     result = sweep(sf.matmul, (1, 2), (3, 4), **product)
-    assert (result.safe, result.failures, result.report.count) == (((1, 2), (3, 4)), 0, 36)
+    assert (result.safe, result.failures, result.report.count) == (((1, 2), (3, 4)), 0, 48)
     own = sf.kernel(lambda x, *, shape: x * shape)
     assert sweep(own, (1, 2), shape=2).exhaustive
 

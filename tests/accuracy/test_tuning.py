@@ -295,6 +295,25 @@ def test_a_step_whose_state_underflows_is_not_called_safe(uncompiled, step):
     assert tune(step, p, g * 4000, v).limits == ()
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda v, g: (999 * v + g * g) / 1000,
+        lambda v, g: sf.where(g != 0, 0.999 * v + 0.001 * g * g, v),
+        lambda v, g: sf.minimum(sf.mac(g, 0.001 * g, 0.999 * v), 100),
+    ],
+)
+def test_state_is_known_in_other_spellings(uncompiled, step):
+    with pytest.raises(TuneError, match="the stored type is the limit"):
+        tune(sf.kernel(step), np.zeros(9, half), np.full(9, 1e-3, half))
+
+
+def test_tuning_to_a_reference(uncompiled):
+    assert tune(magnitude, X, Y, reference=np.hypot).after.max_ulp <= 1
+    with pytest.raises(TuneError):
+        tune(magnitude, X, Y, reference=np.maximum)
+
+
 def test_a_small_result_that_is_no_state_gets_a_note(uncompiled):
     tuned = tune(sf.kernel(lambda x: x * x), uniform(1e-5, 1e-4))
     assert "within 1 ulp" in tuned.explain()

@@ -93,6 +93,8 @@ def test_exit_codes_and_files(capsys):
 
 def test_no_function_exits_with_0_unmeasured(capsys):
     assert run("f.py:clipped --input big.npy") == 1
+    np.save("vast.npy", [1e6, 4])
+    assert run("f.py:minus --input vast.npy vast.npy") == 1
     assert run("f.py:unseen --input x.npy") == 2
     assert "reference" in capsys.readouterr().err
     assert run("f.py:unseen --input x.npy --reference squared") == 0

@@ -37,7 +37,7 @@ class Report(Errors):
     sites: tuple[tuple[str, int], ...]
     """The file and line of each of the user's ops that ran, in order."""
     untracked: tuple[Untracked, ...] = ()
-    """Where the thread was lost, if anywhere. The figures hold, but blame is partial."""
+    """Where the thread was lost, if anywhere. Blame is then partial."""
 
     @in_default_mode
     def __str__(self) -> str:

@@ -40,7 +40,7 @@ EXPLANATIONS = {
         "Compute this in float32, and keep its result in float32.",
     ),
 }
-PARTIAL = "Blame is partial: the figures hold, but errors cannot be followed past these lines"
+PARTIAL = "Blame is partial: errors cannot be followed past these lines"
 NARROWING = "Narrowing the inputs, apart from the above"
 ROUNDINGS = "Ordinary roundings that add up to more than 1 ulp"
 BRIEF = 5
@@ -92,10 +92,10 @@ def narrowing(errors: Errors) -> str:
 
 
 def no_findings(report: Contents) -> str:
-    if report.errors.max_ulp <= 1:
-        return "No findings."
     if report.untracked:
         return "No findings among the ops that could be followed."
+    if report.errors.max_ulp <= 1:
+        return "No findings."
     return (
         "No findings: no overflow, underflow, absorption, cancellation or invalid op is to blame."
     )

@@ -86,8 +86,7 @@ class ShadowArray(Proxy):
     def __init__(self, run: Run, array: NDArray, is_scalar: bool = False) -> None:
         self._run, self._array, self._is_scalar = run, array, is_scalar
 
-    # For isinstance.
-    __class__ = property(lambda self: self._array.dtype.type if self._is_scalar else np.ndarray)
+    __class__ = property(lambda self: _claimed_class(self))  # for isinstance
 
     @staticmethod
     def real(value: object) -> object:
@@ -216,6 +215,12 @@ class ShadowArray(Proxy):
         return self.copy("K")
 
     __deepcopy__ = __copy__
+
+
+def _claimed_class(held: ShadowArray) -> type:
+    """ml_dtypes believes `isinstance`, and would read a scalar out of our memory."""
+    kind: type = held._array.dtype.type
+    return np.ndarray if not held._is_scalar else kind if kind.__module__ == "numpy" else np.generic
 
 
 def _is_narrow(dtype: np.dtype[Any]) -> bool:

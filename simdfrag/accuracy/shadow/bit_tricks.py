@@ -17,8 +17,11 @@ from ...ir.dtypes import FLOAT64, INT32, INT64, UINT64, DType, NDArray
 from ...ir.expr import Expr, where
 from ...ir.nodes import Function, Location, Node
 from ...ir.passes.rewrite import Rewriter
-from ...ir.rounding import round_to
-from .losses import gap
+from ...ir.rounding import round_to, spacing
+from ...runtime.fp_mode import default_arithmetic
+from .losses import binade, gap
+
+FAR_ULPS = 8
 
 
 class Misread(enum.IntEnum):
@@ -39,6 +42,20 @@ def misread(exact: NDArray, dtype: DType) -> Misread:
     return Misread(int(error.any()) + int((error > np.abs(exact) * _tolerance(dtype)).any()))
 
 
+def across(exact: NDArray, dtype: DType) -> NDArray:
+    """Values that round to the farther of their two neighbours in a type."""
+    side = np.nan_to_num(np.sign(exact - round_to(exact, dtype).astype(float)))
+    return np.asarray(exact + side * spacing(np.nan_to_num(exact), dtype) / 2)
+
+
+def hinges_on_bits(exact: NDArray, other: NDArray, dtype: DType) -> bool:
+    """Whether a result is far from the `other` that it is if values are rounded the other way."""
+    if not dtype.is_float:  # the bits themselves
+        return False
+    with default_arithmetic():
+        return bool((gap(exact, other) > FAR_ULPS * spacing(np.nan_to_num(exact), dtype)).any())
+
+
 class _Magnitude(enum.Enum):
     """What is known of all bits but the sign."""
 
@@ -56,8 +73,9 @@ class _Bits(NamedTuple):
 class BitTricks(Rewriter):
     """Its nodes are those of the function before widening, and what it gives are widened."""
 
-    def __init__(self, function: Function, trusted: bool) -> None:
+    def __init__(self, function: Function, trusted: bool, rounds_away: bool) -> None:
         super().__init__()
+        self._rounds_away = rounds_away
         self._is_kernel, self._trusted = bool(function.results), trusted
         self._bits: dict[Node, _Bits] = {}
         self.misread: dict[Location, Node] = {}  # for a kernel, the worst of each line so far
@@ -157,4 +175,8 @@ class BitTricks(Rewriter):
             worst = self.emit("reduce", [lanes], INT32, (), ("maximum", -1))
             place = self.number([*self.misread].index(self.loc), INT64)
             self.emit("atomic", [self.flags, worst, place], INT32, (), "maximum")
-        return narrow
+        if not self._rounds_away:
+            return narrow
+        step = binade(value, dtype) * (_tolerance(dtype) / 2)
+        other = value + where(narrow.to(FLOAT64) < value, step, -step)
+        return where(error > 0, other.to(dtype), narrow)

@@ -33,6 +33,7 @@ _CONSTRUCTORS = {
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "require"),
     *("zeros", "ones", "empty", "full", "eye", "identity", "arange", "linspace"),
 }
+_BY_IDENTITY = {id(getattr(np, name)): name for name in _CONSTRUCTORS}
 _SCALAR_TYPES = {"float16", "half", "float32", "single", "float64", "double"}
 _TO_TENSORS = {"as_tensor", "from_numpy", "tensor", "asarray"}
 _LIBRARIES = tuple({*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), np.__path__[0]})
@@ -67,6 +68,9 @@ def _constructor(name: str, function: Callable[..., object]) -> Callable[..., ob
             return follow(run, name, function, args, keywords)
         with default_arithmetic():
             made = function(*args, **keywords)
+        if isinstance(made, np.generic):
+            run.adopt(array := np.array(made))
+            return handed_out(run, array, True)
         if type(made) is not np.ndarray or not ShadowArray.can_hold(made):
             return made
         if made.flags.owndata and not any(made is x for x in (*args, *keywords.values())):
@@ -74,6 +78,12 @@ def _constructor(name: str, function: Callable[..., object]) -> Callable[..., ob
         return handed_out(run, made, False)
 
     return construct
+
+
+def hooked(value: object) -> object:
+    """What to put in place of a constructor that has been imported by name. Else `value`."""
+    name = _BY_IDENTITY.get(id(value))
+    return _constructor(name, value) if name else value
 
 
 class _StandsFor(type):
@@ -161,13 +171,15 @@ class _RangeLog:
         self._run = run
 
     def write(self, message: str) -> None:
-        is_cast, overflows = "in cast" in message, "overflow" in message
+        is_cast = "in cast" in message
+        if "underflow" in message and message.split()[-1].startswith("exp"):
+            return  # as float64's does too
         # Until a value has escaped, a cast makes a constant, such as half(-1e9) for a mask.
-        if self._run.is_beyond_escape and (overflows or is_cast):
+        if self._run.is_beyond_escape:
             self._run.has_left_range = True
             self._run.distrust("a value leaves the range of its type out of sight")
-        elif overflows and not (is_cast or self._run.has_escapes):
-            reason = "NumPy overflows on arrays that are not arguments"
+        elif not (is_cast or self._run.has_escapes):
+            reason = "a value that the check has not been shown leaves the range of its type"
             self._run.distrust(reason, hopeless=True)
 
 

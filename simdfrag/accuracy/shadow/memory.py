@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from ...ir.dtypes import BY_NUMPY, FLOAT64, DType, NDArray, as_dtype
 from ...ir.rounding import round_to
 from ...lang import single
+from .bit_tricks import across
 from .machine import Machine
 
 
@@ -149,13 +150,15 @@ class ShadowMemory:
         plane = self.plane(storage)
         return storage.window(array, plane, plane.dtype if storage.dtype.is_float else array.dtype)
 
-    def reinterpreted(self, array: NDArray, storage: Storage) -> Iterator[NDArray]:
+    def reinterpreted(self, array: NDArray, storage: Storage, away: bool) -> Iterator[NDArray]:
         """Yields what an array of another type holds once the shadow is rounded to the storage's.
 
         Resumed, it takes in what has been written there.
         """
         plane, dtype = self.plane(storage), storage.dtype
-        before = round_to(plane, dtype) if dtype.is_float else plane
+        before = (
+            round_to(across(plane, dtype) if away else plane, dtype) if dtype.is_float else plane
+        )
         after = before.copy()
         lanes = storage.window(array, after, array.dtype)
         shadow = self.widened(lanes)

@@ -73,9 +73,9 @@ def release(run: Run, array: NDArray, reason: str, seldom_back: bool = False) ->
 
 def _nudged(run: Run, exact: NDArray) -> NDArray:
     """Unevenly, or a norm would undo it."""
-    if not (run.nudge and exact.dtype == np.float64):
+    if not (run.way.nudge and exact.dtype == np.float64):
         return exact
-    return np.asarray(exact * (1 - run.nudge * np.resize([1, 0.75, 0.875], exact.shape)))
+    return np.asarray(exact * (1 - run.way.nudge * np.resize([1, 0.75, 0.875], exact.shape)))
 
 
 def follow(
@@ -195,7 +195,7 @@ class _Call:
                 triples = [*zip(*map(_leaves, (real, ideal, unrounded)), strict=False)]
                 if not all(_agree(mine, theirs) for mine, theirs, _ in triples):
                     run.escape(f"the result of {self._name} cannot be shadowed")
-                    ideal = self._in_float64(nudged) if run.nudge else ideal
+                    ideal = self._in_float64(nudged) if run.way.nudge else ideal
                     return real if run.mode is Mode.REAL else ideal
             results = iter([self._result(*triple, losses, before) for triple in triples])
         for x in self._changed:

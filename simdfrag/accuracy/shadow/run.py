@@ -6,8 +6,9 @@ import contextlib
 import enum
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from .memory import ShadowMemory, Storage, root_of
 from .steps import Steps
 from .widening import Form, Shadow
 
-BITS = "the bits of a rounded value are read"
+BITS = "the bits of a rounded value are read, and the figures leave out that rounding"
+HINGES = "the bits of a rounded value are read, and the results hinge on how it was rounded"
+GIVEN = "a narrow value from code that is not followed arrives, and the figures take it as exact"
 _LIBRARIES = {"numpy", "torch", *sys.stdlib_module_names}
 NO_END = "a loop does not end in float64"
 
@@ -36,6 +39,15 @@ class Mode(enum.Enum):
     PLAIN = enum.auto()  # the same, and nothing but plain arrays is ever handed out
 
 
+class Way(NamedTuple):
+    """How a function is run."""
+
+    mode: Mode = Mode.REAL
+    widened: bool = False  # whether its inputs are float64
+    nudge: float = 0.0  # the share by which floats are changed on their way out of the check
+    rounds_away: bool = False  # whether a shadow whose bits are read takes its farther neighbour
+
+
 @dataclass
 class Survey:
     """What the runs of a function have found out about it."""
@@ -46,6 +58,8 @@ class Survey:
         default_factory=weakref.WeakValueDictionary
     )
     """The arrays that it found for itself in the first run, and that outlived that."""
+    numbers: set[float] = field(default_factory=set)
+    """Those in its attributes, globals and closures."""
 
     def note(self, site: Site, losses: Loss, accumulates: bool = False) -> None:
         traits = self.sites.setdefault(site, Traits())
@@ -58,13 +72,14 @@ class Run:
     """With a `switch` it is an experiment, and without one it fills `survey`."""
 
     def __init__(
-        self, machine: Machine, survey: Survey, mode: Mode = Mode.REAL, switch: Switch | None = None
+        self, machine: Machine, survey: Survey, way: Way | None = None, switch: Switch | None = None
     ) -> None:
-        self.machine, self.survey, self.mode, self.switch = machine, survey, mode, switch
+        self.machine, self.survey, self.switch = machine, survey, switch
+        self.way = way or Way()
+        self.mode = self.way.mode
         self.memory = ShadowMemory(machine)
         self.is_over = False
-        self.nudge = 0.0
-        """The relative amount by which floats are changed on their way out of the check."""
+        self._arrivals: list[tuple[weakref.ref[NDArray], Location, bool]] = []
         self._as_left: dict[Storage, bytes] = {}
         self.lost: dict[Location, str] = {}
         """The lines past which errors cannot be followed, with the reason."""
@@ -108,15 +123,27 @@ class Run:
         dtype = BY_NUMPY[array.dtype]
         if storage is None and array.size and dtype.is_float and dtype is not FLOAT64:
             root = root_of(array)
-            if self.mode is Mode.REAL:
-                self.survey.constants[id(root)] = root
-            elif (
-                self.has_escapes
-                and id(root) not in self.survey.constants
-                and not _is_literal(array)
-            ):
+            is_known = id(root) in self.survey.constants or _is_literal(array, self.survey.numbers)
+            if self.is_beyond_escape and not is_known:
                 self.distrust(f"a {dtype} value arrives that may have been rounded out of sight")
+            elif self.mode is Mode.REAL and not is_known:
+                self.survey.constants[id(root)] = root
+                if not self.has_escapes and root.flags.writeable:  # as a fragment's lanes are not
+                    is_sound = bool((array.astype(float) < np.inf).all())
+                    self._arrivals.append((weakref.ref(root), _line_of_user(), is_sound))
         return storage
+
+    def note_arrivals(self, results: Sequence[NDArray]) -> None:
+        """After the run. An array that has not outlived it was no constant, but computed."""
+        for reference, loc, is_sound in self._arrivals:
+            if reference() is None or any(reference() is root_of(x) for x in results):
+                self.lost.setdefault(loc, GIVEN)
+                if not is_sound:
+                    reason = "an infinity or a NaN arrives from code that is not followed"
+                    self.distrust(reason, loc, hopeless=True)
+
+    def lost_for(self, reason: str) -> Location | None:
+        return next((loc for loc, why in self.lost.items() if why == reason), None)
 
     def read_rounded(self, level: int, loc: Location) -> None:
         if level > Misread.NOTHING:
@@ -138,7 +165,7 @@ class Run:
             if storage.dtype.is_float:
                 level = misread(self.memory.plane(storage), storage.dtype)
                 self.read_rounded(level, caller.user_location())
-            yield from self.memory.reinterpreted(array, storage)
+            yield from self.memory.reinterpreted(array, storage, self.way.rounds_away)
 
     def exact(self, array: NDArray) -> NDArray:
         """The same, only to be read."""
@@ -223,7 +250,7 @@ class Run:
     def _prepare(
         self, function: Function, form: Form, opaque: bool
     ) -> tuple[Shadow, list[NDArray]]:
-        known = prepared(function)
+        known, form = prepared(function), form._replace(rounds_away=self.way.rounds_away)
         if not opaque and self.switch is None:
             self._survey(known.steps)
         elif not opaque and self.switch:
@@ -268,11 +295,13 @@ def _site_of_user(site: Site) -> Site:
     return Site.at(caller.user_location(), site.op) if caller.is_ours(site.loc) else site
 
 
-def _is_literal(array: NDArray) -> bool:
-    """Whether this is one number, which the user's code spells out, as in `half(1.3)`."""
+def _is_literal(array: NDArray, known: Iterable[float]) -> bool:
+    """Whether this is one number that the user's code spells out or holds, as in `half(1.3)`."""
     if array.size != 1:
         return False
-    numbers = [x for x in caller.user_frame().f_code.co_consts if type(x) in (int, float)]
+    frame = caller.user_frame()
+    held = (*frame.f_code.co_consts, *frame.f_locals.values())
+    numbers = [x for x in held if type(x) in (int, float) and abs(x) < 1e300]
     value = array.astype(float).item()
-    nearest = round_to(np.array([0, *numbers], float), as_dtype(array.dtype)).astype(float)
+    nearest = round_to(np.array([0, *numbers, *known], float), as_dtype(array.dtype)).astype(float)
     return bool(np.isfinite(value) and value in nearest)

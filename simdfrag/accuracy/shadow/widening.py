@@ -39,6 +39,7 @@ class Form(NamedTuple):
     for. That of an integer says that its lanes are the bits of such floats."""
     checked: bool = True  # whether an index may differ from the real one
     switched: Loss = Loss.NONE  # the losses that can be switched on
+    rounds_away: bool = False  # to the farther neighbour, where bits are read
 
 
 class Shadow(NamedTuple):
@@ -59,7 +60,8 @@ def widen(steps: Steps, form: Form) -> Shadow:
 class _Widening(BitTricks):
     def __init__(self, steps: Steps, form: Form) -> None:
         # A tensor op reads the bits of a float only to choose a scale.
-        super().__init__(steps.function, trusted=steps.is_ours and len(steps.function.body) > 1)
+        trusted = steps.is_ours and len(steps.function.body) > 1
+        super().__init__(steps.function, trusted, form.rounds_away)
         self._steps, self._form = steps, form
         self._numbers = {site: number for number, site in enumerate(steps.traits)}
         self._switch = [self._param("param", INT32) for _ in range(3 if form.switched else 0)]

@@ -14,9 +14,10 @@ from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import Function
 from ...jit.kernel import Kernel
 from ...runtime.fp_mode import default_arithmetic
+from ..shadow.bit_tricks import hinges_on_bits
 from ..shadow.losses import Switch, gap
 from ..shadow.machine import Machine
-from ..shadow.run import Run, Survey
+from ..shadow.run import BITS, HINGES, Run, Survey, Way
 from .base import BLOCK, Call, Piece, Subject, given_truth, is_narrowed, narrowed, refusal
 
 
@@ -76,8 +77,8 @@ class LanewiseSubject(Subject):
                 exact = [x[block] for x in given]
             elif call.reference is not None:
                 exact = given_truth(call, inputs, [x.shape for x in actual])
-            elif self._run.doubt:
-                raise refusal(*self._run.doubt)
+            else:
+                self._check_trust(shadows)
             moved = ideal = None
             if any(is_narrowed(call, x) for x in originals) and callable(call.reference):
                 moved, ideal = exact, given_truth(call, originals, [x.shape for x in actual])
@@ -89,6 +90,15 @@ class LanewiseSubject(Subject):
                 narrowing = (moved[i].ravel(), ideal[i].ravel()) if moved and ideal else None
                 yield Piece(i, start, result.ravel(), exact[i].ravel(), shadows[i], narrowing)
             start += math.prod(actual[0].shape)
+
+    def _check_trust(self, shadows: Sequence[NDArray]) -> None:
+        if self._run.doubt:
+            raise refusal(*self._run.doubt)
+        if loc := self._run.lost_for(BITS):
+            aside = Run(self.machine, Survey(), Way(rounds_away=True))
+            others = shadow_results(aside, self._function, self._latest)
+            if any(map(hinges_on_bits, shadows, others, self.dtypes)):
+                raise refusal(loc, HINGES)
 
     def pick(self, piece: Piece, places: NDArray) -> list[NDArray]:
         lanes = [x.take(places) for x in self._latest if x.ndim]

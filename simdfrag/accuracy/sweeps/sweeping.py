@@ -21,6 +21,7 @@ from .arguments import Arguments, check_count
 from .domains import Range
 
 SHOWN = 8
+TRIALS = 4  # of a box
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,8 +113,11 @@ def sweep(
             drawn = domains.sampled(arguments.ranges, element, count, rng)
         lows = highs = np.array([x.astype(float) for x in drawn])
         if arguments.shapes:
-            lows, highs = _spans(lows, rng)
-            report, errors = _whole(arguments, lows, highs, rng)
+            calls = _Calls(arguments, rng)
+            calls.make(*_spans(lows, rng))
+            safe = calls.safe_box(max_ulp)
+            report, errors = calls.checker.report(), np.array(calls.errors)
+            lows, highs = calls.lows, calls.highs
         else:
             report, errors = _lanewise(arguments, drawn, rng)
         passed = errors <= max_ulp
@@ -121,7 +125,7 @@ def sweep(
             safe = regions.intervals(lows[0], passed)
             firsts, lasts = np.reshape(safe, (-1, 2)).T
             counts = lows[0].searchsorted(lasts, "right") - lows[0].searchsorted(firsts)
-        elif safe := regions.box(lows, passed, rng, highs):
+        elif safe := safe if arguments.shapes else regions.box(lows, passed, rng):
             firsts, lasts = np.transpose(safe)
             counts = ((firsts <= lows.T) & (lasts >= highs.T)).all(axis=1).sum(keepdims=True)
         else:
@@ -157,18 +161,36 @@ def _spans(points: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]
     return np.minimum(points, others), np.maximum(points, others)
 
 
-def _whole(
-    arguments: Arguments, lows: NDArray, highs: NDArray, rng: np.random.Generator
-) -> tuple[Report, NDArray]:
-    """With the largest error of each call."""
-    checker, errors = Checker(calls=lows.shape[1]), list[float]()
+class _Calls:
+    """Calls on whole arrays, with the span and the largest error of each."""
 
-    def observe(piece: Piece, ulps: NDArray) -> None:
-        errors[-1] = ulps.max(initial=errors[-1])
+    def __init__(self, arguments: Arguments, rng: np.random.Generator) -> None:
+        self._arguments, self._rng = arguments, rng
+        self.checker, self.errors = Checker(calls=arguments.calls), list[float]()
+        self.lows = self.highs = np.zeros((len(arguments.shapes), 0))
 
-    for firsts, lasts in zip(lows.T, highs.T, strict=True):
-        spans = zip(firsts, lasts, arguments.shapes, strict=True)
-        errors.append(0)
-        drawn = [domains.between(*span, arguments.dtype, rng) for span in spans]
-        checker.add(arguments.call(drawn), observe)
-    return checker.report(), np.array(errors)
+    def make(self, lows: NDArray, highs: NDArray) -> None:
+        def observe(piece: Piece, ulps: NDArray) -> None:
+            self.errors[-1] = ulps.max(initial=self.errors[-1])
+
+        self.lows, self.highs = np.hstack([self.lows, lows]), np.hstack([self.highs, highs])
+        for firsts, lasts in zip(lows.T, highs.T, strict=True):
+            spans = zip(firsts, lasts, self._arguments.shapes, strict=True)
+            drawn = [domains.between(*span, self._arguments.dtype, self._rng) for span in spans]
+            self.errors.append(0)
+            self.checker.add(self._arguments.call(drawn), observe)
+
+    def safe_box(self, max_ulp: float) -> tuple[Range, ...]:
+        """A box that has also stood fresh calls, half of which span all of it."""
+        count = max(self._arguments.calls // 4, 2)
+        for _ in range(TRIALS):
+            passed = np.array(self.errors) <= max_ulp
+            if not (box := regions.box(self.lows, passed, self._rng, self.highs)):
+                break
+            dtype = self._arguments.dtype
+            ends = np.array([domains.between(*r, (2, count), dtype, self._rng) for r in box], float)
+            ends[:, :, ::2] = np.array(box)[:, :, None]
+            self.make(ends.min(axis=1), ends.max(axis=1))
+            if max(self.errors[-count:]) <= max_ulp:
+                return box
+        return ()

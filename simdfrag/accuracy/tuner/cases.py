@@ -20,6 +20,7 @@ from ..shadow.machine import Machine
 from ..shadow.run import Survey
 from ..subjects.base import BLOCK, Call, Subject, grid_of, narrowed
 from ..subjects.lanewise import LanewiseSubject, is_array
+from ..subjects.whole import WholeSubject
 from ..ulps import ulp_error
 from .editing import Tunable
 
@@ -35,7 +36,7 @@ class Cases:
     @classmethod
     def of(cls, call: Call) -> Cases:
         inputs = [narrowed(call, x) for x in call.inputs]
-        subject = subject_of(Call(call.function, inputs, call.keywords), Machine(), Survey())
+        subject = subject_of(call._replace(inputs=inputs, narrow=None), Machine(), Survey())
         exact = [np.empty(math.prod(shape)) for shape in subject.shapes]
         for piece in subject.pieces():
             exact[piece.output][piece.start : piece.start + len(piece.exact)] = piece.exact
@@ -56,15 +57,14 @@ class Cases:
 
     def _prepared(self, function: Tunable) -> Callable[[], Sequence[object]]:
         """A call that gives the results. It has its own copy of each array that it writes."""
-        written, keywords = self.subject.written, self.subject.call.keywords
-        args = [np.array(x, order="K") if i in written else x for i, x in enumerate(self.inputs)]
-        grid = grid_of(self.subject.call.function)
+        subject, grid = self.subject, grid_of(self.subject.call.function)
         launch = function[grid] if isinstance(function, Program) else function
+        if isinstance(subject, WholeSubject):
+            whole = subject.attempts.prepared(launch)
+            return lambda: subject.attempts.results(*whole())
 
         def call() -> Sequence[object]:
-            returned = launch(*args, **keywords)
-            if returned is None:
-                return [args[i] for i in written]
+            returned = launch(*self.inputs, **subject.call.keywords)
             return returned if isinstance(returned, tuple) else (returned,)
 
         return call

@@ -14,13 +14,16 @@ import numpy as np
 
 from ...ir.dtypes import DType, NDArray
 from ...ir.nodes import Function, Node
+from ...ir.ops import EXACT
 from ...ir.rounding import round_to
 from ...jit.program import Program
 from ..shadow.losses import SUMS
+from ..subjects.base import parameter_names
 from .cases import Cases
 from .editing import Tunable
 
 GRAVE_SHARE = 0.01
+_HANDS_ON = {"cast", "broadcast", *EXACT}
 _EFFECTS = {
     "underflow": "are so small that {} keeps under half of their bits, or none",
     "overflow": "are too large for {}",
@@ -56,8 +59,10 @@ class Limit(NamedTuple):
 def limits_of(original: Tunable, cases: Cases, is_within: bool) -> tuple[Limit, ...]:
     subject, limits = cases.subject, []
     function = original._specialize(cases.inputs, {**subject.call.keywords})[0].function
-    names = [name for name, x in zip(subject.names, cases.inputs, strict=False) if x is not None]
-    names += (f"argument {i}" for i in range(len(names), len(function.params)))
+    given = original._signature.bind(*cases.inputs, **subject.call.keywords)
+    given.apply_defaults()
+    names = parameter_names(subject.call._replace(inputs=given.args))
+    names = tuple(name for name, x in zip(names, given.args, strict=True) if x is not None)
     is_program = isinstance(original, Program)
     for number, (dtype, exact) in enumerate(zip(subject.dtypes, cases.exact, strict=True)):
         updated = _updated(function, number, is_program)
@@ -119,5 +124,7 @@ def _summands(function: Function, value: Node) -> Iterator[Node]:
             terms = node.args[2:] if node.op == "mac" and not is_scaling else node.args
             is_update = sum(arg in varying for arg in node.args) > 1
             pending += ((term, is_summed or is_update) for term in terms)
-        elif node.op in ("cast", "broadcast", "negative") or (node.op == "multiply" and is_scaling):
-            pending += ((arg, is_summed) for arg in node.args)
+        elif node.op in _HANDS_ON or (node.op == "multiply" and is_scaling):
+            pending += ((arg, is_summed) for arg in node.args if arg.dtype.is_float)
+        elif node.op == "divide" and node.args[1] not in varying:
+            pending.append((node.args[0], is_summed))

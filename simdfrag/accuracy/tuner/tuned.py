@@ -42,6 +42,7 @@ class Tuning(NamedTuple):
     before: Measurement
     after: Measurement
     limits: tuple[Limit, ...] = ()
+    untracked: tuple[str, ...] = ()
 
     @property
     def is_within(self) -> bool:
@@ -82,7 +83,8 @@ class _Tuned:
         for name, (ulps, seconds) in (("before", self.before), ("after", self.after)):
             time = f"{seconds * 1e3:.3g} ms on {self._tuning.target}"
             lines.append(f"  {name + ':':<7} max {ulps:.4g} ulp, {time}")
-        return "\n".join([*lines, *(f"  limit:  {limit}" for limit in self.limits)])
+        lines += (f"  limit:  {limit}" for limit in self.limits)
+        return "\n".join([*lines, *(f"  note:   {line}" for line in tuning.untracked)])
 
 
 class TunedKernel(_Tuned, Kernel):

@@ -43,7 +43,7 @@ def tune(
 
     On these inputs, and the current target, no result is more than `max_ulp` from float64. Raises
     `TuneError`, which holds the closest as `.best`, if it finds no such edits, or if a type cannot
-    hold the state that is stored in it. As in `check`, `dtype` narrows float64 arrays first.
+    hold the state that is stored in it. `dtype` and `reference=` are as in `check`.
     """
     traced = traced_function(kernel)
     if isinstance(kernel, TunedProgram):
@@ -62,10 +62,12 @@ def tune(
         raise TypeError(f"dtype must be a float type, not {element_type(dtype)}")
     original = traced.original if isinstance(traced, TunedKernel | TunedProgram) else traced
     narrow, grid = element_type(dtype), grid_of(kernel)
+    is_ours = "reference" not in original._signature.parameters
+    reference = keywords.pop("reference", None) if is_ours else None
     call = call_of(original[grid] if isinstance(original, Program) else original, inputs, keywords)
     # Candidates may lose numbers, and the result gives its own warnings of those.
     with default_arithmetic(), caller.muted(), where_they_are([*inputs, *keywords.values()]):
-        call = call._replace(narrow=None if narrow is FLOAT64 else narrow)
+        call = call._replace(narrow=None if narrow is FLOAT64 else narrow, reference=reference)
         found = _tune(original, call, float(max_ulp))
     if isinstance(original, Program):
         tuned: TunedKernel | TunedProgram = TunedProgram(original, *found, grid)
@@ -101,7 +103,8 @@ def _tune(original: Tunable, call: Call, bound: float) -> tuple[ChangeSet, Tunin
             chosen = ChangeSet(sites, tuple(sorted(changes)))
             after = Measurement(_ulps(score), all_cases.seconds(candidate(changes)))
     limits = limits_of(original, all_cases, is_within=after.max_ulp <= bound)
-    return chosen, Tuning(bound, current_target(), tuple(edits), before, after, limits)
+    notes = tuple(f"{loc}: {why}" for loc, why in all_cases.subject.untracked.items())
+    return chosen, Tuning(bound, current_target(), tuple(edits), before, after, limits, notes)
 
 
 def _best(

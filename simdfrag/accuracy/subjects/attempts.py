@@ -42,9 +42,8 @@ class Attempts:
         self._call, self._machine, self._survey = call, machine, survey
         self.inputs = [narrowed(call, x) for x in call.inputs]
         self._is_traced = isinstance(traced_function(call.function), Program | Kernel)
-        others: list[object] = []
-        self._given = self._arguments(lambda x: others.append(x) or x)[2]
-        others += call.keywords.values()
+        self._given = self._arguments(lambda x: x)[2]
+        others = [*_leaves(self.inputs), *call.keywords.values()]
         found = [call.function] * (not self._is_traced)
         self._surroundings = Surroundings(
             *found, *(x for x in others if not isinstance(x, dict | list))
@@ -194,7 +193,10 @@ def _flat(several: object) -> list[object]:
     """An inner list of numbers, or of arrays of one shape, is one result."""
     flat: list[object] = []
     for x in several.values() if isinstance(several, dict) else several:  # type: ignore[attr-defined]
-        if isinstance(x, tuple | list) and len({np.shape(leaf) for leaf in _leaves(x)}) == 1:
+        if (
+            isinstance(x, tuple | list)
+            and len({getattr(leaf, "shape", ()) for leaf in _leaves(x)}) == 1
+        ):
             with contextlib.suppress(ValueError):
                 x = np.stack(x) if type(x[0]) is ShadowArray else np.array(x)
         flat += _flat(x) if isinstance(x, tuple | list | dict) else [x] * (x is not None)

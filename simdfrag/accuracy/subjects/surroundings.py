@@ -115,8 +115,8 @@ class Surroundings:
             for name in (
                 n for kind in type(value).__mro__ for n in vars(kind).get("__slots__", ())
             ):
-                put = functools.partial(object.__setattr__, value, name)
-                yield name != "__dict__" and self._place(put, getattr(value, name, None), depth)
+                assign = functools.partial(object.__setattr__, value, name)
+                yield name != "__dict__" and self._place(assign, getattr(value, name, None), depth)
             yield from (self._visit(kind, depth + 1) for kind in type(value).__mro__)
 
     def _in_function(self, function: FunctionType, depth: int) -> Iterator[bool]:

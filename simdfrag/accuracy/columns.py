@@ -11,6 +11,7 @@ import warnings
 from typing import TypeAlias
 
 from ..ir.nodes import Location
+from ..jit.converting.sources import parse
 from .shadow.losses import Site
 
 _ByEnd: TypeAlias = dict[tuple[int | None, int | None], list[ast.expr | ast.AugAssign]]
@@ -45,7 +46,7 @@ def _by_end(source: str) -> _ByEnd:
     nodes: _ByEnd = {}
     with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(parse(source)):
             if isinstance(node, ast.expr | ast.AugAssign):
                 nodes.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
     return nodes

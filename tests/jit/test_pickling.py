@@ -1,5 +1,6 @@
 """Kernels, programs and the public names in other processes: pickle, multiprocessing and Dask."""
 
+import ast
 import copy
 import functools
 import os
@@ -15,6 +16,7 @@ from support import ROOT, assert_same_bits, normal, run_python
 
 import simdfrag as sf
 from simdfrag.ir.dtypes import BY_NUMPY
+from simdfrag.jit.converting import sources
 
 X, Y = normal(0, (6, 8)) * sf.half(300), normal(1, (6, 8)) * sf.half(300)
 
@@ -309,3 +311,15 @@ def test_the_example_maps_more_than_a_worker_can_hold():
     array, limit, peak = map(int, re.findall(r"(\d+) MiB", printed))
     assert array > 2 * limit > 2 * peak
     assert "the same bits as one process" in printed
+
+
+def test_a_parse_that_another_thread_disturbs_is_made_again(monkeypatch):
+    failures, parse = [SystemError("AST constructor recursion depth mismatch")], ast.parse
+
+    def disturbed(text):
+        if failures:
+            raise failures.pop()
+        return parse(text)
+
+    monkeypatch.setattr(ast, "parse", disturbed)
+    assert len(sources.parse("x = 1").body) == 1

@@ -350,10 +350,11 @@ def test_a_compiler_that_hangs_ends_with_python(use_compiler, caller, send, numb
 @pytest.mark.wide
 def test_a_program_that_handles_ctrl_c_finishes_its_compile(use_compiler):
     use_compiler(f': > begun\nuntil [ -e handled ]; do sleep 0.01; done\nexec {CC} "$@"')
-    handler = "signal.signal(signal.SIGINT, lambda *_: os.mkdir('handled'))\n"
+    handler = "signal.signal(signal.SIGINT, lambda *_: os.makedirs('handled', exist_ok=True))\n"
     with python(handler + CALLERS["pool"]) as process:
         wait_until(Path("begun").exists)
-        os.killpg(process.pid, signal.SIGINT)
+        # Python sleeps through a signal that comes just as its main thread begins to wait.
+        wait_until(lambda: Path("handled").exists() or os.killpg(process.pid, signal.SIGINT))
         assert process.communicate(timeout=60) == (b"3.0\n", b"")
 
 

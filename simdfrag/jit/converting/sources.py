@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import functools
@@ -49,12 +50,20 @@ def _texts(function: FunctionType) -> Iterator[str]:
         yield fresh
 
 
+def parse(text: str) -> ast.Module:
+    """Python 3.11 keeps one depth count for all threads, and fails if another parses meanwhile."""
+    for _ in range(100):
+        with contextlib.suppress(SystemError):
+            return ast.parse(text)
+    return ast.parse(text)
+
+
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings():  # which the import has given
             warnings.simplefilter("ignore")
-            return ast.parse(text)
+            return parse(text)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 
@@ -87,7 +96,7 @@ def compile_like(code: CodeType, syntax: Syntax, around: Sequence[ast.AST]) -> C
         bare.name, bare.decorator_list = "@definition", []
     classes = [node.name for node in around if isinstance(node, ast.ClassDef)][-1:]
     header = "".join(f"class {name}:\n " for name in classes)
-    module = ast.parse(f"{header}def factory({', '.join(code.co_freevars)}): pass")
+    module = parse(f"{header}def factory({', '.join(code.co_freevars)}): pass")
     factory = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
     factory.body = [
         ast.copy_location(ast.Expr(bare), bare) if isinstance(bare, ast.Lambda) else bare

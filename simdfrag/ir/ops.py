@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import division, elementary, expansions, meanings
+from . import division, elementary, expansions, meanings, rounded_once
 from .dtypes import ALL, BOOL, FLOAT32, FLOAT64, HALF, INTEGERS, DType, NDArray
 from .expr import Expr, where
 from .kinds import KINDS, Kind, kind_of
@@ -36,7 +36,7 @@ class Op:
     narrow: Callable[..., Expr] | None = None
     tabulated: bool = False  # narrow floats read a table of the rounded meaning
     half: Callable[..., Expr] | None = None  # the table's bits, for a CPU with vectors
-    float32: Callable[..., Expr] | None = None  # the algorithm that defines the float32 bits
+    float32: Callable[..., Expr] | None = None  # defines the float32 bits; as `narrow` too, those
     float64: Meaning | None = None  # the meaning, if float64 needs more care
     predicate: bool = False  # gives bool
     public: bool = True
@@ -76,6 +76,12 @@ def _own(name: str, meaning: Meaning, doc: str, ulps: int, **forms: Any) -> Op:
     return _function(name, meaning, doc, float32=getattr(elementary, name), **forms)
 
 
+def _once(name: str, meaning: Meaning, doc: str) -> Op:
+    """A function whose float32 form is its namesake in rounded_once.py."""
+    doc = f"{doc} In float32, rounded once from float64, and the same bits everywhere."
+    return _function(name, meaning, doc, float32=getattr(rounded_once, name))
+
+
 # fmt: off
 _ARITHMETIC = [
     Op("add", "a b", "fiub", np.add, "`a + b`, rounded once.", (HALF, *NUMBERS)),
@@ -87,8 +93,9 @@ _ARITHMETIC = [
     Op("reciprocal", "x", "f", np.reciprocal, "`1 / x`, rounded once.", expand=lambda x: 1 / x),
     Op("sqrt", "x", "f", np.sqrt, "The square root, rounded once.", WIDE),
     Op("pow", "a b", "fiu", meanings.power,
-       "`a ** b`, within 1 ulp. A negative power of an integer is truncated toward zero.",
-       (FLOAT64, *INTEGERS), expansions.through_float64("pow"), expansions.through_float64("pow")),
+       "`a ** b`, within 1 ulp. Below float64 it is rounded once from float64, with the same bits "
+       "everywhere. A negative power of an integer is truncated toward zero.",
+       (FLOAT64, *INTEGERS), narrow=rounded_once.power, float32=rounded_once.power),
     Op("negative", "x", "fiu", np.negative, "`-x`.",
        expand=expansions.negative, narrow=expansions.negative),
     Op("abs", "x", "fiub", np.abs, "`abs(x)`.",
@@ -106,14 +113,14 @@ _FUNCTIONS = [
               "`1 / sqrt(x)`; -inf at -0. In float32, within 2 ulp and the same bits everywhere.",
               primitive=(), expand=expansions.rsqrt, float32=expansions.rsqrt),
     _own("exp", np.exp, "e to the power `x`.", 2, half=elementary.half_exp),
-    _function("exp2", np.exp2, "2 to the power `x`."),
-    _function("expm1", np.expm1, "`exp(x) - 1`, accurate near 0."),
+    _once("exp2", np.exp2, "2 to the power `x`."),
+    _once("expm1", np.expm1, "`exp(x) - 1`, accurate near 0."),
     _own("log", np.log, "The natural logarithm.", 2),
-    _function("log2", np.log2, "The logarithm to base 2."),
-    _function("log1p", np.log1p, "`log(1 + x)`, accurate near 0."),
-    _function("sin", np.sin, "The sine of `x` radians."),
-    _function("cos", np.cos, "The cosine of `x` radians."),
-    _function("tan", np.tan, "The tangent of `x` radians."),
+    _once("log2", np.log2, "The logarithm to base 2."),
+    _once("log1p", np.log1p, "`log(1 + x)`, accurate near 0."),
+    _once("sin", np.sin, "The sine of `x` radians."),
+    _once("cos", np.cos, "The cosine of `x` radians."),
+    _once("tan", np.tan, "The tangent of `x` radians."),
     _own("tanh", np.tanh, "The hyperbolic tangent.", 2),
     _own("erf", meanings.erf, "The error function.", 2),
     _function("erfc", meanings.erfc, "`1 - erf(x)`.", public=False),

@@ -51,7 +51,7 @@ def operands(dtype, count):
 def ulps_allowed(op, dtype):
     """Only results that come from the platform's libm may differ."""
     if op.name == "pow":
-        return int(dtype.is_float)
+        return int(dtype is FLOAT64)
     if not op.tabulated or dtype.is_narrow or (dtype is FLOAT32 and op.float32):
         return 0
     return 1 if dtype is FLOAT32 else 4  # NumPy's float64 functions are themselves some ulps off

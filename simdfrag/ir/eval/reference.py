@@ -27,20 +27,20 @@ def apply(name: str, *args: NDArray) -> NDArray:
         return np.where(*args)
     if not dtype.is_float:
         return np.asarray(op.meaning(*args))
-    if dtype is FLOAT32 and op.float32:
-        return evaluate_lanewise(_float32_algorithm(name), args)[0]
+    if op.float32 and (dtype is FLOAT32 or (dtype.is_narrow and op.narrow is op.float32)):
+        return evaluate_lanewise(_algorithm(name, dtype), args)[0]
     meaning = op.float64 if dtype is FLOAT64 and op.float64 else op.meaning
     result = np.asarray(meaning(*(arg.astype(float, copy=False) for arg in args)))
     return result if op.predicate else round_to(result, dtype)
 
 
 @functools.cache
-def _float32_algorithm(name: str) -> Function:
-    builder = Builder()
-    param = Node("param", (), FLOAT32, (EACH,), None, builder.loc)
-    algorithm = OPS[name].float32
-    assert algorithm is not None
-    return Function(name, [param], builder.blocks[0], [algorithm(Expr(builder, param)).node])
+def _algorithm(name: str, dtype: DType) -> Function:
+    builder, op = Builder(), OPS[name]
+    params = [Node("param", (), dtype, (EACH,), None, builder.loc) for _ in range(op.arity)]
+    assert op.float32 is not None
+    result = op.float32(*(Expr(builder, param) for param in params))
+    return Function(name, params, builder.blocks[0], [result.node])
 
 
 @functools.cache

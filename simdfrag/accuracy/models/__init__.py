@@ -1,0 +1,1 @@
+"""The check of PyTorch models. Importing any module here imports PyTorch."""

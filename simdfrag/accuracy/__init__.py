@@ -3,7 +3,7 @@
 from .checking import check
 from .comparing import Comparison, compare
 from .reports.report import Report
-from .reports.results import Element, Errors, Finding, Untracked
+from .reports.results import Element, Errors, Finding, Layer, Untracked
 from .sweeps.sweeping import Sweep, sweep
 from .tuner.limits import Limit
 from .tuner.tuned import Edit, Measurement, TunedKernel, TunedProgram, TuneError
@@ -16,6 +16,7 @@ __all__ = [
     "Element",
     "Errors",
     "Finding",
+    "Layer",
     "Limit",
     "Measurement",
     "Report",

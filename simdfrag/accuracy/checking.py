@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..backends import choice
+from ..interop import torch
 from ..interop.arrays import as_array, element_type, is_on_gpu, library_of, to_host
 from ..interop.boundary import ForeignCall, is_foreign, map_nested
-from ..ir.dtypes import FLOAT64, NDArray
+from ..ir.dtypes import FLOAT64, DType, NDArray
 from ..ir.nodes import Location
+from ..lang.math import astype
 from ..lang.value import as_numpy
 from ..runtime.fp_mode import default_arithmetic, in_default_mode
 from ..targets import CUDA
@@ -41,7 +43,8 @@ def check(
 ) -> Report:
     """Measures `function(*inputs)` against float64, and names the lines that lose accuracy.
 
-    `function` is a kernel, `program[grid]`, or a plain function of simdfrag ops and operators.
+    `function` is a kernel, `program[grid]`, or a plain function of simdfrag's and NumPy's ops.
+    A PyTorch module goes to `simdfrag.torch.check`.
     float64 arrays are first narrowed to `dtype`, or to half, and that loss is reported apart.
     `reference` replaces the float64 shadow as the truth: a function of the inputs as float64, or
     its results. `progress(done, total)` is called along the way. The inputs are not changed.
@@ -54,6 +57,12 @@ def check(
     narrow = element_type(np.float16 if dtype is None else dtype)
     if not narrow.is_float:
         raise TypeError(f"the dtype to narrow inputs to must be a float type, not {narrow}")
+    if torch.is_module(function) and reference is None:
+        from .models.checking import check_model
+
+        tensors = [_as_tensor(x, narrow) for x in inputs]
+        named = {name: _as_tensor(x, narrow) for name, x in keywords.items()}
+        return check_model(function, tensors, named, progress)
     call = call_of(function, inputs, keywords)
     arrays = [x for x in call.inputs if isinstance(x, np.ndarray)]
     if dtype is not None and _takes_dtype(function) and all(x.dtype != np.float64 for x in arrays):
@@ -66,6 +75,13 @@ def check(
         checker = Checker(progress)
         checker.add(call)
         return checker.report()
+
+
+def _as_tensor(value: object, narrow: DType) -> object:
+    if not isinstance(value, np.ndarray):
+        return value
+    array = astype(value, narrow) if value.dtype == np.float64 else value
+    return torch.TORCH.wrap(np.array(array), None)
 
 
 def call_of(

@@ -15,7 +15,7 @@ from ..ir.nodes import EACH, Function, Node
 from .reports.results import Element, Errors
 from .shadow.losses import binade
 from .shadow.machine import Machine
-from .subjects.base import Piece, Subject
+from .subjects.base import Measured, Piece
 from .ulps import ulp_error
 
 PERCENTILES = (50.0, 90.0, 99.0, 99.9)
@@ -93,7 +93,7 @@ class Tally:
         self._worst: list[Element] = []
         self._samples: list[tuple[float, float]] = []
 
-    def add(self, subject: Subject, piece: Piece) -> NDArray:
+    def add(self, subject: Measured, piece: Piece) -> NDArray:
         """Gives the ulps."""
         actual, exact = (self._narrowing and piece.narrowing) or (piece.actual, piece.exact)
         if not len(actual):

@@ -7,27 +7,25 @@ import contextlib
 import inspect
 import math
 import os
-import sys
-import time
 import traceback
 import types
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..accuracy import check
-from ..accuracy.reports.wording import printable, ulps
+from ..accuracy import Report, check
+from ..accuracy.progress import shown
+from ..accuracy.reports.wording import ulps
+from ..interop.torch import is_module
 from ..io.contents import listed
 from ..ir.dtypes import BY_NAME, FLOATS, as_dtype
 from ..jit.program import Program
 from . import importing, inputs
 
 OUTSIDE_BOUND = 1
-QUIET_SECONDS = 1.0
-"""A run shows its progress once it has taken this long."""
 
 
 def _bound(text: str) -> float:
@@ -48,11 +46,13 @@ def _grid(text: str) -> tuple[int, ...]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("function", metavar="FILE.py:NAME",
-        help="a kernel, a program or a plain function; or MODULE:NAME")  # fmt: skip
+        help="a kernel, a program, a function or a PyTorch module; or MODULE:NAME")  # fmt: skip
     add("--input", nargs="+", action="extend", required=True, metavar="[PARAMETER=]VALUE",
         help="a number, a .npy, .npz, .safetensors or .index.json FILE, or FILE:KEY; "
         "a file of named arrays fills the parameters of those names")  # fmt: skip
-    add("--max-ulp", type=_bound, default=1.0, metavar="N", help="the bound (default: 1)")
+    add("--max-ulp", type=_bound, metavar="N",
+        help="a bound on the largest error (default: 1, unless the next is given)")  # fmt: skip
+    add("--max-normwise", type=_bound, metavar="X", help="a bound on the normwise error")
     add("--grid", type=_grid, metavar="X[,Y[,Z]]", help="the grid of a program")
     add("--dtype", choices=[dtype.name for dtype in FLOATS], metavar="TYPE",
         help="convert every float array to this: %(choices)s "
@@ -77,7 +77,9 @@ def run(options: argparse.Namespace) -> int:
         read = [p for p in (path, *(each.path for each in given)) if p]
         _check_outputs([p for p in (options.json, options.html) if p], read)
         function = _find(module, place, name, options.grid)
-        args, keywords = inputs.bind(function, name, given)
+        args, keywords = inputs.bind(
+            function.forward if is_module(function) else function, name, given
+        )
         _check_keywords(keywords, name)
         reference = options.reference and _find(module, place, options.reference, None)
         dtype = options.dtype and BY_NAME[options.dtype].numpy
@@ -85,23 +87,37 @@ def run(options: argparse.Namespace) -> int:
             args = [_for_narrowing(arg, dtype) for arg in args]
         if options.grid:
             function = function[options.grid]
-        with _user_code(f"cannot check {name}", path), _progress(name) as progress:
+        with _user_code(f"cannot check {name}", path), shown(f"checking {name}") as progress:
             report = check(
                 function, *args, reference=reference, dtype=dtype, progress=progress, **keywords
             )
     if not report.count:
         raise ValueError(f"{name} gave no elements to check on these inputs")
-    loss, largest = report.narrowing, report.max_ulp
-    if loss and (loss.new_nans or loss.new_infs):  # the inputs do not fit their type
-        largest = math.inf
-    within = largest <= options.max_ulp
-    verdict = f"{'within' if within else 'outside'} the bound of {options.max_ulp:g}"
-    print(f"{report}\n\nThe largest error, {ulps(largest)} ulp, is {verdict}.")
+    verdicts = [*_verdicts(report, options.max_ulp, options.max_normwise)]
+    print(report, "", *(text for text, _ in verdicts), sep="\n")
     if options.json:
         report.to_json(options.json)
     if options.html:
         report.to_html(options.html)
-    return 0 if within else OUTSIDE_BOUND
+    return 0 if all(within for _, within in verdicts) else OUTSIDE_BOUND
+
+
+def _verdicts(
+    report: Report, max_ulp: float | None, max_normwise: float | None
+) -> Iterator[tuple[str, bool]]:
+    loss, largest, normwise = report.narrowing, report.max_ulp, report.normwise
+    if loss and (loss.new_nans or loss.new_infs):  # the inputs do not fit their type
+        largest = math.inf
+    if largest == math.inf:
+        normwise = math.inf
+    max_ulp = 1 if max_ulp is None and max_normwise is None else max_ulp
+    for name, error, bound in (
+        (f"largest error, {ulps(largest)} ulp", largest, max_ulp),
+        (f"normwise error, {normwise:.3g}", normwise, max_normwise),
+    ):
+        if bound is not None:
+            side = "within" if error <= bound else "outside"
+            yield f"The {name}, is {side} the bound of {bound:g}.", error <= bound
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
@@ -165,33 +181,3 @@ def _find(module: types.ModuleType, place: str, name: str, grid: tuple[int, ...]
     if grid and not isinstance(function, Program):
         raise ValueError(f"--grid is for a program, and {name} is not one")
     return function
-
-
-@contextlib.contextmanager
-def _progress(name: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, or a line for each tenth in a log."""
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    label, start, tenths = f"checking {printable(name)}", time.monotonic(), -1
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, redirect_stdout=False)
-    task = bar.add_task(escape(label))
-
-    def update(done: int, total: int) -> None:
-        nonlocal tenths
-        if time.monotonic() - start < QUIET_SECONDS or not total:
-            return
-        if console.is_interactive:
-            bar.update(task, completed=done, total=total)
-            bar.start()
-        elif done * 10 // total != tenths:
-            tenths = done * 10 // total
-            print(f"{label}: {done * 100 // total}% of {total:,} elements", file=sys.stderr)
-
-    try:
-        yield update
-    finally:
-        if bar.live.is_started:
-            bar.stop()

@@ -24,6 +24,10 @@ def is_dtype(value: object) -> bool:
     return type(value) is getattr(sys.modules.get("torch"), "dtype", None)
 
 
+def is_module(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
 @functools.cache
 def numpy_dtype(torch_dtype: Foreign) -> np.dtype[Any]:
     """The same element type as NumPy has it, if it is supported."""

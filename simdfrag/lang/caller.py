@@ -49,10 +49,11 @@ def is_in_package(frame: FrameType) -> bool:
 
 def location() -> Location:
     """The nearest line that uses the language. A tensor op counts as a user."""
-    return _place(_outside(_LANGUAGE)[0])
+    return place(_outside(_LANGUAGE)[0])
 
 
-def _place(frame: FrameType) -> Location:
+def place(frame: FrameType) -> Location:
+    """The expression that a frame is at."""
     file = frame.f_code.co_filename
     if file.startswith(_PACKAGE):
         return Location(file, frame.f_lineno)
@@ -112,7 +113,7 @@ def user_frame() -> FrameType:
 
 
 def user_location() -> Location:
-    return _place(user_frame())
+    return place(user_frame())
 
 
 def tensor_op() -> str | None:

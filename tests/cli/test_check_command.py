@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.cli import check_command
+from simdfrag.accuracy import progress
 from simdfrag.cli import main as cli
 
 SOURCE = """\
@@ -208,7 +208,7 @@ def test_progress_goes_to_stderr_once_a_run_is_long(capsys, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
     def shown(seconds):
-        monkeypatch.setattr(check_command, "QUIET_SECONDS", seconds)
+        monkeypatch.setattr(progress, "QUIET_SECONDS", seconds)
         assert run("f.py:length --input x.npy") == 0
         out, err = capsys.readouterr()
         assert "checking" not in out

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ...interop.arrays import as_array
-from ...ir.dtypes import NDArray, as_dtype
+from ...ir.dtypes import as_dtype
 from ...runtime.fp_mode import default_arithmetic
+from ..progress import STEPS, shown_unless
 from ..reports.report import Report
 from ..reports.results import Errors, Layer, Untracked
 from ..shadow.machine import Machine
-from ..shadow.run import Survey
 from ..subjects.base import BLOCK, Call, Measured, Piece
 from ..tally import Tally
 from .diagnosis import Diagnosis, matched, normwise, type_name
@@ -26,7 +26,6 @@ from .truth import run_in_float64
 from .watching import Model
 
 MOST_FINDINGS, LEAST_SHARE = 10, 0.02
-STEPS = 100
 
 
 class Baseline:
@@ -85,14 +84,19 @@ def check_model(
     function: Callable[..., object],
     inputs: Sequence[object],
     keywords: Mapping[str, object],
-    progress: Callable[[int, int], object],
+    progress: Callable[[int, int], object] | None,
 ) -> Report:
-    model = Model(function, inputs, keywords)
+    name = getattr(function, "__name__", type(function).__name__)
+    with shown_unless(progress, f"checking {name}") as update:
+        return _check(name, Model(function, inputs, keywords), update)
+
+
+def _check(name: str, model: Model, progress: Callable[[int, int], object]) -> Report:
     baseline = Baseline(model, lambda share: progress(int(40 * share), STEPS))
     tape, actual, truth = baseline.tape, [*baseline.actual.values()], baseline.truth
     watched = [*baseline.watched.values()]
     diagnosis = Diagnosis(tape, watched, truth, lambda share: progress(int(40 + 59 * share), STEPS))
-    errors = _errors(function, actual, truth)
+    errors = _errors(model.function, actual, truth)
     ranked = sorted([*diagnosis.faults, *diagnosis.roundings], key=lambda f: -(f.effect or 0))
     is_sound = errors.normwise <= diagnosis.epsilon / 2
     least = LEAST_SHARE * min(diagnosis.error, 1)
@@ -101,7 +105,7 @@ def check_model(
     progress(STEPS, STEPS)
     return Report(
         **vars(errors),
-        name=getattr(function, "__name__", type(function).__name__),
+        name=name,
         target=f"PyTorch {actual[0].device.type}",
         dtypes=tuple(map(type_name, actual)),
         findings=tuple(findings),
@@ -110,11 +114,16 @@ def check_model(
         sites=tuple(dict.fromkeys((f.file, f.line) for f in notable)),
         untracked=tuple(_unexplained(tape, diagnosis) if not is_sound else ()),
         layers=tuple(_layers(model, baseline, diagnosis)),
-        outputs={path: normwise([x], [t]) for (path, x), t in zip(baseline.actual.items(), truth, strict=True)},
+        outputs={
+            path: normwise([x], [t])
+            for (path, x), t in zip(baseline.actual.items(), truth, strict=True)
+        },
     )
 
 
-def _errors(function: Callable[..., object], actual: Sequence[Tensor], truth: Sequence[Tensor]) -> Errors:
+def _errors(
+    function: Callable[..., object], actual: Sequence[Tensor], truth: Sequence[Tensor]
+) -> Errors:
     arrays = [(as_array(x.cpu()), as_array(t.cpu())) for x, t in zip(actual, truth, strict=True)]
     subject = Measured(Call(function, (), {}), Machine())
     subject.shapes = [x.shape for x, _ in arrays]
@@ -125,12 +134,16 @@ def _errors(function: Callable[..., object], actual: Sequence[Tensor], truth: Se
             real, exact = map(np.ravel, pair)
             for start in range(0, len(real), BLOCK):
                 part = exact[start : start + BLOCK]
-                tally.add(subject, Piece(number, start, real[start : start + BLOCK], part, part, None))
+                tally.add(
+                    subject, Piece(number, start, real[start : start + BLOCK], part, part, None)
+                )
     errors = dataclasses.replace(tally.errors(), normwise=normwise(actual, truth))
     if errors.normwise < math.inf or errors.max_ulp == math.inf:
         return errors
     # An output that its type cannot hold is of no use, however rightly it is rounded.
-    count = sum(int((x.isinf() & (t.abs() < MASKING)).sum()) for x, t in zip(actual, truth, strict=True))
+    count = sum(
+        int((x.isinf() & (t.abs() < MASKING)).sum()) for x, t in zip(actual, truth, strict=True)
+    )
     return dataclasses.replace(errors, max_ulp=math.inf, max_abs=math.inf, new_infs=count)
 
 
@@ -153,6 +166,14 @@ def _layers(model: Model, baseline: Baseline, diagnosis: Diagnosis) -> Iterator[
             if (fill := step.peak / torch.finfo(dtype).max) < 0.98:  # else it is a bound or a mask
                 fills[step.module] = max(fills[step.module], fill)
     for name, (error, size, _) in baseline.layers.items():
-        room = min(1 / fills[name] if fills[name] else math.inf, diagnosis.overflows.get(name, math.inf))
+        room = min(
+            1 / fills[name] if fills[name] else math.inf, diagnosis.overflows.get(name, math.inf)
+        )
         relative = error / size if size else math.inf if error else 0.0
-        yield Layer(name, type(model.modules[name]).__name__, relative, room, diagnosis.effects.get(name, 0.0))
+        yield Layer(
+            name,
+            type(model.modules[name]).__name__,
+            relative,
+            room,
+            diagnosis.effects.get(name, 0.0),
+        )

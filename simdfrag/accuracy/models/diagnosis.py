@@ -68,7 +68,9 @@ class Diagnosis:
         candidates = [*faults.candidates(self._tape)]
         for fault in (fault for fault in candidates if fault.kind == "overflow"):
             step = self._tape.steps[fault.place]
-            room = torch.finfo(step.values[fault.number].dtype).max / float(fault.exact[fault.mask].abs().max())
+            room = torch.finfo(step.values[fault.number].dtype).max / float(
+                fault.exact[fault.mask].abs().max()
+            )
             self.overflows[step.module] = min(self.overflows.get(step.module, room), room)
         least = max(HARMLESS * self.error if self.error < 1 else HARMLESS, self.epsilon / 8)
         found = faults.harmful(self._tape, candidates, least * self._size, lambda: advance(0.3))
@@ -108,7 +110,9 @@ class Diagnosis:
             self.effects[module] += share * error
         for module in sorted(worst, key=lambda module: -totals[module]):
             if totals[module] > NOTABLE:
-                self.roundings.append(dataclasses.replace(worst[module], effect=totals[module] * error))
+                self.roundings.append(
+                    dataclasses.replace(worst[module], effect=totals[module] * error)
+                )
 
 
 def _of_rounding(rounding: shares.Rounding) -> Finding:
@@ -118,7 +122,9 @@ def _of_rounding(rounding: shares.Rounding) -> Finding:
         terms = [x.abs() if isinstance(x, Tensor) else abs(x) for x in step.arguments[0][:2]]
         kinds["absorption"] = (terms[0] * ABSORBED <= terms[1]) | (terms[1] * ABSORBED <= terms[0])
     whole = float(parts.sum())
-    kind = next((k for k, mask in kinds.items() if float((parts * mask).sum()) > 0.75 * whole), "rounding")
+    kind = next(
+        (k for k, mask in kinds.items() if float((parts * mask).sum()) > 0.75 * whole), "rounding"
+    )
     return _finding(step, kind, int(parts.count_nonzero()), _example(real, exact, parts), share)
 
 
@@ -127,7 +133,9 @@ def _example(real: Tensor, exact: Tensor, weights: Tensor) -> Element:
     actual, reference, kind = float(real[index]), float(exact[index]), torch.finfo(real.dtype)
     size = min(max(abs(reference), kind.smallest_normal), kind.max)
     ulps = abs(actual - reference) / math.ldexp(kind.eps, math.frexp(size)[1] - 1)
-    return Element(0, index, actual, reference, ulps if ulps >= 0 else math.inf, (), type_name(real))
+    return Element(
+        0, index, actual, reference, ulps if ulps >= 0 else math.inf, (), type_name(real)
+    )
 
 
 def _finding(step: Step, kind: str, count: int, example: Element, effect: float) -> Finding:

@@ -49,7 +49,9 @@ def in_float64(step: Step, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """A step's values. `read` gives each operand; those that the step writes are written."""
     views: dict[int, Tensor] = {}
     convert = read if name_of(step.op) in GATHERS else lambda x: widened(read(x))
-    args, keywords = mapped(lambda x: views.setdefault(id(x), convert(x)), step.arguments, torch.float64)
+    args, keywords = mapped(
+        lambda x: views.setdefault(id(x), convert(x)), step.arguments, torch.float64
+    )
     results = tensors_in(step.op(*args, **keywords))
     new = (widened(results[i]) for i in step.fresh)
     known = {key_of(x) for x in views.values()}
@@ -67,7 +69,7 @@ def candidates(tape: Tape) -> Iterator[Fault]:
         if is_handed and math.isnan(step.peak) and any(bool(x.isnan().any()) for x in floats):
             continue
         lane = _Lane()
-        lane.prepare(step, None)
+        lane.prepare(step)
         with contextlib.suppress(RuntimeError):  # the op has no float64 form
             for number, exact in enumerate(in_float64(step, lane.read)):
                 real = widened(step.values[number])
@@ -80,13 +82,15 @@ def candidates(tape: Tape) -> Iterator[Fault]:
                     yield Fault(place, number, ~real.isfinite(), exact, "invalid", place)
 
 
-def harmful(tape: Tape, faults: Sequence[Fault], least: float, advance: Callable[[], None]) -> list[Fault]:
+def harmful(
+    tape: Tape, faults: Sequence[Fault], least: float, advance: Callable[[], None]
+) -> list[Fault]:
     """Those that move the output by more than `least`. Of a group that is not split, the first."""
     sites: dict[object, list[Fault]] = {}
     for fault in faults:
         step = tape.steps[fault.place]
         sites.setdefault((step.loc, step.name, fault.kind), []).append(fault)
-    groups, found = _merged([*sites.values()]), []
+    groups, found, earlier = _merged([*sites.values()]), list[Fault](), list[Fault]()
     for rounds_left in reversed(range(MOST_ROUNDS)):
         if not groups:
             break
@@ -109,7 +113,7 @@ def harmful(tape: Tape, faults: Sequence[Fault], least: float, advance: Callable
                 found.append(group[0])
         pending = [first for first, _ in unsure]
         groups = [part for _, parts in unsure for part in _merged(parts)]
-        if rounds_left < MOST_ROUNDS - 1 and not (found or pending):
+        if not (found or pending):
             return earlier  # which do harm only together
         earlier = pending
     return found
@@ -117,7 +121,9 @@ def harmful(tape: Tape, faults: Sequence[Fault], least: float, advance: Callable
 
 def _merged(groups: list[list[Fault]]) -> list[list[Fault]]:
     size = -(-len(groups) // MOST_GROUPS) or 1
-    return [[f for group in groups[i : i + size] for f in group] for i in range(0, len(groups), size)]
+    return [
+        [f for group in groups[i : i + size] for f in group] for i in range(0, len(groups), size)
+    ]
 
 
 class _Lane:
@@ -135,7 +141,7 @@ class _Lane:
         plane = self._plane(key_of(tensor))
         return tensor if plane is None else window(plane, tensor)
 
-    def prepare(self, step: Step, _: object = None) -> None:
+    def prepare(self, step: Step) -> None:
         """Takes its own copy of what the step is about to write."""
         for target in step.targets[: len(step.before)]:
             if (key := key_of(target)) not in self.planes:
@@ -146,7 +152,10 @@ class _Lane:
         for number, (target, value) in enumerate(zip(step.targets, values, strict=True)):
             if number < len(step.before):
                 self.read(target).copy_(value)
-            elif value.stride() == target.stride() and value.storage_offset() == target.storage_offset():
+            elif (
+                value.stride() == target.stride()
+                and value.storage_offset() == target.storage_offset()
+            ):
                 self.planes[key_of(target)] = value
             else:
                 plane = self.planes[key_of(target)] = value.new_zeros(whole(target).shape)
@@ -171,7 +180,9 @@ class _Replay:
             last_use.pop(key_of(output), None)
         for place, step in [*enumerate(tape.steps)][self._start :]:
             keys = {key_of(x) for x in (*step.operands, *step.targets)}
-            apart = [n for n, faults in self._faults.items() if place in faults or keys & n.planes.keys()]
+            apart = [
+                n for n, faults in self._faults.items() if place in faults or keys & n.planes.keys()
+            ]
             self._perform(place, step, [self._clean, *apart])
             for key in keys:
                 for lane in lanes if last_use.get(key) is step else ():
@@ -183,7 +194,9 @@ class _Replay:
             lane.prepare(step)
         if product := Product.of(step.op, step.arguments, self._tape.is_constant):
             x = step.arguments[0][product.place]
-            results = [[y.clone()] for y in product(torch.stack([widened(n.read(x)) for n in lanes]))[0]]
+            results = [
+                [y.clone()] for y in product(torch.stack([widened(n.read(x)) for n in lanes]))[0]
+            ]
         else:
             results = [_values(step, lane) for lane in lanes]
         if self._traces_zeros:
@@ -194,7 +207,9 @@ class _Replay:
                 fault.mask = fault.mask & fault.exact.isfinite()
                 real = widened(step.values[fault.number])
                 values[fault.number] = torch.where(fault.mask, real, values[fault.number])
-                sources = [self._vanished[k] for k in map(key_of, step.operands) if k in self._vanished]
+                sources = [
+                    self._vanished[k] for k in map(key_of, step.operands) if k in self._vanished
+                ]
                 if fault.kind != "overflow" and sources:
                     fault.origin, fault.kind = sources[-1]
             lane.keep(step, values)

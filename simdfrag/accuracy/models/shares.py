@@ -39,7 +39,9 @@ class Rounding(NamedTuple):
     share: float
 
 
-def roundings(tape: Tape, errors: Sequence[Tensor], advance: Callable[[float], None]) -> Iterator[Rounding]:
+def roundings(
+    tape: Tape, errors: Sequence[Tensor], advance: Callable[[float], None]
+) -> Iterator[Rounding]:
     """From the last step to the first. `errors` has one for each output."""
     total, gradients = sum(float(e.square().sum()) for e in errors), _Gradients(tape)
     for output, error in zip(tape.outputs.values(), errors, strict=True):
@@ -50,7 +52,9 @@ def roundings(tape: Tape, errors: Sequence[Tensor], advance: Callable[[float], N
         if step.is_given or all(gradient is None for gradient in given):
             continue
         tape.seek(place)
-        for real, exact, gradient in zip(step.values, _backward(tape, step, given, gradients), given, strict=False):
+        for real, exact, gradient in zip(
+            step.values, _backward(tape, step, given, gradients), given, strict=False
+        ):
             if gradient is not None and real.shape == exact.shape:
                 parts = ((widened(real, exact.dtype) - exact) * gradient).nan_to_num_(0, 0, 0)
                 if share := float(parts.sum()) / total**0.5:
@@ -71,7 +75,9 @@ def _backward(
         return [exact]
     if name_of(step.op) in GATHERS and tape.is_constant(step.operands[0]):
         return []
-    written = {(key_of(x), x.storage_offset()): i for i, x in enumerate(step.targets[: len(step.before)])}
+    written = {
+        (key_of(x), x.storage_offset()): i for i, x in enumerate(step.targets[: len(step.before)])
+    }
     sources, values = list[tuple[Tensor, Tensor]](), dict[int, Tensor]()
 
     def operand(tensor: Tensor) -> Tensor:
@@ -91,10 +97,16 @@ def _backward(
         else:
             returned = tensors_in(step.op(*args, **keywords))
             results = [*(values[i] for i in sorted(values)), *(returned[i] for i in step.fresh)]
-        pairs = [(x, g.to(x.dtype)) for x, g in zip(results, given, strict=False) if g is not None and x.requires_grad]
+        pairs = [
+            (x, g.to(x.dtype))
+            for x, g in zip(results, given, strict=False)
+            if g is not None and x.requires_grad
+        ]
         if pairs:
             outputs, seeds = zip(*pairs, strict=True)
-            found = torch.autograd.grad(outputs, [leaf for _, leaf in sources], seeds, allow_unused=True)
+            found = torch.autograd.grad(
+                outputs, [leaf for _, leaf in sources], seeds, allow_unused=True
+            )
             for (tensor, _), gradient in zip(sources, found, strict=True):
                 if gradient is not None:
                     gradients.add(tensor, gradient)

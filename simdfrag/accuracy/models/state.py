@@ -49,7 +49,9 @@ class State:
             if len(now) != len(kept) or any(map(operator.is_not, now, kept)):
                 container.clear()
                 if isinstance(container, dict):
-                    container.update(zip(kept[: len(kept) // 2], kept[len(kept) // 2 :], strict=True))
+                    container.update(
+                        zip(kept[: len(kept) // 2], kept[len(kept) // 2 :], strict=True)
+                    )
                 else:
                     container.extend(kept)
 

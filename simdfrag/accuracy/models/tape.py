@@ -71,7 +71,6 @@ class Tape:
     outside: dict[int, Tensor] = field(default_factory=dict)  # those that the run did not create
     draws: list[object] = field(default_factory=list)  # the results of random ops
     decisions: Decisions = field(default_factory=Decisions)
-    uses_autocast: bool = False
     _position: int = 0
 
     def is_constant(self, tensor: Tensor) -> bool:
@@ -87,6 +86,14 @@ class Tape:
             with torch.inference_mode():
                 for target, content in zip(targets, contents, strict=False):
                     target.copy_(content)
+
+    def put_back(self) -> None:
+        """Undoes what another run of the same call has written outside itself."""
+        for step in (step for step in reversed(self.steps) if step.before):
+            with torch.inference_mode():
+                for target, content in zip(step.targets, step.before, strict=False):
+                    if key_of(target)[0] in self.outside:
+                        target.copy_(content)
 
 
 def record(model: Model) -> tuple[Tape, dict[str, Tensor]]:
@@ -137,7 +144,9 @@ class _Recording(TorchDispatchMode):  # type: ignore[misc]
             tape.draws.append([x.clone() for x in results])
         if fresh or written:
             new = [results[i].detach() for i in fresh]
-            before = [b if b.shape == x.shape else x.clone() for b, x in zip(before, written, strict=True)]
+            before = [
+                b if b.shape == x.shape else x.clone() for b, x in zip(before, written, strict=True)
+            ]
             kept = mapped(Tensor.detach, arguments)
             step = Step(
                 op,
@@ -158,9 +167,14 @@ class _Recording(TorchDispatchMode):  # type: ignore[misc]
         return returned
 
     def _refuse_dropout(self, op: OpOverload, arguments: Arguments) -> None:
-        if "dropout" in name_of(op) or {"dropout", "dropout_p"} & named_arguments(op, arguments).keys():
+        if (
+            "dropout" in name_of(op)
+            or {"dropout", "dropout_p"} & named_arguments(op, arguments).keys()
+        ):
             where = f" in {self._model.module}" * bool(self._model.module)
-            message = f"dropout is on{where}, as in training mode, so each run differs. Call model.eval()"
+            message = (
+                f"dropout is on{where}, as in training mode, so each run differs. Call model.eval()"
+            )
             raise ValueError(located(message, line_in_model()))
 
 

@@ -93,7 +93,9 @@ def written_by(op: OpOverload, arguments: Arguments) -> list[Tensor]:
     return tensors_in([named.get(name) for name in dict.fromkeys(names)])
 
 
-def leaves(value: object, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Tensor]]:
+def leaves(
+    value: object, path: str = "", seen: set[int] | None = None
+) -> Iterator[tuple[str, Tensor]]:
     """The float tensors in a model's output, with a path to each. A cache is looked into too."""
     seen = set() if seen is None else seen
     if isinstance(value, Tensor):
@@ -124,7 +126,11 @@ def distance(first: Tensor, second: Tensor) -> float:
     difference = first - second
     if math.isfinite(size := float(difference.norm())) and size < 1e150:
         return size
-    same = (first == second) | (first.isnan() & second.isnan()) | (second.abs() > MASKING) & second.isfinite()
+    same = (
+        (first == second)
+        | (first.isnan() & second.isnan())
+        | (second.abs() > MASKING) & second.isfinite()
+    )
     return float(difference.masked_fill(same, 0).nan_to_num(math.inf, math.inf, -math.inf).norm())
 
 
@@ -156,7 +162,9 @@ class Product:
                 return None
         is_large = weight.ndim == 2 and weight.numel() > BLOCK and is_narrow(weight.dtype)
         constants = tensors_in([weight, product.bias])
-        return product if is_large and not arguments[1] and all(map(is_constant, constants)) else None
+        return (
+            product if is_large and not arguments[1] and all(map(is_constant, constants)) else None
+        )
 
     def blocks(self, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
         depth, width = self.matrix.shape

@@ -59,7 +59,9 @@ def run_in_float64(
         if isinstance(error, _Refusal | MemoryError):
             raise
         where = f"in {model.module or 'the model'}"
-        raise ValueError(f"{_NO_TRUTH}: {where}, float64 raises {type(error).__name__}: {error}") from error
+        raise ValueError(
+            f"{_NO_TRUTH}: {where}, float64 raises {type(error).__name__}: {error}"
+        ) from error
     _refuse_branch(tape, decisions)
     return outputs
 
@@ -140,8 +142,9 @@ class _Widening(TorchDispatchMode):  # type: ignore[misc]
                 self._admit(tensor, name)
         if torch.Tag.inplace_view in op.tags:
             return op(*args, **arguments[1])
-        if op is torch.ops.aten.view.dtype and args[1] != torch.float64 != args[0].dtype or (
-            op is torch.ops.aten.view.dtype and args[0].is_floating_point() != args[1].is_floating_point
+        if (op is torch.ops.aten.view.dtype and args[1] != torch.float64 != args[0].dtype) or (
+            op is torch.ops.aten.view.dtype
+            and args[0].is_floating_point() != args[1].is_floating_point
         ):
             raise _Refusal("the bits of a float are read as another type")
         written = written_by(op, arguments)

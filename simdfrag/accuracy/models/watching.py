@@ -29,7 +29,11 @@ _UNFOLLOWED = "is compiled or scripted, so its ops cannot be followed. Check the
 def refuse_compiled(model: object, name: str = "the model") -> None:
     is_script = isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
     marks = "_orig_mod", "_torchdynamo_orig_callable", "_compiled_call_impl"
-    known = {**getattr(model, "__dict__", {}), **getattr(model, "_modules", {})} if not is_script else {}
+    known = (
+        {**getattr(model, "__dict__", {}), **getattr(model, "_modules", {})}
+        if not is_script
+        else {}
+    )
     forward = getattr(known.get("forward"), "__dict__", {})
     if is_script or any((known | forward).get(mark) is not None for mark in marks):
         raise ValueError(f"{name} {_UNFOLLOWED}, from before torch.compile or torch.jit")
@@ -39,7 +43,10 @@ class Model:
     """A function with its arguments, and the names of the modules that it has been seen to call."""
 
     def __init__(
-        self, function: Callable[..., object], args: Sequence[object], keywords: Mapping[str, object]
+        self,
+        function: Callable[..., object],
+        args: Sequence[object],
+        keywords: Mapping[str, object],
     ) -> None:
         self.function, self.args, self.keywords = function, args, keywords
         self.state = State(function, args, keywords)
@@ -97,7 +104,10 @@ class Model:
 
         hooks = nn.modules.module
         self.stack = []
-        with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave):
+        with (
+            hooks.register_module_forward_pre_hook(enter),
+            hooks.register_module_forward_hook(leave),
+        ):
             # Below autograd, an op such as `linear` arrives whole, and runs as it would unwatched.
             with torch._C._AutoDispatchBelowAutograd():
                 yield
@@ -135,7 +145,11 @@ class Decisions(TorchFunctionMode):  # type: ignore[misc]
         name = getattr(function, "__name__", "")
         if name not in _TO_PYTHON:
             result = function(*args, **keywords or {})
-            if self.floats and isinstance(result, Tensor) and [line := line_in_model()] != self.path[-1:]:
+            if (
+                self.floats
+                and isinstance(result, Tensor)
+                and [line := line_in_model()] != self.path[-1:]
+            ):
                 self.path.append(line)
             return result
         source = self.released(args[0])

@@ -94,11 +94,43 @@ def _sections(report: Contents) -> Iterator[str]:
     yield "</div>"
     if report.narrowing:
         yield _tag("p", f"{wording.NARROWING}: {wording.narrowing(report.narrowing)}")
+    yield from (
+        _tag("p", f"{label.capitalize()}: {text}") for label, text in wording.outputs(report)
+    )
+    yield from _layers(report)
     yield from _findings(report)
     yield from _source(report)
     yield from _plots(report)
     yield _tag("h2", "Worst elements")
     yield _table((f"{wording.ulps(e.ulp)} ulp", str(e)) for e in report.errors.worst_elements)
+
+
+def _layers(report: Contents) -> Iterator[str]:
+    if not report.layers:
+        return
+    blamed = {finding.module for finding in report.findings}
+    names = [_escape(wording.module_name(layer.module)) for layer in report.layers]
+    marks = [layer.module in blamed for layer in report.layers]
+    errors, rooms = ([getattr(x, name) for x in report.layers] for name in ("error", "headroom"))
+    yield _tag("h2", "Layer by layer")
+    yield f'<div class="plots"><div>{plots.by_layer("normwise error", errors, names, marks)}'
+    yield _tag("p", "The error of each module's result. Orange ones have a finding.", "quiet")
+    tight = [room < 1 for room in rooms]
+    yield f"</div><div>{plots.by_layer('headroom to overflow', rooms, names, tight)}"
+    yield _tag("p", "How far its values could grow. Orange ones overflow.", "quiet")
+    rows = [("Module", "Class", "Error", "Headroom", "Effect on the output")]
+    rows += (
+        (
+            wording.module_name(x.module),
+            x.kind,
+            wording.percent(x.error),
+            f"{x.headroom:.3g}",
+            f"{x.effect:.1e}",
+        )
+        for x in report.layers
+    )
+    summary = _tag("summary", f"All {wording.counted(len(report.layers), 'module')}")
+    yield f"</div></div><details>{summary}{_table(rows)}</details>"
 
 
 def _findings(report: Contents) -> Iterator[str]:
@@ -109,13 +141,13 @@ def _findings(report: Contents) -> Iterator[str]:
     if not report.findings:
         yield _tag("p", wording.no_findings(report))
     for finding in report.findings:
-        title = _tag("b", f"{finding.kind} in {finding.op}")
+        title = _tag("b", wording.title(finding))
         yield f'<div class="finding"><p>{title}: {_escape(wording.extent(finding))}</p>'
         yield _tag("p", wording.place(finding), "quiet")
         yield f"<p>{_marked(finding)}</p>"
         yield f"{_table(wording.details(finding))}</div>"
     if report.roundings:
-        yield _tag("h2", wording.ROUNDINGS)
+        yield _tag("h2", wording.roundings_heading(report))
         yield from (_tag("p", line) for line in wording.roundings(report))
 
 
@@ -150,7 +182,7 @@ def _source(report: Contents) -> Iterator[str]:
                 style = "rounded" if here[0].kind == "rounding" else "blamed"
             code = _tag("code", text.rstrip().expandtabs(4))
             notes = "".join(
-                _tag("div", f"{f.kind} in {f.op}: {wording.extent(f)}", "note") for f in here
+                _tag("div", f"{wording.title(f)}: {wording.extent(f)}", "note") for f in here
             )
             yield f'<tr class="{style}"><td>{number}</td><td>{code}{notes}</td></tr>'
         yield "</table>"

@@ -122,6 +122,37 @@ def scatter(samples: Sequence[tuple[float, float]]) -> str:
     return _svg("Error against input", f"input{across.note}", f"ulps{up.note}", parts)
 
 
+def by_layer(
+    name: str, values: Sequence[float], titles: Sequence[str], marks: Sequence[bool]
+) -> str:
+    """A dot for each module, on a log scale, that names it when pointed at. `titles` are HTML."""
+    powers = [math.log10(value) for value in values if 0 < value < math.inf]
+    low = math.floor(min(powers, default=0))
+    high = max(math.ceil(max(powers, default=0)), low + 1)
+    ceiling, floor = TOP + BAND * (math.inf in values), BOTTOM - BAND * (0 in values)
+
+    def y(value: float) -> float:
+        if not 0 < value < math.inf:
+            return TOP if value else BOTTOM
+        return floor - (math.log10(value) - low) / (high - low) * (floor - ceiling)
+
+    def x(number: float) -> float:
+        return LEFT + (number + 0.5) / len(values) * (RIGHT - LEFT)
+
+    ticks = [10.0**power for power in range(low, high + 1, math.ceil((high - low) / 8))]
+    parts = [_rule(y(t), _label(t)) for t in (*ticks, *({0, math.inf} & {*values}))]
+    numbers = (t for t in _linear(0, len(values) - 1).ticks if t == int(t))
+    parts += (_text(x(number), BOTTOM + 20, _label(number)) for number in numbers)
+    for i in sorted(range(len(values)), key=marks.__getitem__):
+        parts.append(
+            f'<circle class="{"bad" if marks[i] else "good"}" cx="{x(i):.1f}" cy="{y(values[i]):.1f}" '
+            f'r="{4 if marks[i] else 2.2}"><title>{titles[i]}: {values[i]:.3g}</title></circle>'
+        )
+    return _svg(
+        f"The {name} of each module", "modules, in the order in which they end", name, parts
+    )
+
+
 def _bars(bins: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
     """The bins without the empty ones at the end, and merged above 1 ulp until they fit."""
     low = [(edge, count) for edge, count in bins if edge <= 1]

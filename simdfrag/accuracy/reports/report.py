@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from ...io.atomic_write import atomic_write
 from ...runtime.fp_mode import in_default_mode
 from . import page, text
-from .results import Contents, Errors, Finding, Untracked
+from .results import Contents, Errors, Finding, Layer, Untracked
 
 JSON_VERSION = 1
 """Goes up when a key is removed or changes its meaning."""
@@ -38,6 +38,10 @@ class Report(Errors):
     """The file and line of each of the user's ops that ran, in order."""
     untracked: tuple[Untracked, ...] = ()
     """Where the thread was lost, if anywhere. Blame is then partial."""
+    layers: tuple[Layer, ...] = ()
+    """Of a model, in the order in which they end."""
+    outputs: dict[str, float] = field(default_factory=dict)
+    """Of a model: the path of each float tensor in its output, and the normwise error of that."""
 
     @in_default_mode
     def __str__(self) -> str:
@@ -74,6 +78,8 @@ def _contents(report: Report) -> Contents:
         narrowing=report.narrowing,
         sites=report.sites,
         untracked=report.untracked,
+        layers=report.layers,
+        outputs=report.outputs,
     )
 
 

@@ -78,6 +78,27 @@ class Finding:
     """The worst of them."""
     column: int | None = None
     """Of the operator or the function's name, from 1. Python 3.10 does not keep it."""
+    module: str | None = None
+    """In a model, the innermost module that runs the op. `count` and `example` are then of the op's
+    own result."""
+    effect: float | None = None
+    """In a model, the part of the output's normwise error that is this finding's."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A module of a model, over all its calls."""
+
+    module: str
+    kind: str
+    """Its class."""
+    error: float
+    """The normwise error of its first result, with all that it has inherited."""
+    headroom: float
+    """The factor by which its result and its own ops' values could grow before they overflow."""
+    effect: float
+    """The part of the output's normwise error that its own ops cause. It is negative if theirs
+    cancels some of the others'."""
 
 
 @dataclass(frozen=True)
@@ -135,3 +156,5 @@ class Contents(NamedTuple):
     narrowing: Errors | None
     sites: tuple[tuple[str, int], ...]
     untracked: tuple[Untracked, ...]
+    layers: tuple[Layer, ...]
+    outputs: dict[str, float]

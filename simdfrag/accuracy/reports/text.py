@@ -23,7 +23,8 @@ def _lines(report: Contents) -> Iterator[str]:
     yield f"{report.name} {wording.subject(report)}"
     if not report.errors.count:
         return
-    yield from _table([*wording.statistics(report.errors), ("worst", str(report.errors.worst))], 2)
+    worst = "worst", str(report.errors.worst)
+    yield from _table([*wording.statistics(report.errors), worst, *wording.outputs(report)], 2)
     if report.narrowing:
         yield from ("", f"{wording.NARROWING}: {wording.narrowing(report.narrowing)}")
     if report.untracked:
@@ -36,13 +37,13 @@ def _lines(report: Contents) -> Iterator[str]:
         yield from placed(finding)
         yield from _table(wording.details(finding), 2)
     if report.roundings:
-        yield from ("", f"{wording.ROUNDINGS}:")
+        yield from ("", f"{wording.roundings_heading(report)}:")
         yield from (f"  {line}" for line in wording.roundings(report))
 
 
 def placed(finding: Finding) -> Iterator[str]:
     """What it is, its line, and a mark under the op."""
-    yield f"{wording.place(finding)}: {finding.kind} in {finding.op}, {wording.extent(finding)}"
+    yield f"{wording.place(finding)}: {wording.title(finding)}, {wording.extent(finding)}"
     if finding.source:
         yield f"  > {finding.source.strip().expandtabs(4)}"
     if (place := wording.marker(finding)) is not None:

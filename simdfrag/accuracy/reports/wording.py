@@ -62,7 +62,7 @@ def ulps(value: float) -> str:
 
 def subject(report: Contents) -> str:
     """What follows the function's name."""
-    types = ", ".join(report.dtypes)
+    types = ", ".join(dict.fromkeys(report.dtypes) if report.outputs else report.dtypes)
     return (
         f"on {report.target}, {counted(report.errors.count, 'element')} of {types} against float64"
     )
@@ -120,7 +120,35 @@ def untracked(report: Contents) -> list[str]:
     ]
 
 
+def percent(share: float) -> str:
+    return (
+        f"{100 * share:.2g}%"
+        if share < 0.995
+        else f"{100 * share:,.0f}%".replace("inf%", "infinitely")
+    )
+
+
+def module_name(name: str) -> str:
+    return name or "the model itself"
+
+
+def outputs(report: Contents) -> list[tuple[str, str]]:
+    """The error of the first few, and the least headroom."""
+    shown = [f"{path} {percent(error)}" for path, error in [*report.outputs.items()][:3]]
+    shown += [f"and {len(report.outputs) - 3} more"] * (len(report.outputs) > 3)
+    rows = [("outputs", ", ".join(shown))] * (len(shown) > 1)
+    for layer in sorted(report.layers, key=lambda layer: layer.headroom)[:1]:
+        rows.append(("least headroom", f"{layer.headroom:.3g}x, in {module_name(layer.module)}"))
+    return rows
+
+
+def title(finding: Finding) -> str:
+    return f"{finding.kind} in {finding.op}" + f" of {finding.module}" * bool(finding.module)
+
+
 def extent(finding: Finding) -> str:
+    if finding.effect is not None:
+        return f"which puts the output {percent(finding.effect)} off"
     return f"{counted(finding.count, 'element')}, up to {ulps(finding.example.ulp)} ulp"
 
 
@@ -128,10 +156,19 @@ def details(finding: Finding) -> list[tuple[str, str]]:
     cause, hint = EXPLANATIONS[finding.kind]
     if finding.op == "constant":
         hint = "Choose a constant that the type can hold, or widen the operand beside it."
+    if finding.module is not None:
+        hint = "Run this module in float32. simdfrag.torch.tune finds which others have to follow."
     return [("cause", cause), ("example", str(finding.example)), ("hint", hint)]
 
 
+def roundings_heading(report: Contents) -> str:
+    return "The modules whose roundings count most" if report.outputs else ROUNDINGS
+
+
 def roundings(report: Contents) -> list[str]:
-    lines = [f"{place(r)}: {r.op}, {extent(r)}" for r in report.roundings[:BRIEF]]
+    lines = [
+        f"{place(r)}: {title(r).partition(' in ')[2]}, {extent(r)}"
+        for r in report.roundings[:BRIEF]
+    ]
     more = len(report.roundings) - BRIEF
     return [*lines, f"and {more} more"] if more > 0 else lines

@@ -62,28 +62,17 @@ class Probe(Protocol):
     def part(self, places: NDArray) -> Probe: ...
 
 
-class Subject(abc.ABC):
-    batch: float
-    """How many spoiled elements are worth a round of experiments."""
+class Measured:
+    """The results of a call, as a tally describes them."""
+
     shapes: list[Shape]
     dtypes: list[DType]
 
-    def __init__(self, call: Call, machine: Machine, survey: Survey) -> None:
-        self.call, self.machine, self.survey = call, machine, survey
-        self.untracked: dict[Location, str] = {}
+    def __init__(self, call: Call, machine: Machine) -> None:
+        self.call, self.machine = call, machine
         self.written: Sequence[int] = ()  # the inputs that are results too
-        self._shown: dict[tuple[int, bool], list[NDArray | None]] = {}
         self.names = parameter_names(call)
-
-    @abc.abstractmethod
-    def pieces(self) -> Iterator[Piece]: ...
-
-    @abc.abstractmethod
-    def pick(self, piece: Piece, places: NDArray) -> list[NDArray]:
-        """What `probe` needs of some elements of the latest piece. Picks may be joined."""
-
-    @abc.abstractmethod
-    def probe(self, picks: Sequence[NDArray]) -> Probe: ...
+        self._shown: dict[tuple[int, bool], list[NDArray | None]] = {}
 
     def inputs_at(self, output: int, places: NDArray, given: bool = False) -> list[NDArray | None]:
         """Each argument that lines up with a result. Unless as `given`, they are narrowed."""
@@ -113,6 +102,26 @@ class Subject(abc.ABC):
         types = tuple(None if x is None else as_dtype(x.dtype).name for x in inputs)
         dtype = "float64" if given else self.dtypes[output].name
         return Element(output, index, *values, numbers, dtype, self.names, types)
+
+
+class Subject(Measured, abc.ABC):
+    batch: float
+    """How many spoiled elements are worth a round of experiments."""
+
+    def __init__(self, call: Call, machine: Machine, survey: Survey) -> None:
+        super().__init__(call, machine)
+        self.survey = survey
+        self.untracked: dict[Location, str] = {}
+
+    @abc.abstractmethod
+    def pieces(self) -> Iterator[Piece]: ...
+
+    @abc.abstractmethod
+    def pick(self, piece: Piece, places: NDArray) -> list[NDArray]:
+        """What `probe` needs of some elements of the latest piece. Picks may be joined."""
+
+    @abc.abstractmethod
+    def probe(self, picks: Sequence[NDArray]) -> Probe: ...
 
 
 def is_narrowed(call: Call, value: object) -> bool:

@@ -1,0 +1,288 @@
+"""PyTorch's ops whose bits may vary, done by simdfrag's. Each takes the arguments of its namesake.
+
+One gives NotImplemented for a case that it does not cover.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from .. import core
+from ..api import ops
+
+Number: TypeAlias = Tensor | float
+Axes: TypeAlias = int | Sequence[int] | None
+Cover: TypeAlias = Callable[..., object]
+
+
+def _floats(x: Tensor) -> Tensor:
+    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _tensor(result: object, like: Tensor) -> Tensor:
+    return result if isinstance(result, Tensor) else torch.as_tensor(result, device=like.device)
+
+
+def _operands(a: Number, b: Number, dtype: torch.dtype) -> list[Tensor]:
+    """In the type to work in. A number keeps the precision of that, and an array does not."""
+    device = next((x.device for x in (a, b) if isinstance(x, Tensor) and x.ndim), None)
+    narrowed = (x.to(dtype) if isinstance(x, Tensor) and x.ndim else x for x in (a, b))
+    return [torch.as_tensor(x, dtype=_wide(dtype), device=device) for x in narrowed]
+
+
+def _exactly(function: Callable[[Tensor, Tensor], Tensor], swaps: bool = False) -> Cover:
+    """On two tensors of one type, each of PyTorch's `+ - * /` is one IEEE operation."""
+
+    def cover(
+        a: Number, b: Number, alpha: float = 1, *, rounding_mode: str | None = None
+    ) -> object:
+        dtype = torch.result_type(a, b)
+        if dtype.is_complex or rounding_mode:
+            return NotImplemented
+        dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+        first, second = _operands(*((b, a) if swaps else (a, b)), dtype)
+        return function(first, second if alpha == 1 else second * alpha).to(dtype)
+
+    return cover
+
+
+def _function(function: Cover, in_float64: bool = False) -> Cover:
+    """In float64 most come from libm."""
+
+    def cover(x: Tensor, **options: object) -> object:
+        if x.dtype == torch.float64 and not in_float64:
+            return NotImplemented
+        return _tensor(function(_floats(x), **options), x)
+
+    return cover
+
+
+@core.kernel
+def _log(x: core.Value) -> core.Value:
+    """Rounded once where it can be, as T5 truncates logarithms of whole numbers to its buckets."""
+    return core.where((x >= 0.5) & (x < 2**24), core.log1p(x - 1), core.log(x))
+
+
+@core.kernel
+def _cube(x: core.Value) -> core.Value:
+    wide = x.astype(float)
+    return (wide * wide * wide).astype(x.dtype)
+
+
+def power(a: Number, b: Number) -> object:
+    dtype = torch.result_type(a, b)
+    if isinstance(a, Tensor) and not isinstance(b, Tensor) and a.dtype == dtype and b in (2, 3):
+        return a * a if b == 2 else _tensor(_cube(a), a)
+    if dtype == torch.float64:
+        return NotImplemented
+    first, second = _operands(a, b, dtype)
+    return _tensor(core.pow(first, second), first).to(dtype)
+
+
+def _axes(x: Tensor, dim: Axes) -> tuple[int, ...] | int | None:
+    return None if not x.ndim else dim if isinstance(dim, int) else tuple(dim or ()) or None
+
+
+def _reduction(function: Cover) -> Cover:
+    def cover(
+        x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        return _tensor(function(x.to(dtype) if dtype else x, _axes(x, dim), keepdims=keepdim), x)
+
+    return cover
+
+
+mean = _reduction(ops.mean)
+
+
+def _spread(function: Cover) -> Cover:
+    def cover(
+        x: Tensor,
+        dim: Axes = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+        ddof = int(unbiased) if correction is None else correction
+        return _tensor(function(x, _axes(x, dim), ddof=ddof, keepdims=keepdim), x)
+
+    return cover
+
+
+def vector_norm(
+    x: Tensor,
+    order: float = 2,
+    dim: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+) -> object:
+    if order not in (1, 2):
+        return NotImplemented
+    x = x.to(dtype) if dtype else x
+    function = ops.norm if order == 2 else ops.sum
+    return _tensor(function(x.abs(), axis=_axes(x, dim), keepdims=keepdim), x)
+
+
+def _along(function: Cover, in_float64: bool = False) -> Cover:
+    def cover(x: Tensor, dim: int, dtype: torch.dtype | bool | None = None) -> object:
+        x = x.to(torch.float32 if dtype is True else dtype) if dtype else x
+        if x.dtype == torch.float64 and not in_float64:
+            return NotImplemented
+        return function(x, dim) if x.ndim else function(x[None], 0)[0]
+
+    return cover
+
+
+def _norm(
+    function: Cover,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    if tuple(x.shape[-len(shape) :]) != tuple(shape):
+        raise RuntimeError(f"a norm over {[*shape]} cannot take an input of shape {[*x.shape]}")
+    if len(shape) == 1:
+        return function(x, weight, bias, eps)
+    flat = (None if p is None else p.flatten() for p in (weight, bias))
+    return _tensor(function(x.flatten(-len(shape)), *flat, eps), x).view(x.shape)
+
+
+def layer_norm(
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn: bool = True,
+) -> Tensor:
+    return _norm(ops.layer_norm, x, shape, weight, bias, eps)
+
+
+def rms_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    eps = torch.finfo(_wide(x.dtype)).eps if eps is None else eps
+    return _norm(ops.rms_norm, x, shape, weight, None, eps)
+
+
+def check_types(*tensors: Tensor | None) -> None:
+    """As PyTorch does, where simdfrag would promote."""
+    if len(types := {x.dtype for x in tensors if x is not None}) > 1:
+        raise RuntimeError(
+            f"a product expects operands of the same dtype, not {sorted(map(str, types))}"
+        )
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    check_types(a, b)
+    return _tensor(ops.matmul(a, b), a)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
+    check_types(x, weight, bias)
+    if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+        return NotImplemented
+    return ops.linear(x, weight, bias)
+
+
+def add_product(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> object:
+    check_types(a, b, c)
+    if beta == alpha == 1 and b.ndim == 2 and c.shape == b.shape[1:]:
+        return ops.linear(a, b.t(), c)
+    wide = _wide(c.dtype)
+    product = ops.matmul(a, b, dtype=wide) * alpha
+    return (product + c.to(wide) * beta if beta else product).to(c.dtype)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> object:
+    check_types(query, key, value)
+    if dropout_p or query.dtype == torch.float64:
+        return NotImplemented
+    return ops.attention(query, key, value, attn_mask, bool(is_causal), scale, grouped=enable_gqa)
+
+
+def arange(*bounds: float, dtype: torch.dtype | None = None, **options: object) -> Tensor:
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    model = torch.arange(start, stop, step, dtype=dtype, **options)
+    if not model.is_floating_point():
+        return model
+    return (torch.arange(len(model), device=model.device).double() * step + start).to(model.dtype)
+
+
+def _any_log(x: Tensor) -> object:
+    return _log(x) if x.dtype == torch.float32 else core.log(x)
+
+
+_FUNCTIONS = "exp exp2 expm1 log2 log1p sin cos tan tanh erf sigmoid silu gelu".split()  # noqa: SIM905
+
+COVERED: dict[str, Cover] = {
+    "add": _exactly(operator.add),
+    "sub": _exactly(operator.sub),
+    "rsub": _exactly(operator.sub, swaps=True),
+    "mul": _exactly(operator.mul),
+    "div": _exactly(operator.truediv),
+    "pow": power,
+    **{name: _function(getattr(core, name)) for name in _FUNCTIONS},
+    **{name: _function(getattr(core, name), True) for name in ("sqrt", "rsqrt", "reciprocal")},
+    "log": _function(_any_log),
+    "sum": _reduction(ops.sum),
+    "mean": mean,
+    "var": _spread(ops.var),
+    "std": _spread(ops.std),
+    "linalg_vector_norm": vector_norm,
+    "cumsum": _along(ops.cumsum, True),
+    **dict.fromkeys(("softmax", "_softmax"), _along(ops.softmax)),
+    **dict.fromkeys(("log_softmax", "_log_softmax"), _along(ops.log_softmax)),
+    "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), matmul),
+    "linear": linear,
+    **dict.fromkeys(("addmm", "baddbmm"), add_product),
+    "scaled_dot_product_attention": attention,
+    "arange": arange,
+}
+
+GIVE_FLOATS = {*_FUNCTIONS, "div", "sqrt", "rsqrt", "reciprocal", "log", "arange"}
+"""Those that are covered for integers too."""
+
+EXACT = frozenset(
+    """
+    _to_copy _unsafe_view _local_scalar_dense abs all amax amin aminmax any argmax argmin argsort
+    bitwise_and bitwise_not bitwise_or cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
+    copysign count_nonzero embedding empty empty_like empty_strided eq equal eye fill flip floor
+    full full_like gather ge gt hardtanh index index_copy index_fill index_put _index_put_impl
+    index_select isin isinf isnan isneginf isposinf kthvalue le lift_fresh logical_and logical_not
+    logical_or lt masked_fill masked_scatter masked_select max maximum min minimum nan_to_num ne neg
+    new_empty new_empty_strided new_full new_ones new_zeros nonzero ones ones_like relu repeat
+    resize roll round scalar_tensor scatter set sign sort stack take topk tril triu trunc
+    unsafe_split where zero zeros zeros_like
+    """.split()  # noqa: SIM905
+)
+"""The ops that only move, choose, compare or convert floats."""
+
+INEXACT_WITH = ("accumulate", "reduce", "decimals")
+"""With one of these arguments set, such an op does arithmetic."""

@@ -1,0 +1,226 @@
+"""`reproducible`: a block in which PyTorch's arithmetic has one result, whatever the shapes.
+
+Every op is judged at the level of ATen. That is slow in Python, so the calls that a transformer
+makes most are answered one level up, where they never reach it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import (
+    BuiltinFunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.nn import Parameter, functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..accuracy.models.tape import is_random
+from ..accuracy.models.tensors import name_of, named_arguments, tensors_in, written_by
+from ..accuracy.models.watching import line_in_model
+from ..lang import caller
+from . import covered
+from .covered import COVERED, EXACT, GIVE_FLOATS, INEXACT_WITH, Cover
+from .packing import PackedWeights
+
+_COMPILED = BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
+_HARMLESS = {
+    *("__get__", "__getitem__", "size", "dim", "numel", "stride", "is_floating_point"),
+    *("view", "reshape", "transpose", "permute", "unsqueeze", "squeeze", "expand", "contiguous"),
+    *("to", "float", "type_as", "cat", "neg", "split", "chunk", "where", "relu", "clamp"),
+}
+_EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
+
+
+class UncoveredOpError(NotImplementedError):
+    """Under `reproducible`, an op whose bits may vary has no cover."""
+
+
+@contextlib.contextmanager
+def reproducible(*, strict: bool = True, pack: bool = True) -> Iterator[list[str]]:
+    """In this block and thread, a row's bits depend on no other row, thread count or target.
+
+    Nor do they depend on right padding, or on whether a token is prefilled or decoded. An op that
+    may vary and is not covered raises `UncoveredOpError`. With `strict=False` it runs, and its name
+    goes to the list that the block yields, and to a warning. No gradients are recorded. With
+    `pack`, the weights that are used for decoding get a second, packed copy until the block ends.
+    """
+    ops = _Ops(strict, PackedWeights())
+    with torch.no_grad(), _Calls(ops, pack):
+        yield ops.uncovered
+    if ops.uncovered:
+        names = ", ".join(ops.uncovered)
+        caller.warn(f"these ops are not covered, so their results may vary: {names}")
+
+
+def _has_floats(tensors: Sequence[Tensor]) -> bool:
+    return any(x.is_floating_point() or x.is_complex() for x in tensors)
+
+
+class _Ops(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, strict: bool, weights: PackedWeights) -> None:
+        super().__init__()
+        self._strict, self.weights, self.uncovered = strict, weights, list[str]()
+
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: object,
+        args: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        options, name = {**(keywords or {})}, name_of(op).removesuffix("_")
+        operands, written = tensors_in([*args, *options.values()]), written_by(op, (args, options))
+        for tensor in written:
+            self.weights.forget(tensor)
+        given = (*args, *options.values())
+        has_floats = _has_floats(operands) or any(
+            isinstance(x, float) or getattr(x, "is_floating_point", None) is True for x in given
+        )
+        is_plain = all(
+            x.layout == torch.strided and not (x.is_complex() or x.is_meta) for x in operands
+        )
+        if name in COVERED and is_plain and (has_floats or name in GIVE_FLOATS):
+            result = self._cover(COVERED[name], args, options, written)
+            if result is not NotImplemented:
+                return result
+        elif (
+            op.is_view
+            or torch.Tag.inplace_view in op.tags
+            or self._is_exact(op, name, args, options)
+        ):
+            return op(*args, **options)
+        if (
+            op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+            and name not in COVERED
+        ):
+            with self:
+                return op.decompose(*args, **options)
+        if _has_floats(operands) or is_random(op, (args, options)):
+            self._refuse(op)
+        result = op(*args, **options)
+        if _has_floats(tensors_in(result)):
+            self._refuse(op)
+        return result
+
+    @staticmethod
+    def _is_exact(
+        op: OpOverload, name: str, args: Sequence[object], options: Mapping[str, object]
+    ) -> bool:
+        return name in EXACT and not any(
+            map(named_arguments(op, (args, options)).get, INEXACT_WITH)
+        )
+
+    @staticmethod
+    def _cover(
+        cover: Cover,
+        args: Sequence[object],
+        options: Mapping[str, object],
+        written: Sequence[Tensor],
+    ) -> object:
+        result = cover(*args, **{name: x for name, x in options.items() if name != "out"})
+        if not (written and isinstance(result, Tensor)):
+            return result
+        target = written[0].resize_(result.shape) if "out" in options else written[0]
+        if not torch.can_cast(result.dtype, target.dtype):
+            raise RuntimeError(f"a {result.dtype} result cannot be cast to {target.dtype}")
+        return target.copy_(result)
+
+    def _refuse(self, op: OpOverload) -> None:
+        name = f"{op.namespace}.{name_of(op)}"
+        if self._strict:
+            message = (
+                f"{name} is not covered for these arguments, and its result may vary. "
+                "reproducible(strict=False) would run it, and list it"
+            )
+            raise UncoveredOpError(caller.located(message, line_in_model()))
+        if name not in self.uncovered:
+            self.uncovered.append(name)
+
+
+def _same_types(function: Cover, a: object, b: object, /) -> object:
+    """One IEEE operation, as PyTorch does it."""
+    if isinstance(a, Tensor) and a.is_floating_point():
+        dtype = b.dtype if isinstance(b, Tensor) else type(b) is float and torch.float32
+        if dtype is a.dtype:
+            return function(a, b)
+    return NotImplemented
+
+
+def _on_floats(cover: Cover) -> Cover:
+    def call(x: object, /, *args: object, **keywords: object) -> object:
+        is_plain = type(x) is Tensor and x.is_floating_point() and x.ndim
+        return cover(x, *args, **keywords) if is_plain else NotImplemented
+
+    return call
+
+
+class _Calls(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, ops: _Ops, pack: bool) -> None:
+        super().__init__()
+        self._ops, self._packs = ops, pack
+        silu = COVERED["silu"]
+        self._shortcuts: dict[object, tuple[Cover, set[str]] | None] = {
+            **{
+                f: (functools.partial(_same_types, f), set())
+                for f in (Tensor.add, Tensor.mul, Tensor.sub)
+            },
+            functional.linear: (_on_floats(self._linear), set()),
+            functional.scaled_dot_product_attention: (
+                _on_floats(covered.attention),
+                {"attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa"},
+            ),
+            functional.silu: (
+                _on_floats(lambda x, inplace: NotImplemented if inplace else silu(x)),
+                {"inplace"},
+            ),
+            Tensor.pow: (_on_floats(covered.power), set()),
+            Tensor.mean: (_on_floats(covered.mean), {"dim", "keepdim"}),
+            torch.rsqrt: (_on_floats(COVERED["rsqrt"]), set()),
+        }
+        self._harmless: set[object] = set()
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
+        is_plain = type(weight) is Parameter and weight.ndim == 2 and weight.dtype is x.dtype
+        if (
+            self._packs
+            and is_plain
+            and (bias is None or (bias.dtype is x.dtype and bias.shape == weight.shape[:1]))
+        ):
+            return self._ops.weights.linear(x, weight, bias)
+        return NotImplemented
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        if function in self._harmless:
+            return function(*args, **keywords) if keywords else function(*args)
+        options, shortcut = keywords or {}, self._shortcuts.get(function)
+        if (
+            shortcut
+            and args
+            and options.keys() <= shortcut[1]
+            and not torch._C._is_any_autocast_enabled()
+        ):
+            if (result := shortcut[0](*args, **options)) is not NotImplemented:
+                return result
+        name = getattr(function, "__name__", "")
+        if name in _HARMLESS and isinstance(function, _COMPILED) and "out" not in options:
+            self._harmless.add(function)
+        elif name in _EXPOSING and isinstance(args[0], Tensor):
+            self._ops.weights.forget(args[0], for_good=True)
+        # Below autograd, an op such as `linear` arrives whole, before PyTorch picks a way by its shapes.
+        with torch._C._AutoDispatchBelowAutograd(), self._ops:
+            return function(*args, **options)

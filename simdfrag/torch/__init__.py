@@ -1,4 +1,4 @@
-"""Unchanged PyTorch models: find the layer that breaks in half, mend it, and run it reproducibly."""
+"""Unchanged PyTorch models: find the layer that breaks in half, mend it, run it reproducibly."""
 
 try:
     import torch as _torch  # noqa: F401

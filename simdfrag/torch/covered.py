@@ -69,7 +69,8 @@ def _function(function: Cover, in_float64: bool = False) -> Cover:
 @core.kernel
 def _log(x: core.Value) -> core.Value:
     """Rounded once where it can be, as T5 truncates logarithms of whole numbers to its buckets."""
-    return core.where((x >= 0.5) & (x < 2**24), core.log1p(x - 1), core.log(x))
+    result: core.Value = core.where((x >= 0.5) & (x < 2**24), core.log1p(x - 1), core.log(x))
+    return result
 
 
 @core.kernel
@@ -140,7 +141,7 @@ def _along(function: Cover, in_float64: bool = False) -> Cover:
         x = x.to(torch.float32 if dtype is True else dtype) if dtype else x
         if x.dtype == torch.float64 and not in_float64:
             return NotImplemented
-        return function(x, dim) if x.ndim else function(x[None], 0)[0]
+        return function(x, dim) if x.ndim else _tensor(function(x[None], 0), x)[0]
 
     return cover
 
@@ -204,7 +205,7 @@ def add_product(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: floa
     if beta == alpha == 1 and b.ndim == 2 and c.shape == b.shape[1:]:
         return ops.linear(a, b.t(), c)
     wide = _wide(c.dtype)
-    product = ops.matmul(a, b, dtype=wide) * alpha
+    product = _tensor(ops.matmul(a, b, dtype=wide), a) * alpha
     return (product + c.to(wide) * beta if beta else product).to(c.dtype)
 
 

@@ -17,7 +17,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 def cast(values, dtype):
-    return tree_map_only(torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
+    one = lambda x: x.to(dtype) if x.is_floating_point() else x
+    return tree_map_only(torch.Tensor, one, values)
 """
 
 

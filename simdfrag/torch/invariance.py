@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..accuracy.models.tape import is_random
 from ..accuracy.models.tensors import name_of, named_arguments, tensors_in, written_by
-from ..accuracy.models.watching import line_in_model
+from ..accuracy.models.watching import line_in_model, whole_ops
 from ..lang import caller
 from . import covered
 from .covered import COVERED, EXACT, GIVE_FLOATS, INEXACT_WITH, Cover
@@ -157,7 +157,7 @@ def _same_types(function: Cover, a: object, b: object, /) -> object:
 
 def _on_floats(cover: Cover) -> Cover:
     def call(x: object, /, *args: object, **keywords: object) -> object:
-        is_plain = type(x) is Tensor and x.is_floating_point() and x.ndim
+        is_plain = isinstance(x, Tensor) and x.is_floating_point() and x.ndim
         return cover(x, *args, **keywords) if is_plain else NotImplemented
 
     return call
@@ -208,19 +208,15 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         if function in self._harmless:
             return function(*args, **keywords) if keywords else function(*args)
         options, shortcut = keywords or {}, self._shortcuts.get(function)
-        if (
-            shortcut
-            and args
-            and options.keys() <= shortcut[1]
-            and not torch._C._is_any_autocast_enabled()
-        ):
-            if (result := shortcut[0](*args, **options)) is not NotImplemented:
+        is_plain = shortcut and args and options.keys() <= shortcut[1]
+        if shortcut and is_plain and not torch._C._is_any_autocast_enabled():
+            result = shortcut[0](*args, **options)
+            if result is not NotImplemented:
                 return result
         name = getattr(function, "__name__", "")
         if name in _HARMLESS and isinstance(function, _COMPILED) and "out" not in options:
             self._harmless.add(function)
         elif name in _EXPOSING and isinstance(args[0], Tensor):
             self._ops.weights.forget(args[0], for_good=True)
-        # Below autograd, an op such as `linear` arrives whole, before PyTorch picks a way by its shapes.
-        with torch._C._AutoDispatchBelowAutograd(), self._ops:
+        with whole_ops(), self._ops:  # as PyTorch takes an op apart by its shapes
             return function(*args, **options)

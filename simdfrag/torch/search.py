@@ -31,7 +31,7 @@ class Search:
     """Each round widens what a diagnosis blames. Then whatever can go is dropped, dearest first."""
 
     def __init__(
-        self, trials: Trials, baseline: Baseline, bound: float, advance: Callable[[float], None]
+        self, trials: Trials, baseline: Baseline, bound: float, advance: Callable[[float], object]
     ) -> None:
         self._trials, self._baseline, self._bound, self._advance = trials, baseline, bound, advance
         self.reasons: dict[str, str] = {}
@@ -80,7 +80,7 @@ class Search:
         return [child for child, parent in self._trials.parents.items() if parent == name]
 
     def _next(self, name: str, chosen: Sequence[Choice]) -> Choice | None:
-        """What there is left to do for a module. Its own ops come first, as they cost no bytes."""
+        """What is left to do for a module. Its own ops come first, as they cost no bytes."""
         if name not in self._trials.parents or any(w and is_within(name, n) for n, w in chosen):
             return None
         has_weights = any(p.ndim > 1 for p in self._trials.modules[name].parameters(recurse=False))
@@ -96,7 +96,7 @@ class Search:
         return more
 
     def _alike(self, name: str) -> Iterable[str]:
-        """The first overflow hides later ones, but float64 has shown which layers will have them."""
+        """The first overflow hides later ones, but float64 has shown which layers have them."""
         yield name
         for other, (_, _, fill) in self._baseline.layers.items():
             if fill > 1 and other.rpartition(".")[2] == name.rpartition(".")[2]:
@@ -118,7 +118,7 @@ class Search:
                 return
 
     def _pruned(self, best: Candidate) -> Candidate:
-        """Tries to drop groups of choices, and splits the group, or the module, that has to stay."""
+        """Tries to drop groups of choices, and splits a group or a module that has to stay."""
         groups, last = [sorted(best.chosen, key=self._cost)], self._trials.runs + MOST_PRUNINGS
         while groups and self._trials.runs < last:
             groups.sort(key=lambda group: sum(map(self._cost, group)) / math.sqrt(len(group) or 1))

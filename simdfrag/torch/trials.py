@@ -7,7 +7,6 @@ will again. It is narrowed only where a module cannot take it.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -40,9 +39,9 @@ def _types(values: object) -> list[torch.dtype]:
 class Trials:
     """Of a copy of the model, which is as it was after each."""
 
-    def __init__(self, model: Model, tape: Tape) -> None:
+    def __init__(self, root: nn.Module, model: Model, tape: Tape) -> None:
         self.model, self._tape = model, tape
-        self.root: nn.Module = model.function
+        self.root = root
         self.modules = dict(self.root.named_modules())
         self.parents: dict[str, str | None] = {}  # of the modules that run, in that order
         self.runs = 0
@@ -84,7 +83,14 @@ class Trials:
                 self._strict.add(type(self.modules[failed]))
                 continue
             more = {name: (*getattr(edits, name), *found) for name, found in self._found.items()}
-            return dataclasses.replace(edits, **more), outputs
+            return Edits(
+                self._dtype,
+                wide_inputs=edits.wide_inputs,
+                autocast=self._autocast,
+                widened=more["widened"],
+                narrow_inputs=more["narrow_inputs"],
+                narrow_outputs=more["narrow_outputs"],
+            ), outputs
 
     def _with_tied(self, chosen: Sequence[Choice]) -> list[Choice]:
         """With the modules that share a weight with a widened one, and without any inside one."""

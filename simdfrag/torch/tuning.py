@@ -95,7 +95,8 @@ def tune(
     with shown_unless(progress, f"tuning {name}") as update:
         baseline = Baseline(Model(model, inputs, keywords), lambda x: update(int(10 * x), STEPS))
         tape = baseline.tape
-        trials = Trials(Model(sharing_weights(model, lambda _: True), inputs, keywords), tape)
+        copy = sharing_weights(model, lambda _: True)
+        trials = Trials(copy, Model(copy, inputs, keywords), tape)
         search = Search(trials, baseline, max_error, lambda x: update(int(10 + 89 * x), STEPS))
         edits = search.run().edits
         assert edits is not None  # as the model runs with none
@@ -105,6 +106,7 @@ def tune(
         edits.apply(better)
         update(STEPS, STEPS)
     reasons = {n: search.reasons.get(n, "rounding") for n in edits.wide_inputs}
+    reasons |= {n: "it is given float32" for n in edits.widened if n not in reasons}
     errors, sizes = (search.error_of(baseline.actual), after), (size_of(model), size_of(better))
     better.tuning = Tuning(name, max_error, *errors, *sizes, edits, reasons)
     if not hasattr(type(better), "explain"):

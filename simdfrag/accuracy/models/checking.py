@@ -31,7 +31,7 @@ MOST_FINDINGS, LEAST_SHARE = 10, 0.02
 class Baseline:
     """A model's outputs as it is and in float64, with the tape and the error of each layer."""
 
-    def __init__(self, model: Model, advance: Callable[[float], None]) -> None:
+    def __init__(self, model: Model, advance: Callable[[float], object]) -> None:
         self.tape, self.watched = record(model)
         if not any(x.numel() for x in self.watched.values()):
             raise ValueError("the model's output holds no floats, so there is no error to measure")

@@ -19,7 +19,7 @@ from . import faults, shares
 from .tape import Step, Tape
 from .tensors import MASKING, distance, magnitude, widened
 
-HARMLESS = 0.1
+HARMLESS = 0.02
 """A fault whose effect is under this share of the error, or an eighth of an ulp, does no harm."""
 DOMINANT = 0.7
 """If faults explain this much, the run after them says nothing of the roundings of a mended one."""
@@ -42,7 +42,7 @@ class Diagnosis:
         tape: Tape,
         actual: Sequence[Tensor],
         truth: Sequence[Tensor],
-        advance: Callable[[float], None] = lambda share: None,
+        advance: Callable[[float], object] = lambda share: None,
     ) -> None:
         self._tape, self.error = tape, normwise(actual, truth)
         self._size = math.hypot(*map(magnitude, truth)) or 1
@@ -63,7 +63,7 @@ class Diagnosis:
             tape.seek(0)
 
     def _diagnose(
-        self, actual: Sequence[Tensor], truth: Sequence[Tensor], advance: Callable[[float], None]
+        self, actual: Sequence[Tensor], truth: Sequence[Tensor], advance: Callable[[float], object]
     ) -> None:
         candidates = [*faults.candidates(self._tape)]
         for fault in (fault for fault in candidates if fault.kind == "overflow"):
@@ -97,7 +97,7 @@ class Diagnosis:
         origin = self._tape.steps[fault.origin]
         return _finding(origin, fault.kind, int(fault.mask.sum()), example, effect)
 
-    def _share_out(self, errors: Sequence[Tensor], advance: Callable[[float], None]) -> None:
+    def _share_out(self, errors: Sequence[Tensor], advance: Callable[[float], object]) -> None:
         error = math.hypot(*map(magnitude, errors)) / self._size
         totals, worst = defaultdict[str, float](float), dict[str, Finding]()
         for rounding in shares.roundings(self._tape, errors, advance):
@@ -119,7 +119,7 @@ def _of_rounding(rounding: shares.Rounding) -> Finding:
     step, real, exact, parts, share = rounding
     kinds = {"underflow": exact.abs() < torch.finfo(real.dtype).smallest_normal}
     if step.name in ("add", "subtract"):
-        terms = [x.abs() if isinstance(x, Tensor) else abs(x) for x in step.arguments[0][:2]]
+        terms = [torch.as_tensor(x).abs() for x in step.arguments[0][:2]]
         kinds["absorption"] = (terms[0] * ABSORBED <= terms[1]) | (terms[1] * ABSORBED <= terms[0])
     whole = float(parts.sum())
     kind = next(

@@ -83,7 +83,7 @@ def candidates(tape: Tape) -> Iterator[Fault]:
 
 
 def harmful(
-    tape: Tape, faults: Sequence[Fault], least: float, advance: Callable[[], None]
+    tape: Tape, faults: Sequence[Fault], least: float, advance: Callable[[], object]
 ) -> list[Fault]:
     """Those that move the output by more than `least`. Of a group that is not split, the first."""
     sites: dict[object, list[Fault]] = {}
@@ -236,7 +236,7 @@ def _values(step: Step, lane: _Lane) -> list[Tensor]:
 
 
 def _is_guard(step: Step) -> bool:
-    """Whether it clamps to the ends of its type. That is to catch an overflow, and is part of one."""
+    """Whether it clamps to the ends of its type. That catches an overflow, and is part of one."""
     if step.name not in ("clamp", "clip") or not step.targets[0].is_floating_point():
         return False
     given = [x for x in (*step.arguments[0][1:], *step.arguments[1].values()) if x is not None]

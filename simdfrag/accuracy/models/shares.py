@@ -1,8 +1,8 @@
 """Splits the error of the output among the roundings of all ops, in one backward pass.
 
-To first order the error `e` is the sum over the ops of `J d`, where `d` is an op's own rounding error
-and `J` the derivative of the output by its result. The gradient of `e . output` gives each op's
-`e . J d`. These add up to `e . e`, so each is the share that mending that op would take off.
+To first order the error `e` is the sum over the ops of `J d`, where `d` is an op's own rounding
+error and `J` the derivative of the output by its result. The gradient of `e . output` gives each
+op's `e . J d`. These add up to `e . e`, so each is that op's share.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Rounding(NamedTuple):
 
 
 def roundings(
-    tape: Tape, errors: Sequence[Tensor], advance: Callable[[float], None]
+    tape: Tape, errors: Sequence[Tensor], advance: Callable[[float], object]
 ) -> Iterator[Rounding]:
     """From the last step to the first. `errors` has one for each output."""
     total, gradients = sum(float(e.square().sum()) for e in errors), _Gradients(tape)

@@ -79,6 +79,11 @@ def _without_autocast() -> Iterator[None]:
         yield
 
 
+def _reads_bits(tensor: Tensor, dtype: torch.dtype) -> bool:
+    """`x.view(x.dtype)` does not."""
+    return bool(dtype != torch.float64 if tensor.is_floating_point() else dtype.is_floating_point)
+
+
 class _Refusal(ValueError):
     def __init__(self, reason: str) -> None:
         super().__init__(located(f"{_NO_TRUTH}: {reason}", line_in_model()))
@@ -142,10 +147,7 @@ class _Widening(TorchDispatchMode):  # type: ignore[misc]
                 self._admit(tensor, name)
         if torch.Tag.inplace_view in op.tags:
             return op(*args, **arguments[1])
-        if (op is torch.ops.aten.view.dtype and args[1] != torch.float64 != args[0].dtype) or (
-            op is torch.ops.aten.view.dtype
-            and args[0].is_floating_point() != args[1].is_floating_point
-        ):
+        if op is torch.ops.aten.view.dtype and _reads_bits(*args):
             raise _Refusal("the bits of a float are read as another type")
         written = written_by(op, arguments)
         for tensor in written:
@@ -180,5 +182,5 @@ class _Widening(TorchDispatchMode):  # type: ignore[misc]
         args, keywords = mapped(widened, arguments, torch.float64)
         returned = op(*args, **keywords)
         if isinstance(returned, Tensor):  # a new one may have PyTorch's default type
-            return returned.clone() if is_copy and returned is args[0] else widened(returned)
+            return Tensor.clone(returned) if is_copy and returned is args[0] else widened(returned)
         return returned

@@ -107,10 +107,15 @@ class Model:
         with (
             hooks.register_module_forward_pre_hook(enter),
             hooks.register_module_forward_hook(leave),
+            whole_ops(),
         ):
-            # Below autograd, an op such as `linear` arrives whole, and runs as it would unwatched.
-            with torch._C._AutoDispatchBelowAutograd():
-                yield
+            yield
+
+
+def whole_ops() -> contextlib.AbstractContextManager[object]:
+    """In its block an op such as `linear` reaches a dispatch mode before it is taken apart."""
+    guard: contextlib.AbstractContextManager[object] = torch._C._AutoDispatchBelowAutograd()
+    return guard
 
 
 def line_in_model() -> Location:

@@ -145,8 +145,9 @@ def by_layer(
     parts += (_text(x(number), BOTTOM + 20, _label(number)) for number in numbers)
     for i in sorted(range(len(values)), key=marks.__getitem__):
         parts.append(
-            f'<circle class="{"bad" if marks[i] else "good"}" cx="{x(i):.1f}" cy="{y(values[i]):.1f}" '
-            f'r="{4 if marks[i] else 2.2}"><title>{titles[i]}: {values[i]:.3g}</title></circle>'
+            f'<circle class="{"bad" if marks[i] else "good"}" cx="{x(i):.1f}" '
+            f'cy="{y(values[i]):.1f}" r="{4 if marks[i] else 2.2}">'
+            f"<title>{titles[i]}: {values[i]:.3g}</title></circle>"
         )
     return _svg(
         f"The {name} of each module", "modules, in the order in which they end", name, parts

@@ -196,7 +196,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
     check_types(x, weight, bias)
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
-        return NotImplemented
+        return matmul(x, weight.t()) + (0 if bias is None else bias)
     return ops.linear(x, weight, bias)
 
 

@@ -37,6 +37,7 @@ _HARMLESS = {
     *("view", "reshape", "transpose", "permute", "unsqueeze", "squeeze", "expand", "contiguous"),
     *("to", "float", "type_as", "cat", "neg", "split", "chunk", "where", "relu", "clamp"),
 }
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
 
 
@@ -98,12 +99,10 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             or self._is_exact(op, name, args, options)
         ):
             return op(*args, **options)
-        if (
-            op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-            and name not in COVERED
-        ):
-            with self:
-                return op.decompose(*args, **options)
+        is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+        if is_composite and name not in COVERED:
+            with self:  # not `op.decompose`, whose steps depend on what has been imported
+                return op._op_dk(_COMPOSITE, *args, **options)
         if _has_floats(operands) or is_random(op, (args, options)):
             self._refuse(op)
         result = op(*args, **options)

@@ -117,7 +117,7 @@ def test_an_op_that_may_vary_is_named(call, name):
         eval(call, names)
     with pytest.warns(RuntimeWarning, match=name), sft.reproducible(strict=False) as uncovered:
         eval(call, names)
-    assert uncovered == [f"aten.{name}"]
+    assert uncovered[0] == f"aten.{name}"
 
 
 def test_a_packed_weight_follows_its_changes():

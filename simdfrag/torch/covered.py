@@ -80,9 +80,9 @@ def _cube(x: core.Value) -> core.Value:
 
 
 def power(a: Number, b: Number) -> object:
-    dtype = torch.result_type(a, b)
-    if isinstance(a, Tensor) and not isinstance(b, Tensor) and a.dtype == dtype and b in (2, 3):
+    if type(b) in (int, float) and b in (2, 3) and isinstance(a, Tensor) and a.is_floating_point():
         return a * a if b == 2 else _tensor(_cube(a), a)
+    dtype = torch.result_type(a, b)
     if dtype == torch.float64:
         return NotImplemented
     first, second = _operands(a, b, dtype)

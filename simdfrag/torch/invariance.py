@@ -7,7 +7,6 @@ makes most are answered one level up, where they never reach it.
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
@@ -38,6 +37,7 @@ _HARMLESS = {
     *("to", "float", "type_as", "cat", "neg", "split", "chunk", "where", "relu", "clamp"),
 }
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_ARITHMETIC = {Tensor.add, Tensor.sub, Tensor.mul}
 _EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
 
 
@@ -55,11 +55,23 @@ def reproducible(*, strict: bool = True, pack: bool = True) -> Iterator[list[str
     `pack`, the weights that are used for decoding get a second, packed copy until the block ends.
     """
     ops = _Ops(strict, PackedWeights())
-    with torch.no_grad(), _Calls(ops, pack):
+    with torch.no_grad(), _one_thread(), _Calls(ops, pack):
         yield ops.uncovered
     if ops.uncovered:
         names = ", ".join(ops.uncovered)
         caller.warn(f"these ops are not covered, so their results may vary: {names}")
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """PyTorch's idle workers spin, on the cores that ours need. Little is left for them to do."""
+    count = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        yield
+    finally:
+        if torch.get_num_threads() == 1:  # else the block has set another
+            torch.set_num_threads(count)
 
 
 def _has_floats(tensors: Sequence[Tensor]) -> bool:
@@ -145,13 +157,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             self.uncovered.append(name)
 
 
-def _same_types(function: Cover, a: object, b: object, /) -> object:
-    """One IEEE operation, as PyTorch does it."""
-    if isinstance(a, Tensor) and a.is_floating_point():
-        dtype = b.dtype if isinstance(b, Tensor) else type(b) is float and torch.float32
-        if dtype is a.dtype:
-            return function(a, b)
-    return NotImplemented
+def _is_one_step(a: Tensor, b: object) -> bool:
+    """Whether PyTorch's own sum or product of these is one IEEE operation."""
+    if type(b) is float:
+        return a.dtype is torch.float32
+    return isinstance(b, Tensor) and a.dtype is b.dtype and not a.dtype.is_complex
 
 
 def _on_floats(cover: Cover) -> Cover:
@@ -168,10 +178,6 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._ops, self._packs = ops, pack
         silu = COVERED["silu"]
         self._shortcuts: dict[object, tuple[Cover, set[str]] | None] = {
-            **{
-                f: (functools.partial(_same_types, f), set())
-                for f in (Tensor.add, Tensor.mul, Tensor.sub)
-            },
             functional.linear: (_on_floats(self._linear), set()),
             functional.scaled_dot_product_attention: (
                 _on_floats(covered.attention),
@@ -206,6 +212,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     ) -> object:
         if function in self._harmless:
             return function(*args, **keywords) if keywords else function(*args)
+        if function in _ARITHMETIC and not keywords and len(args) == 2 and _is_one_step(*args):
+            return function(*args)
         options, shortcut = keywords or {}, self._shortcuts.get(function)
         is_plain = shortcut and args and options.keys() <= shortcut[1]
         if shortcut and is_plain and not torch._C._is_any_autocast_enabled():

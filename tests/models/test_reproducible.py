@@ -106,7 +106,7 @@ def test_a_covered_op_means_what_pytorchs_does(call, dtype):
         ("F.conv1d(x[None], x[None])", "convolution"),
         ("x.double().exp()", "exp"),
         ("torch.randn(3)", "randn"),
-        ("F.dropout(x)", "bernoulli"),
+        ("F.dropout(x)", "bernoulli_"),
         ("x.index_put((torch.tensor([0, 0]),), x[:2], accumulate=True)", "index_put"),
         ("torch.arange(4).lgamma()", "lgamma"),
     ],

@@ -60,12 +60,18 @@ def in_float64(step: Step, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
 
 
 def candidates(tape: Tape) -> Iterator[Fault]:
+    inexact = set[Key]()  # what comes of weights and float inputs, and not of positions alone
     for place, step in enumerate(tape.steps):
+        floats = [x for x in step.operands if x.is_floating_point()]
+        if may_differ := any(tape.is_constant(x) or key_of(x) in inexact for x in floats):
+            inexact.update(map(key_of, step.targets))
         if math.isfinite(step.peak):
             continue
         tape.seek(place)
-        floats = [x for x in step.operands if x.is_floating_point()]
-        is_handed = not all(bool(widened(x, torch.float32).isfinite().all()) for x in floats)
+        numbers = [x for x in step.arguments[0] if isinstance(x, float)]  # as for a mask
+        is_handed = not all(map(math.isfinite, numbers)) or not all(
+            bool(widened(x, torch.float32).isfinite().all()) for x in floats
+        )
         if is_handed and math.isnan(step.peak) and any(bool(x.isnan().any()) for x in floats):
             continue
         lane = _Lane()
@@ -78,7 +84,7 @@ def candidates(tape: Tape) -> Iterator[Fault]:
                 overflows = ~real.isfinite() & exact.isfinite()
                 if overflows.any():
                     yield Fault(place, number, overflows, exact, "overflow", place)
-                elif floats and not is_handed and not real.isfinite().all():
+                elif may_differ and not is_handed and not real.isfinite().all():
                     yield Fault(place, number, ~real.isfinite(), exact, "invalid", place)
 
 

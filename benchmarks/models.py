@@ -1,4 +1,4 @@
-"""`simdfrag.torch` on real models: what `check` and `tune` cost, and `reproducible` beside PyTorch."""
+"""`simdfrag.torch` on real models: the cost of `check`, `tune` and `reproducible`."""
 
 from __future__ import annotations
 
@@ -57,10 +57,12 @@ def checking(name: str, dtype: torch.dtype) -> Iterator[str]:
         calls["tune"] = functools.partial(sft.tune, model, progress=quietly, **inputs)
     times = race(calls)
     ratio = times["check"] / (times["narrow"] + times["float64"])
-    yield f"check {name}: {times['check']:.2f} s, {ratio:.1f} times both passes {verdict(ratio <= 10, 10)}"
+    cost = f"{times['check']:.2f} s, {ratio:.1f} times both passes"
+    yield f"check {name}: {cost} {verdict(ratio <= 10, 10)}"
     if name == T5:
         passes = times["tune"] / times["narrow"]
-        yield f"tune {name}: {times['tune']:.2f} s, {passes:.0f} passes {verdict(passes <= 100, 100)}"
+        cost = f"{times['tune']:.2f} s, {passes:.0f} passes"
+        yield f"tune {name}: {cost} {verdict(passes <= 100, 100)}"
 
 
 def generating() -> Iterator[str]:
@@ -88,7 +90,8 @@ def generating() -> Iterator[str]:
     for work, floor in (("prefill", 3), ("decode", 1)):
         ours, theirs = best["reproducible", work], best["PyTorch", work]
         ratio = ours / theirs
-        yield f"{work}: {ours:.0f} tokens a second for {theirs:.0f}, {ratio:.2f} times {verdict(ratio >= floor, floor)}"
+        speed = f"{ours:.0f} tokens a second for {theirs:.0f}, {ratio:.2f} times"
+        yield f"{work}: {speed} {verdict(ratio >= floor, floor)}"
 
 
 class Clock:

@@ -552,7 +552,7 @@ def copyto(target: _Out, source: object) -> None:
 
 @overload
 def cos(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """The cosine of `x` radians.
+    """The cosine of `x` radians. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -734,7 +734,7 @@ def exp(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def exp(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def exp2(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """2 to the power `x`.
+    """2 to the power `x`. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -747,7 +747,7 @@ def exp2(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def exp2(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def expm1(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """`exp(x) - 1`, accurate near 0.
+    """`exp(x) - 1`, accurate near 0. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1086,7 +1086,7 @@ def log(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def log(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def log1p(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """`log(1 + x)`, accurate near 0.
+    """`log(1 + x)`, accurate near 0. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1099,7 +1099,7 @@ def log1p(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def log1p(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def log2(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """The logarithm to base 2.
+    """The logarithm to base 2. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1567,7 +1567,7 @@ def silu(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 def silu(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
 @overload
 def sin(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """The sine of `x` radians.
+    """The sine of `x` radians. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """
@@ -1672,7 +1672,7 @@ def take(x: _Operand, indices: _Operand, axis: int | None = None, out: _Out | No
 
 @overload
 def tan(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
-    """The tangent of `x` radians.
+    """The tangent of `x` radians. In float32, rounded once from float64, alike on all targets.
 
     Works lane by lane. On arrays, `out=` takes the result.
     """

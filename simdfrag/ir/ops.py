@@ -78,7 +78,7 @@ def _own(name: str, meaning: Meaning, doc: str, ulps: int, **forms: Any) -> Op:
 
 def _once(name: str, meaning: Meaning, doc: str) -> Op:
     """A function whose float32 form is its namesake in rounded_once.py."""
-    doc = f"{doc} In float32, rounded once from float64, and the same bits everywhere."
+    doc = f"{doc} In float32, rounded once from float64, alike on all targets."
     return _function(name, meaning, doc, float32=getattr(rounded_once, name))
 
 

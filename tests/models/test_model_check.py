@@ -119,7 +119,8 @@ def test_an_input_and_the_statistics_of_a_norm_stay_as_they_were():
     model, kept = torch.nn.Sequential(torch.nn.ReLU(inplace=True), norm), x.clone()
     assert 0 < sft.check(model, x).normwise < 2e-3
     assert torch.equal(x, kept)
-    assert not (norm.running_mean.any() or norm.num_batches_tracked)
+    assert not norm.running_mean.any()
+    assert not norm.num_batches_tracked
 
 
 @pytest.mark.parametrize("name", ["encoder", "lstm", "convolution", "wide"])
@@ -127,12 +128,18 @@ def test_an_input_and_the_statistics_of_a_norm_stay_as_they_were():
 def test_pytorchs_own_layers(name, dtype):
     nn = torch.nn
     torch.manual_seed(0)
-    model = {
-        "encoder": lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True),
-        "lstm": lambda: nn.LSTM(16, 16),
-        "convolution": lambda: nn.Sequential(nn.Conv1d(5, 8, 3), nn.GroupNorm(2, 8), nn.MaxPool1d(2)),
-        "wide": lambda: nn.Sequential(nn.Linear(16, 900), nn.GELU(), nn.Linear(900, 700)),
-    }[name]().to(getattr(torch, dtype)).eval()  # fmt: skip
+    model = (
+        {
+            "encoder": lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True),
+            "lstm": lambda: nn.LSTM(16, 16),
+            "convolution": lambda: nn.Sequential(
+                nn.Conv1d(5, 8, 3), nn.GroupNorm(2, 8), nn.MaxPool1d(2)
+            ),
+            "wide": lambda: nn.Sequential(nn.Linear(16, 900), nn.GELU(), nn.Linear(900, 700)),
+        }[name]()
+        .to(getattr(torch, dtype))
+        .eval()
+    )
     report = checked(model, torch.randn(3, 5, 16).to(getattr(torch, dtype)))
     assert sum(layer.effect for layer in report.layers) == pytest.approx(report.normwise, rel=0.4)
     assert report.untracked == ()

@@ -42,7 +42,7 @@ def error_of(output, model, *inputs, **keywords):
 
 
 class Cached(nn.Module):
-    """Writes in place and through views, to a buffer, an attribute and a list. Its weights are tied."""
+    """Has tied weights, and writes through views to a buffer, an attribute and a list."""
 
     def __init__(self):
         super().__init__()

@@ -55,9 +55,11 @@ class Edits:
         off = f"module.forward = torch.autocast({self.autocast!r}, enabled=False)(module.forward)"
         before = "module.register_forward_pre_hook(lambda _, *x: cast(x, {}), with_kwargs=True)"
         after = f"module.register_forward_hook(lambda _, x, y: cast(y, {self.dtype}))"
+        widen, hook = ["module.float()", *[off] * bool(self.autocast)], before.format(torch.float32)
         loops = [
-            *_loop(self.widened, "module.float()", *[off] * bool(self.autocast)),
-            *_loop(self.wide_inputs, before.format(torch.float32)),
+            *_loop([n for n in self.widened if n in self.wide_inputs], *widen, hook),
+            *_loop([n for n in self.widened if n not in self.wide_inputs], *widen),
+            *_loop([n for n in self.wide_inputs if n not in self.widened], hook),
             *_loop(self.narrow_inputs, before.format(self.dtype)),
             *_loop(self.narrow_outputs, after),
         ]

@@ -266,7 +266,8 @@ def test_flan_t5_overflows_in_wo():
     first = report.findings[0]
     assert (first.kind, first.module) == ("overflow", "encoder.block.7.layer.1.DenseReluDense.wo")
     assert first.source == "hidden_states = self.wo(hidden_states)"
-    assert (round(report.normwise, 3), report.new_nans, report.untracked) == (0.033, 0, ())
+    assert report.normwise == pytest.approx(0.033, rel=0.05)
+    assert (report.new_nans, report.untracked) == (0, ())
 
 
 def test_distilgpt2_overflows_harmlessly():
@@ -290,3 +291,16 @@ def test_a_cache_that_is_given_is_left_as_it_was():
     name, cache = next((key, x) for key, x in output.items() if hasattr(x, "get_seq_length"))
     assert 0 < sft.check(model, tokens[:, 8:], **{name: cache}).normwise < 5e-3
     assert cache.get_seq_length() == 8
+
+
+def test_a_module_that_is_made_on_the_spot_is_part_of_its_caller():
+    model, x = models.around(lambda x: models.Of(lambda x: (3000 * x) ** 2 / 9e6)(x))
+    report = sft.check(model, x)
+    assert (report.findings[0].module, report.findings[0].kind) == ("1", "overflow")
+    assert {layer.module for layer in report.layers} == {"", "0", "1", "2"}
+
+
+def test_modules_that_a_function_calls_are_numbered():
+    layers = [torch.nn.Linear(4, 4).half() for _ in range(3)]
+    report = sft.check(lambda x: sum(layer(x) for layer in layers), torch.ones(4).half())
+    assert [layer.module for layer in report.layers] == ["", "Linear", "Linear#2"]

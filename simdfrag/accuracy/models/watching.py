@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -63,9 +64,9 @@ class Model:
 
     def _name(self, root: nn.Module) -> None:
         """The first root has no name, as in `named_modules`. Another has that of its class."""
-        prefix = f"{self.module}.{type(root).__name__}".lstrip(".") * bool(self.modules)
-        while prefix in self.modules:
-            prefix += "'"
+        stem = f"{self.module}.{type(root).__name__}".lstrip(".") * bool(self.modules)
+        names = itertools.chain([stem], (f"{stem}#{n}" for n in itertools.count(2)))
+        prefix = next(name for name in names if name not in self.modules)
         self.state.add(root)
         for name, module in root.named_modules(prefix=prefix):
             refuse_compiled(module, f"the module {name!r}" if name else "the model")
@@ -92,13 +93,18 @@ class Model:
 
         def enter(module: nn.Module, args: object) -> None:
             if threading.get_ident() == thread:
-                if module not in self._names:
+                # One with no weights that its caller does not hold is just a part of its code.
+                if module not in self._names and (not self.stack or [*module.parameters()]):
                     self._name(module)
-                self.stack.append(self._names[module])
+                self.state.add(module)
+                self.stack.append(self._names.get(module, self.module))
 
         def leave(module: nn.Module, args: object, output: object) -> None:
             if threading.get_ident() == thread and self.stack:
-                calls[name := self.stack.pop()] += 1
+                name = self.stack.pop()
+                if module not in self._names:
+                    return
+                calls[name] += 1
                 with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                     on_output(name, calls[name], output)
 

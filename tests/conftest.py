@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -34,6 +35,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     support.with_cuda = bool(config.getoption("emulate_cuda")) or sf.cuda.is_available()
 
 

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from .subjects.base import Call, Piece, Subject, traced_function
 from .subjects.whole import WholeSubject
 from .tally import Tally
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 @in_default_mode
 def check(
@@ -44,7 +47,7 @@ def check(
     """Measures `function(*inputs)` against float64, and names the lines that lose accuracy.
 
     `function` is a kernel, `program[grid]`, or a plain function of simdfrag's and NumPy's ops.
-    A PyTorch module goes to `simdfrag.torch.check`.
+    A PyTorch module goes to `simdfrag.torch.check`, and its weights give the default `dtype`.
     float64 arrays are first narrowed to `dtype`, or to half, and that loss is reported apart.
     `reference` replaces the float64 shadow as the truth: a function of the inputs as float64, or
     its results. `progress(done, total)` is called along the way. The inputs are not changed.
@@ -60,6 +63,8 @@ def check(
     if torch.is_module(function) and reference is None:
         from .models.checking import check_model
 
+        if dtype is None:
+            narrow = _type_of_weights(function) or narrow
         tensors = [_as_tensor(x, narrow) for x in inputs]
         named = {name: _as_tensor(x, narrow) for name, x in keywords.items()}
         return check_model(function, tensors, named, progress)
@@ -75,6 +80,11 @@ def check(
         checker = Checker(progress)
         checker.add(call)
         return checker.report()
+
+
+def _type_of_weights(module: object) -> DType | None:
+    weights = (x for x in cast("nn.Module", module).parameters() if x.is_floating_point())
+    return next((element_type(torch.numpy_dtype(x.dtype)) for x in weights), None)
 
 
 def _as_tensor(value: object, narrow: DType) -> object:

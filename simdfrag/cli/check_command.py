@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--grid", type=_grid, metavar="X[,Y[,Z]]", help="the grid of a program")
     add("--dtype", choices=[dtype.name for dtype in FLOATS], metavar="TYPE",
         help="convert every float array to this: %(choices)s "
-        "(default: float64 becomes half, and others stay)")  # fmt: skip
+        "(default: float64 becomes half, or a module's type, and others stay)")  # fmt: skip
     add("--reference", metavar="NAME",
         help="a function beside it that gives the truth from float64 inputs")  # fmt: skip
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")

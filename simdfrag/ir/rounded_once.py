@@ -123,7 +123,8 @@ def power(a: Expr, b: Expr) -> Expr:
     result = _exp2(k, where(abs(k) < _BEYOND, (whole - k) + rest, 0))
     # A power such as a square may be exactly a tie. Dropping the last, unsure bits makes it one.
     result = (((result.bits + (1 << 6)) >> 7) << 7).view(FLOAT64)
-    result = where(b.equals(0.5), size.call("sqrt"), result)  # which comes very near to ties
+    # These two come very near to ties.
+    result = where(b.equals(0.5), size.call("sqrt"), where(b.equals(-1), a.like(1) / size, result))
     is_odd = _is_whole(exponent) & ~_is_whole(exponent * 0.5)
     result = where(is_odd & (a.bits >> 63).equals(1), -result, result)
     undefined = a.isnan() | b.isnan() | ((a < 0) & is_plain & ~_is_whole(exponent))

@@ -226,6 +226,22 @@ def attention(
     return ops.attention(query, key, value, attn_mask, bool(is_causal), scale, grouped=enable_gqa)
 
 
+def nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = 1, ignored: int = -100
+) -> object:
+    """`reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    if x.ndim != 2 or target.shape != x.shape[:1]:
+        return NotImplemented
+    is_kept, wide = target != ignored, _wide(x.dtype)
+    classes = target.where(is_kept, 0).long()
+    weights = (is_kept if weight is None else weight[classes] * is_kept).to(wide)
+    losses = (-x.gather(1, classes[:, None])[:, 0] * weights).where(is_kept, 0)
+    if reduction:
+        count = _tensor(ops.sum(weights), x) if reduction == 1 else 1
+        losses = _tensor(ops.sum(losses), x) / count
+    return losses.to(x.dtype)
+
+
 def arange(*bounds: float, dtype: torch.dtype | None = None, **options: object) -> Tensor:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     model = torch.arange(start, stop, step, dtype=dtype, **options)
@@ -264,6 +280,7 @@ COVERED: dict[str, Cover] = {
     "linear": linear,
     **dict.fromkeys(("addmm", "baddbmm"), add_product),
     "scaled_dot_product_attention": attention,
+    "nll_loss": nll_loss,
     "arange": arange,
 }
 
@@ -272,15 +289,15 @@ GIVE_FLOATS = {*_FUNCTIONS, "div", "sqrt", "rsqrt", "reciprocal", "log", "arange
 
 EXACT = frozenset(
     """
-    _to_copy _unsafe_view _local_scalar_dense abs all amax amin aminmax any argmax argmin argsort
-    bitwise_and bitwise_not bitwise_or cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy
-    copysign count_nonzero embedding empty empty_like empty_strided eq equal eye fill flip floor
-    full full_like gather ge gt hardtanh index index_copy index_fill index_put _index_put_impl
-    index_select isin isinf isnan isneginf isposinf kthvalue le lift_fresh logical_and logical_not
-    logical_or lt masked_fill masked_scatter masked_select max maximum min minimum nan_to_num ne neg
-    new_empty new_empty_strided new_full new_ones new_zeros nonzero ones ones_like relu repeat
-    resize roll round scalar_tensor scatter set sign sort stack take topk tril triu trunc
-    unsafe_split where zero zeros zeros_like
+    _to_copy _unsafe_view _local_scalar_dense abs all allclose amax amin aminmax any argmax argmin
+    argsort bitwise_and bitwise_not bitwise_or cat ceil clamp clamp_max clamp_min clone
+    constant_pad_nd copy copysign count_nonzero embedding empty empty_like empty_strided eq equal
+    eye fill flip floor full full_like gather ge gt hardtanh index index_copy index_fill index_put
+    _index_put_impl index_select isclose isin isinf isnan isneginf isposinf kthvalue le lift_fresh
+    logical_and logical_not logical_or lt masked_fill masked_scatter masked_select max maximum min
+    minimum nan_to_num ne neg new_empty new_empty_strided new_full new_ones new_zeros nonzero ones
+    ones_like relu repeat resize roll round scalar_tensor scatter set sign sort stack take topk tril
+    triu trunc unsafe_split where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
 """The ops that only move, choose, compare or convert floats."""

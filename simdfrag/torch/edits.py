@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-import textwrap
+import pprint
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
@@ -36,6 +36,8 @@ class Edits:
     narrow_outputs: tuple[str, ...] = ()
     autocast: str | None = None
     """The device whose autocast is off in the widened ones, if the model runs under it."""
+    unnested: tuple[str, ...] = ()
+    """Each `nn.TransformerEncoder` with an edit inside, which its nested tensors cannot take."""
 
     def apply(self, model: nn.Module) -> None:
         for module in map(model.get_submodule, self.widened):
@@ -49,6 +51,8 @@ class Edits:
                 )
         for module in map(model.get_submodule, self.narrow_outputs):
             module.register_forward_hook(functools.partial(_output, self.dtype))
+        for module in map(model.get_submodule, self.unnested):
+            module.use_nested_tensor = False
 
     def code(self) -> str:
         """Python that does to `model` what `apply` does."""
@@ -62,15 +66,16 @@ class Edits:
             *_loop([n for n in self.wide_inputs if n not in self.widened], hook),
             *_loop(self.narrow_inputs, before.format(self.dtype)),
             *_loop(self.narrow_outputs, after),
+            *_loop(self.unnested, "module.use_nested_tensor = False"),
         ]
         return "\n".join([_PRELUDE, *loops, ""]) if loops else ""
 
 
 def _loop(names: Collection[str], *body: str) -> Iterator[str]:
     if names:
-        listed = textwrap.wrap(", ".join(map(repr, names)), 96, break_long_words=False)
+        listed = pprint.pformat([*names], width=96, compact=True)[1:-1].splitlines()
         yield "for module in map(model.get_submodule, ["
-        yield from (f"    {line}" for line in listed)
+        yield from (f"    {line.lstrip()}" for line in listed)
         yield "]):"
         yield from (f"    {line}" for line in body)
 
@@ -99,6 +104,9 @@ def sharing_weights(model: nn.Module, shared: Callable[[Tensor], bool]) -> nn.Mo
     """A copy whose `shared` tensors are new objects on the same memory."""
     memo = {id(x): x.detach() for x in model.buffers() if shared(x)}
     memo |= {id(p): nn.Parameter(p.data, p.requires_grad) for p in model.parameters() if shared(p)}
+    # `weight_norm` and pruning keep a computed weight, which deepcopy refuses.
+    held = (x for module in model.modules() for x in vars(module).values() if isinstance(x, Tensor))
+    memo |= {id(x): x.detach().clone() for x in held if not x.is_leaf}
     return copy.deepcopy(model, memo)
 
 

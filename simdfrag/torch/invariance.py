@@ -26,7 +26,7 @@ from ..accuracy.models.tape import is_random
 from ..accuracy.models.tensors import name_of, named_arguments, tensors_in, written_by
 from ..accuracy.models.watching import line_in_model, whole_ops
 from ..lang import caller
-from . import covered
+from . import covered, scripts
 from .covered import COVERED, EXACT, GIVE_FLOATS, INEXACT_WITH, Cover
 from .packing import PackedWeights
 
@@ -55,7 +55,7 @@ def reproducible(*, strict: bool = True, pack: bool = True) -> Iterator[list[str
     `pack`, the weights that are used for decoding get a second, packed copy until the block ends.
     """
     ops = _Ops(strict, PackedWeights())
-    with torch.no_grad(), _one_thread(), _Calls(ops, pack):
+    with torch.no_grad(), _one_thread(), scripts.noticing(ops.refuse), _Calls(ops, pack):
         yield ops.uncovered
     if ops.uncovered:
         names = ", ".join(ops.uncovered)
@@ -116,10 +116,10 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             with self:  # not `op.decompose`, whose steps depend on what has been imported
                 return op._op_dk(_COMPOSITE, *args, **options)
         if _has_floats(operands) or is_random(op, (args, options)):
-            self._refuse(op)
+            self.refuse(f"{op.namespace}.{name_of(op)}")
         result = op(*args, **options)
         if _has_floats(tensors_in(result)):
-            self._refuse(op)
+            self.refuse(f"{op.namespace}.{name_of(op)}")
         return result
 
     @staticmethod
@@ -145,8 +145,7 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             raise RuntimeError(f"a {result.dtype} result cannot be cast to {target.dtype}")
         return target.copy_(result)
 
-    def _refuse(self, op: OpOverload) -> None:
-        name = f"{op.namespace}.{name_of(op)}"
+    def refuse(self, name: str) -> None:
         if self._strict:
             message = (
                 f"{name} is not covered for these arguments, and its result may vary. "

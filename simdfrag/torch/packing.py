@@ -18,8 +18,7 @@ USES = 2
 class _Entry:
     weight: Tensor  # which keeps its address and its identity from being used again
     memory: Tensor
-    address: int
-    version: int
+    state: tuple[object, ...]
     uses: int = 0
     packed: Packed | None = None
 
@@ -33,9 +32,10 @@ class PackedWeights:
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> object:
         """For a matrix that is a parameter."""
         entry = self._entries.get(id(weight))
-        address, version = weight.data_ptr(), 0 if weight.is_inference() else weight._version
-        if entry is None or entry.address != address or entry.version != version:
-            entry = self._entries[id(weight)] = _Entry(weight, weight.detach(), address, version)
+        version = 0 if weight.is_inference() else weight._version
+        state = weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, version
+        if entry is None or entry.state != state:
+            entry = self._entries[id(weight)] = _Entry(weight, weight.detach(), state)
             self._storages.add(weight.untyped_storage().data_ptr())
         if entry.packed is None and x.numel() <= FEW_ROWS * x.shape[-1] and weight.is_cpu:
             entry.uses += 1

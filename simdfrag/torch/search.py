@@ -70,7 +70,7 @@ class Search:
         tape, outputs = self._baseline.tape, self._baseline.watched
         if candidate.chosen and candidate.edits:
             with self._trials.applied(candidate.edits):
-                tape, outputs = record(self._trials.model)
+                tape, outputs = record(self._trials.model, tape)
         return Diagnosis(tape, [*outputs.values()], self._baseline.truth)
 
     def _cost(self, choice: Choice) -> int:

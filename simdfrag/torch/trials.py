@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..accuracy.models.checking import plain_run
 from ..accuracy.models.tape import Tape
-from ..accuracy.models.watching import Model
+from ..accuracy.models.watching import Model, skips_padding
 from .edits import Edits, cast
 
 
@@ -57,14 +57,11 @@ class Trials:
 
     @contextlib.contextmanager
     def applied(self, edits: Edits) -> Iterator[None]:
-        weights = [(p, p.data) for name in edits.widened for p in self.modules[name].parameters()]
         try:
             edits.apply(self.root)
             yield
         finally:
-            self.model.state.restore()  # which takes the hooks off too
-            for parameter, data in weights:
-                parameter.data = data
+            self.model.state.restore()  # which takes the hooks off and narrows the weights
 
     def fit(self, chosen: Sequence[Choice]) -> tuple[Edits, Mapping[str, Tensor]] | None:
         """The edits that make a choice run, and its outputs. None if there are none."""
@@ -76,7 +73,7 @@ class Trials:
         while True:
             try:
                 outputs = self._run(edits)
-            except RuntimeError:
+            except (RuntimeError, AssertionError):
                 failed = self._stack[-1] if self._stack else ""
                 if type(self.modules[failed]) in self._strict or self._is_wide(failed):
                     return None
@@ -90,7 +87,12 @@ class Trials:
                 widened=more["widened"],
                 narrow_inputs=more["narrow_inputs"],
                 narrow_outputs=more["narrow_outputs"],
+                unnested=self._unnested({*edits.wide_inputs}.union(*more.values())),
             ), outputs
+
+    def _unnested(self, edited: set[str]) -> tuple[str, ...]:
+        nesting = (name for name, module in self.modules.items() if skips_padding(module))
+        return tuple(n for n in nesting if any(is_within(e, n) for e in edited - {n}))
 
     def _with_tied(self, chosen: Sequence[Choice]) -> list[Choice]:
         """With the modules that share a weight with a widened one, and without any inside one."""
@@ -114,7 +116,7 @@ class Trials:
         self.runs += 1
         self._stack = []
         self._found = {"widened": {}, "narrow_inputs": {}, "narrow_outputs": {}}
-        with self.applied(edits), contextlib.ExitStack() as self._undo:
+        with self.applied(edits):
             for name, module in self.modules.items():
                 module.register_forward_pre_hook(
                     functools.partial(self._enter, name), with_kwargs=True
@@ -141,8 +143,6 @@ class Trials:
         is_strict = type(module) in self._strict
         if is_strict and set(ranks) == {1} and not next(module.children(), None):
             # A norm is small, and is what brings large values back into range.
-            for parameter in module.parameters():
-                self._undo.callback(setattr, parameter, "data", parameter.data)
             module.float()
             self._found["widened"][name] = self._found["narrow_outputs"][name] = None
         elif is_strict or max(ranks, default=0) > 1:

@@ -65,7 +65,8 @@ class TuneError(accuracy.TuneError):
         ValueError.__init__(
             self,
             f"nothing brings {tuning.name} within a normwise error of {tuning.max_error:g}, not "
-            f"even float32 throughout; the best reached is {tuning.after:.3g}, which this error "
+            "even float32 for all its weights and tensor arguments, which leaves only the casts "
+            f"that it makes itself. The best reached is {tuning.after:.3g}, which this error "
             "holds as .best",
         )
         self.best = best

@@ -27,6 +27,8 @@ SF_EACH_UNSIGNED(SIXTEEN_BOTH_MASKED)
 SIXTEEN_BY_LANE(f32, f32_from_f16, (sfw_u16 a), (a[i]))
 SIXTEEN_BY_LANE(u16, f16_from_f32, (sfw_f32 a), (a[i]))
 SIXTEEN_BY_LANE(u16, mac_bf16, (sfw_u16 a, sfw_u16 b, sfw_u16 c), (a[i], b[i], c[i]))
+#define sfw_as_high_half_u16(a) (__builtin_convertvector(a, sfw_u32) << 16)
+#define sfw_high_half_u32(a) __builtin_convertvector((a) >> 16, sfw_u16)
 
 #define SF_HALF_PREFIX sfw
 #include "simd_half.h"

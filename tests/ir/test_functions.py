@@ -93,7 +93,8 @@ def test_every_one_argument_op_has_an_oracle():
 
 
 def test_every_float32_algorithm_is_held_to_the_bound_that_it_states():
-    assert set(OWN) == {op.name for op in OPS.values() if op.float32}
+    rounded_once = {"sin", "cos", "tan", "exp2", "expm1", "log2", "log1p", "pow"}
+    assert {*OWN, *rounded_once} == {op.name for op in OPS.values() if op.float32}
     for name, (ulps, _) in OWN.items():
         assert f"within {ulps} ulp" in OPS[name].doc
 

@@ -37,7 +37,7 @@ def test_float32_functions(name):
 def test_powers_with_their_ties_and_special_cases(dtype, bits):
     exponents = sf.astype(np.array([*SPECIAL[:9], 3, -3, 1.5, 2.2, 1e-4, 40]), dtype)
     odd = np.arange(4097, 4200, 2) if bits == 32 else np.arange(47, 64, 2)  # whose squares are ties
-    bases = sf.astype(np.concatenate([SPECIAL, odd, RNG.normal(0, 3, 150)]), dtype)
+    bases = sf.astype(np.concatenate([SPECIAL, [127.99999], odd, RNG.normal(0, 3, 150)]), dtype)
     a, b = (x.ravel() for x in np.meshgrid(bases, exponents))
     expected = correctly_rounded(lambda x, y: x**y, bits, a, b).astype(dtype)
     assert_same_bits(on_every_target(lambda: sf.pow(a, b)), expected)

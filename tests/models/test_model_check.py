@@ -1,5 +1,6 @@
 """simdfrag.torch.check. The oracle is a float64 copy of the model, run by PyTorch alone."""
 
+import collections
 import copy
 import dataclasses
 import json
@@ -222,6 +223,9 @@ def comparing(x):
         (lambda: torch.compile(torch.nn.ReLU()), "compiled or scripted"),
         (lambda: torch.compile(absorbing), "compiled or scripted"),
         (lambda: torch.nn.Sequential(torch.jit.script(torch.nn.ReLU())), "'0' is compiled or"),
+        (lambda: torch.nn.Sequential(torch.nn.LazyLinear(3)), "'0' is lazy"),
+        (lambda: torch.nn.PReLU(init=1e5).half(), "weight already holds an infinity"),
+        (lambda: lambda x: (-x).sqrt(), "no element of the output is finite"),
         (lambda: torch.argmax, "holds no floats"),
         (lambda: lambda x: x.view(torch.int16).view(x.dtype), "bits of a float"),
         (lambda: lambda x: torch.from_numpy(x.numpy().astype("f2")), "outside PyTorch"),
@@ -258,6 +262,11 @@ def test_the_command_gates_on_the_normwise_error(tmp_path, monkeypatch, capsys):
     assert [cli.main([*line, bound]) for bound in ("1e-3", "1e-5")] == [0, 1]
     assert "normwise error" in capsys.readouterr().out
     assert cli.main([*line, "1e-3", "--max-ulp", "0.1"]) == 1
+
+
+def test_float64_arrays_take_the_type_of_the_weights():
+    report = sf.accuracy.check(torch.nn.Linear(8, 8).bfloat16(), np.ones((3, 8)))
+    assert report.dtypes == ("bfloat16",)
 
 
 def test_flan_t5_overflows_in_wo():
@@ -304,3 +313,61 @@ def test_modules_that_a_function_calls_are_numbered():
     layers = [torch.nn.Linear(4, 4).half() for _ in range(3)]
     report = sft.check(lambda x: sum(layer(x) for layer in layers), torch.ones(4).half())
     assert [layer.module for layer in report.layers] == ["", "Linear", "Linear#2"]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_padding_that_a_fused_path_skips_is_no_error():
+    model, x, padding = models.padded_encoder(torch.half)
+    report = sft.check(model, x, src_key_padding_mask=padding)
+    assert (report.untracked, model.use_nested_tensor) == ((), True)
+    model.use_nested_tensor = False
+    assert report.normwise == checked(model, x, src_key_padding_mask=padding).normwise < 1e-3
+
+
+def test_a_path_that_is_taken_only_unwatched_is_owned_up_to():
+    def function(x):
+        return x * (1.1 if torch.overrides.has_torch_function((x,)) else 2)
+
+    assert "fused path" in sft.check(function, torch.ones(4).half()).untracked[0].reason
+
+
+def test_weights_and_shapes_that_a_run_replaces_are_put_back():
+    model, x = models.MaxNorm(16, 4).half(), torch.randn(5, 16).half()
+    weight = model.weight.clone()
+    checked(model, x)
+    assert sft.check(lambda x: model.to(x.dtype)(x.unsqueeze_(0)), x).normwise < 1e-3
+    assert (model.weight.dtype, x.shape) == (torch.half, (5, 16))
+    assert torch.equal(model.weight, weight)
+
+
+def test_what_a_function_refers_to_is_put_back():
+    window = collections.deque([torch.ones(4).half()], maxlen=4)
+
+    def smoothed(x):
+        window.append(x / 3)
+        return torch.stack([*window]).mean(0)
+
+    assert 0 < sft.check(smoothed, torch.ones(4).half()).normwise < 1e-3
+    assert len(window) == 1
+
+
+def test_an_input_that_is_lost_already_is_named():
+    model, x = models.around(torch.tanh)
+    x[3, 3] = math.nan
+    with pytest.raises(ValueError, match=r"inputs\[0\] already holds"):
+        sft.check(model, x)
+
+
+def test_a_clamp_that_float64_also_has_makes_an_overflow_harmless():
+    x = torch.linspace(-3, 3, 50).half()
+    assert not sft.check(lambda x: (x * 6e4).clamp(-65504, 65504) * 1e-3, x).findings
+
+
+def test_a_mixture_of_experts():
+    model, tokens = models.experts(torch.half), torch.arange(9)[None]
+    report = sft.check(model, tokens)
+    with torch.no_grad():
+        logits = model(tokens).logits
+    model.set_experts_implementation("eager")
+    expected = models.error_of(logits, model, tokens)
+    assert (report.outputs["logits"], report.untracked) == (pytest.approx(expected, rel=1e-2), ())

@@ -1,5 +1,6 @@
 """simdfrag.torch.tune. The oracle is a float64 copy of the model, run by PyTorch alone."""
 
+import collections
 import copy
 import pickle
 
@@ -107,3 +108,36 @@ def test_bad_arguments():
         sft.tune(model, x, max_error=-1)
     with pytest.raises(ValueError, match="dropout is on"):
         sft.tune(torch.nn.Dropout(), x)
+
+
+def test_a_noisy_model_is_measured_with_the_same_noise():
+    model, x = models.around(lambda x: x + torch.randn_like(x), absorbing)
+    tuning = sft.tune(model, x, max_error=2e-3).tuning
+    assert tuning.after <= 2e-3 < tuning.before
+    assert tuning.bytes_after == tuning.bytes_before
+
+
+def test_odd_names_are_printed_whole():
+    layers = {f"feed-forward block {i}": torch.nn.Linear(16, 16) for i in range(12)}
+    model = torch.nn.Sequential(collections.OrderedDict(layers)).half()
+    tuned(model, torch.randn(5, 16).half(), bound=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_computed_weight():
+    model, x = models.around(absorbing)
+    torch.nn.utils.weight_norm(model[0])
+    assert sft.tune(model, x, max_error=2e-3).tuning.edits.widened == ("1",)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_encoder_with_padding():
+    model, x, padding = models.padded_encoder(torch.half)
+    better = sft.tune(model, x, src_key_padding_mask=padding, max_error=4e-4)
+    with torch.no_grad():
+        truth = copy.deepcopy(model).double()(x.double(), src_key_padding_mask=padding)[~padding]
+        output = better(x, src_key_padding_mask=padding)
+        exec(better.tuning.code, {"model": model})
+        assert torch.equal(model(x, src_key_padding_mask=padding), output)
+    assert better.tuning.edits.unnested == ("",)
+    assert (output[~padding] - truth).norm() < 5e-4 * truth.norm()

@@ -143,3 +143,34 @@ def test_autocast_inference_mode_and_mixed_types():
         with pytest.raises(RuntimeError, match="same dtype"):
             layer(x.half())
     assert layer(x).requires_grad
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_refused():
+    x = torch.ones(3)
+    for script in (torch.jit.script(torch.nn.GELU()), torch.jit.trace(torch.lgamma, x)):
+        with sft.reproducible(), pytest.raises(sft.UncoveredOpError, match="TorchScript"):
+            script(x)
+        with pytest.warns(match="TorchScript"), sft.reproducible(strict=False):
+            inside = script(x)
+        assert torch.equal(inside, script(x))
+
+
+def test_a_packed_weight_that_is_transposed_in_place():
+    layer, x = torch.nn.Linear(100, 100), torch.randn(1, 100)
+    with sft.reproducible():
+        for _ in range(4):
+            layer(x)
+        layer.weight.data = layer.weight.data.t()
+        assert torch.equal(layer(x), layer(x.expand(20, 100))[:1])
+        assert torch.allclose(layer(x), x @ layer.weight.t() + layer.bias, atol=1e-5)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cross_entropy(reduction, weighted):
+    logits, labels = torch.randn(6, 40), torch.tensor([3, -100, 39, 0, 3, 7])
+    options = {"weight": torch.rand(40) if weighted else None, "reduction": reduction}
+    with sft.reproducible():
+        loss = torch.nn.functional.cross_entropy(logits, labels, **options)
+    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits, labels, **options))

@@ -100,3 +100,26 @@ def tiny(family, attention, dtype):
         config.decoder_start_token_id = 0
         model = t.T5ForConditionalGeneration(config)
     return model.to(dtype).eval()
+
+
+def padded_encoder(dtype):
+    """With its arguments. On its fused path it gives zeros for the padding."""
+    torch.manual_seed(0)
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2)
+    padding = torch.arange(9) >= torch.tensor([[9], [4]])
+    return model.to(dtype).eval(), torch.randn(2, 9, 16).to(dtype), padding
+
+
+def experts(dtype):
+    import transformers as t
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 99}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    return t.MixtralForCausalLM(t.MixtralConfig(**sizes, **heads)).to(dtype).eval()
+
+
+class MaxNorm(nn.Linear):
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, 2, 0, 0.25)
+        return super().forward(x)

@@ -16,12 +16,14 @@ from ...runtime.fp_mode import default_arithmetic
 from ..progress import STEPS, shown_unless
 from ..reports.report import Report
 from ..reports.results import Errors, Layer, Untracked
+from ..reports.wording import percent
 from ..shadow.machine import Machine
 from ..subjects.base import BLOCK, Call, Measured, Piece
 from ..tally import Tally
 from .diagnosis import Diagnosis, matched, normwise, type_name
+from .refusals import NO_TRUTH, refuse_lost, weights_of
 from .tape import Tape, record
-from .tensors import MASKING, distance, leaves, magnitude, widened
+from .tensors import MASKING, distance, key_of, leaves, magnitude, widened
 from .truth import run_in_float64
 from .watching import Model
 
@@ -35,21 +37,27 @@ class Baseline:
         self.tape, self.watched = record(model)
         if not any(x.numel() for x in self.watched.values()):
             raise ValueError("the model's output holds no floats, so there is no error to measure")
+        used = self.tape.outside
+        refuse_lost((name, x) for name, x in weights_of(model.modules) if key_of(x)[0] in used)
         advance(0.4)
         self.actual = self._unwatched(model)
         self.layers: dict[str, list[float]] = {}  # each one's error, norm and peak
         self.truth = matched(self.actual, run_in_float64(model, self.tape, self._compare))
+        if any(x.isnan().any() for x in self.truth):
+            refuse_lost(leaves((*model.args, model.keywords), "inputs"), may_mask=True)
+        if not any(x.isfinite().any() for x in self.truth):
+            raise ValueError(f"{NO_TRUTH}: even in float64, no element of the output is finite")
         advance(1)
 
     def _unwatched(self, model: Model) -> dict[str, Tensor]:
         """PyTorch leaves out some fused paths for a model that is watched."""
         actual = plain_run(model, self.tape)
-        if not (_same(actual, self.watched) or self.tape.draws):
+        if not _same(actual, self.watched):
             if not _same(actual, plain_run(model, self.tape)):
                 raise ValueError("the model gives other results each time, so it cannot be checked")
             if [*actual] != [*self.watched]:
                 return self.watched
-        return self.watched if self.tape.draws else actual
+        return actual
 
     def _compare(self, name: str, call: int, exact: Tensor) -> None:
         real = self.tape.layers.get((name, call))
@@ -68,7 +76,7 @@ class Baseline:
 def plain_run(model: Model, tape: Tape) -> dict[str, Tensor]:
     """The outputs. The tape of the same call knows which tensors to put back."""
     try:
-        with model.running():
+        with model.running(), tape.same_noise():
             return {path: tensor.detach().clone() for path, tensor in leaves(model.call())}
     finally:
         tape.put_back()
@@ -112,7 +120,7 @@ def _check(name: str, model: Model, progress: Callable[[int, int], object]) -> R
         roundings=tuple(f for f in notable if f not in findings),
         narrowing=None,
         sites=tuple(dict.fromkeys((f.file, f.line) for f in notable)),
-        untracked=tuple(_unexplained(tape, diagnosis) if not is_sound else ()),
+        untracked=tuple(_unexplained(tape, diagnosis, errors.normwise) if not is_sound else ()),
         layers=tuple(_layers(model, baseline, diagnosis)),
         outputs={
             path: normwise([x], [t])
@@ -147,13 +155,20 @@ def _errors(
     return dataclasses.replace(errors, max_ulp=math.inf, max_abs=math.inf, new_infs=count)
 
 
-def _unexplained(tape: Tape, diagnosis: Diagnosis) -> Iterator[Untracked]:
-    if tape.steps and not diagnosis.explained > 0.5:
-        loc = (tape.decisions.floats or [tape.steps[-1].loc])[0]
+def _unexplained(tape: Tape, diagnosis: Diagnosis, error: float) -> Iterator[Untracked]:
+    if error > 4 * diagnosis.error:
+        reason = (
+            f"while its ops are followed, the model is only {percent(diagnosis.error)} off. "
+            "Otherwise it takes a fused path, whose results differ"
+        )
+    elif not diagnosis.explained > 0.5:
         reason = (
             "the ops that ran explain under half of the error. In float64 the model takes other "
             "steps or picks other indices, or its values pass through code outside PyTorch"
         )
+    else:
+        return
+    for loc in [*tape.decisions.floats, *(step.loc for step in tape.steps[-1:])][:1]:
         yield Untracked(*loc, loc.text, reason)
 
 

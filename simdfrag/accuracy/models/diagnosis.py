@@ -16,6 +16,7 @@ from ..columns import place_of
 from ..reports.results import Element, Finding
 from ..shadow.losses import ABSORBED, Site
 from . import faults, shares
+from .refusals import NO_TRUTH
 from .tape import Step, Tape
 from .tensors import MASKING, distance, magnitude, widened
 
@@ -148,7 +149,7 @@ def matched(actual: Mapping[str, Tensor], truth: Mapping[str, Tensor]) -> list[T
     for path, tensor in actual.items():
         if path not in truth or truth[path].shape != tensor.shape:
             raise ValueError(
-                f"there is no float64 result to compare with: in float64, {path} is missing or "
-                "has another shape, so the model has taken another branch"
+                f"{NO_TRUTH}: in float64, {path} is missing or has another shape, so the model "
+                "has taken another branch"
             )
     return [truth[path] for path in actual]

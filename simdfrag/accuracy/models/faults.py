@@ -15,15 +15,18 @@ from torch import Tensor
 
 from .tape import Step, Tape
 from .tensors import (
+    CLAMPS,
     GATHERS,
     Key,
     Product,
+    clamp_bounds,
     distance,
     key_of,
     mapped,
     name_of,
     tensors_in,
     whole,
+    wide_form,
     widened,
     window,
 )
@@ -52,7 +55,7 @@ def in_float64(step: Step, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
     args, keywords = mapped(
         lambda x: views.setdefault(id(x), convert(x)), step.arguments, torch.float64
     )
-    results = tensors_in(step.op(*args, **keywords))
+    results = tensors_in(wide_form(step.op)(*args, **keywords))
     new = (widened(results[i]) for i in step.fresh)
     known = {key_of(x) for x in views.values()}
     written = [read(x) for x in step.targets[: len(step.before)]]
@@ -204,7 +207,7 @@ class _Replay:
                 [y.clone()] for y in product(torch.stack([widened(n.read(x)) for n in lanes]))[0]
             ]
         else:
-            results = [_values(step, lane) for lane in lanes]
+            results = [_values(self._tape, step, lane) for lane in lanes]
         if self._traces_zeros:
             self._trace_zeros(place, step, results[0])
         for lane, values in zip(lanes, results, strict=True):
@@ -229,10 +232,10 @@ class _Replay:
                 self._vanished[key_of(target)] = next(filter(None, earlier), own)
 
 
-def _values(step: Step, lane: _Lane) -> list[Tensor]:
+def _values(tape: Tape, step: Step, lane: _Lane) -> list[Tensor]:
     """The real ones, if float64 cannot do the step, or gives other shapes."""
     if not step.is_given:
-        is_guard = _is_guard(step)
+        is_guard = _is_guard(step) and step.loc not in tape.clamps
         x = widened(lane.read(step.operands[0])).clone() if is_guard else None
         with contextlib.suppress(RuntimeError, IndexError):
             values = in_float64(step, lane.read)
@@ -243,8 +246,7 @@ def _values(step: Step, lane: _Lane) -> list[Tensor]:
 
 def _is_guard(step: Step) -> bool:
     """Whether it clamps to the ends of its type. That catches an overflow, and is part of one."""
-    if step.name not in ("clamp", "clip") or not step.targets[0].is_floating_point():
+    if step.name not in CLAMPS or not step.targets[0].is_floating_point():
         return False
-    given = [x for x in (*step.arguments[0][1:], *step.arguments[1].values()) if x is not None]
     edge = 0.9 * torch.finfo(step.targets[0].dtype).max
-    return all(bool(torch.as_tensor(x).abs().min() >= edge) for x in given)
+    return all(bound >= edge for bound in clamp_bounds(step.arguments))

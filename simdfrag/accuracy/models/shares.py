@@ -24,6 +24,7 @@ from .tensors import (
     name_of,
     tensors_in,
     whole,
+    wide_form,
     widened,
     window,
 )
@@ -95,7 +96,7 @@ def _backward(
             del keywords["out"]
             results = tensors_in(step.op.overloadpacket(*args, **keywords))
         else:
-            returned = tensors_in(step.op(*args, **keywords))
+            returned = tensors_in(wide_form(step.op)(*args, **keywords))
             results = [*(values[i] for i in sorted(values)), *(returned[i] for i in step.fresh)]
         pairs = [
             (x, g.to(x.dtype))

@@ -1,25 +1,34 @@
-"""Puts back the attributes of modules and of arguments, such as caches, that a run has changed."""
+"""Puts back what a run has changed in modules, in arguments and in what a function refers to."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from types import FunctionType, MethodType
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import TypeAlias
 
 import torch
+from torch import Tensor
 
-from .tensors import state_of
+from .tensors import state_of, unwatched
 
 MOST_DEPTH = 6  # below a module or an argument
+_PLAIN = {str, int, float, bool, type(None), set, FunctionType}
+_Container: TypeAlias = dict[object, object] | list[object] | deque[object]
 
 
 class State:
-    """The elements of tensors are for the tape to put back."""
+    """Attributes, and the memory and shape of each tensor. Elements are for the tape."""
 
-    def __init__(self, *roots: object) -> None:
+    def __init__(self, function: object, *arguments: object) -> None:
         self._seen: dict[int, object] = {}
-        self._kept: list[tuple[dict[object, object] | list[object], list[object]]] = []
-        for root in roots:
+        self._kept: list[tuple[_Container, list[object]]] = []
+        self._tensors: list[tuple[Tensor, Tensor]] = []
+        for root in (function, *arguments, *_referents(function)):
             self.add(root)
 
     def add(self, value: object, depth: int = 0) -> None:
@@ -30,7 +39,12 @@ class State:
             return
         self._seen[id(value)] = value
         inside: list[object] = []
-        if isinstance(value, dict | list):
+        if isinstance(value, Tensor):
+            with unwatched():
+                is_dense = value.layout == torch.strided and not value.is_nested
+                if type(value) in (Tensor, torch.nn.Parameter) and is_dense:
+                    self._tensors.append((value, value.data))
+        elif isinstance(value, dict | list | deque):
             self._kept.append((value, inside := _contents(value)))
         elif isinstance(value, tuple):
             inside = [*value]
@@ -38,12 +52,15 @@ class State:
             inside = [value.__self__]
         elif isinstance(value, functools.partial):
             inside = [value.func, value.args, value.keywords]
-        elif state := state_of(value):
+        elif not _is_pythons(value) and (state := state_of(value)):
             inside = [state]
         for item in inside:
             self.add(item, depth + 1)
 
     def restore(self) -> None:
+        for tensor, data in self._tensors:
+            if _layout(tensor) != _layout(data):
+                tensor.data = data
         for container, kept in self._kept:
             now = _contents(container)
             if len(now) != len(kept) or any(map(operator.is_not, now, kept)):
@@ -56,8 +73,27 @@ class State:
                     container.extend(kept)
 
 
-_PLAIN = {str, int, float, bool, type(None), set, torch.Tensor, torch.nn.Parameter, FunctionType}
+def _layout(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def _contents(container: dict[object, object] | list[object]) -> list[object]:
+def _contents(container: _Container) -> list[object]:
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _is_pythons(value: object) -> bool:
+    """Such as a logger or a thread, which is no part of a model."""
+    package = str(type(value).__module__).partition(".")[0]
+    return package in sys.stdlib_module_names and type(value) is not SimpleNamespace
+
+
+def _referents(function: object) -> Iterator[object]:
+    """The values of a function's closure, defaults and globals."""
+    if isinstance(function, functools.partial):
+        yield from _referents(function.func)
+    elif isinstance(function, FunctionType):
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                yield cell.cell_contents
+        yield from (function.__defaults__, function.__kwdefaults__)
+        yield from map(function.__globals__.get, function.__code__.co_names)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -24,7 +25,7 @@ from .tensors import (
     tensors_in,
     written_by,
 )
-from .watching import Decisions, Model, line_in_model
+from .watching import Decisions, Model, line_in_model, whole_ops
 
 _OP_NAMES = {"to": "astype", "_to_copy": "astype", "type_as": "astype", "sub": "subtract"}
 _OP_NAMES |= {"rsub": "subtract", "mul": "multiply", "div": "divide"}
@@ -70,6 +71,7 @@ class Tape:
     made: set[Key] = field(default_factory=set)  # the storages that some step writes
     outside: dict[int, Tensor] = field(default_factory=dict)  # those that the run did not create
     draws: list[object] = field(default_factory=list)  # the results of random ops
+    clamps: set[Location] = field(default_factory=set)  # those that also hold in float64
     decisions: Decisions = field(default_factory=Decisions)
     _position: int = 0
 
@@ -87,6 +89,15 @@ class Tape:
                 for target, content in zip(targets, contents, strict=False):
                     target.copy_(content)
 
+    @contextlib.contextmanager
+    def same_noise(self) -> Iterator[None]:
+        """For another run of the same call, whatever its types."""
+        if not self.draws:
+            yield
+            return
+        with whole_ops(), _Redrawing(iter(self.draws)):
+            yield
+
     def put_back(self) -> None:
         """Undoes what another run of the same call has written outside itself."""
         for step in (step for step in reversed(self.steps) if step.before):
@@ -96,9 +107,10 @@ class Tape:
                         target.copy_(content)
 
 
-def record(model: Model) -> tuple[Tape, dict[str, Tensor]]:
-    """With copies of the outputs. The tape is at its start."""
-    tape = Tape()
+def record(model: Model, like: Tape | None = None) -> tuple[Tape, dict[str, Tensor]]:
+    """With copies of the outputs. The tape is at its start. `like` is of the unedited model."""
+    like = like or Tape()
+    tape = Tape(clamps=like.clamps)
 
     def keep(name: str, call: int, output: object) -> None:
         if first := next(leaves(output), None):
@@ -106,13 +118,33 @@ def record(model: Model) -> tuple[Tape, dict[str, Tensor]]:
 
     try:
         with model.running():
-            with model.hooked(keep), tape.decisions, _Recording(model, tape):
+            with like.same_noise(), model.hooked(keep), tape.decisions, _Recording(model, tape):
                 returned = model.call()
             tape.outputs = {path: tensor.detach() for path, tensor in leaves(returned)}
             return tape, {path: tensor.clone() for path, tensor in tape.outputs.items()}
     finally:
         tape._position = len(tape.steps)
         tape.seek(0)
+
+
+class _Redrawing(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, draws: Iterator[object]) -> None:
+        super().__init__()
+        self._draws = draws
+
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: object,
+        args: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        returned = op(*args, **keywords or {})
+        if is_random(op, (args, keywords or {})):
+            drawn = tensors_in(next(self._draws, None))
+            for result, old in zip(tensors_in(returned), drawn, strict=False):
+                result.copy_(old)
+        return returned
 
 
 class _Recording(TorchDispatchMode):  # type: ignore[misc]

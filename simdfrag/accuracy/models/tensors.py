@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
@@ -20,10 +22,18 @@ BLOCK = 1 << 18
 MASKING = 1e300
 """A float64 beyond this is `finfo.min` in a mask, and no value."""
 GATHERS = {"embedding", "index", "index_select", "gather", "take"}
+CLAMPS = {"clamp", "clip"}
 
 
 def is_narrow(dtype: object) -> bool:
     return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype != torch.float64
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For our own ops in the midst of a run."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def key_of(tensor: Tensor) -> Key:
@@ -54,6 +64,27 @@ def widened(tensor: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     return (tensor.float() if tensor.itemsize < 4 else tensor).to(dtype)
 
 
+def wide_form(op: OpOverload) -> Callable[..., object]:
+    """The op, or one that does the same and takes float64."""
+    form: Callable[..., object] = _grouped_product if name_of(op) == "_grouped_mm" else op
+    return form
+
+
+def _grouped_product(
+    a: Tensor, b: Tensor, offs: Tensor | None = None, bias: None = None, out_dtype: object = None
+) -> Tensor:
+    """The product of a mixture of experts. `offs` has the end of each group in a matrix."""
+    if offs is None:
+        return a @ b
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if a.ndim == b.ndim:
+        return torch.stack([a[:, group] @ b[group] for group in groups])
+    if a.ndim == 3:
+        return _grouped_product(b.mT, a.mT, offs).mT
+    rest = a.new_zeros(len(a) - groups[-1].stop, b.shape[-1])
+    return torch.cat([*(a[group] @ x for group, x in zip(groups, b, strict=True)), rest])
+
+
 def mapped(
     convert: Callable[[Tensor], object], arguments: Arguments, dtype: torch.dtype | None = None
 ) -> tuple[list[object], dict[str, object]]:
@@ -80,6 +111,13 @@ def named_arguments(op: OpOverload, arguments: Arguments) -> dict[str, object]:
     parameters = op._schema.arguments
     given = dict(zip((p.name for p in parameters), arguments[0], strict=False))
     return {p.name: p.default_value for p in parameters} | given | dict(arguments[1])
+
+
+def clamp_bounds(arguments: Arguments) -> list[float]:
+    """The least magnitude of each."""
+    given = (x for x in (*arguments[0][1:], *arguments[1].values()) if x is not None)
+    bounds = (torch.as_tensor(x, dtype=torch.float64) for x in given)
+    return [float(x.abs().min()) for x in bounds if x.numel()]
 
 
 def written_by(op: OpOverload, arguments: Arguments) -> list[Tensor]:

@@ -15,12 +15,16 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...lang.caller import located
+from .refusals import NO_TRUTH
 from .tape import Tape, is_random
 from .tensors import (
+    CLAMPS,
     GATHERS,
+    MASKING,
     Arguments,
     Key,
     Product,
+    clamp_bounds,
     is_narrow,
     key_of,
     leaves,
@@ -28,14 +32,12 @@ from .tensors import (
     name_of,
     tensors_in,
     whole,
+    wide_form,
     widened,
     window,
     written_by,
 )
 from .watching import Decisions, Model, line_in_model
-
-_DTYPE = Tensor.dtype.__get__
-_NO_TRUTH = "there is no float64 result to compare with"
 
 
 def run_in_float64(
@@ -60,7 +62,7 @@ def run_in_float64(
             raise
         where = f"in {model.module or 'the model'}"
         raise ValueError(
-            f"{_NO_TRUTH}: {where}, float64 raises {type(error).__name__}: {error}"
+            f"{NO_TRUTH}: {where}, float64 raises {type(error).__name__}: {error}"
         ) from error
     _refuse_branch(tape, decisions)
     return outputs
@@ -68,7 +70,7 @@ def run_in_float64(
 
 def _refuse_branch(tape: Tape, decisions: Decisions) -> None:
     if loc := tape.decisions.parting(decisions):
-        message = f"{_NO_TRUTH}: control flow takes another branch in float64, on a value read"
+        message = f"{NO_TRUTH}: control flow takes another branch in float64, on a value read"
         raise ValueError(located(message, loc)) from None
 
 
@@ -86,7 +88,7 @@ def _reads_bits(tensor: Tensor, dtype: torch.dtype) -> bool:
 
 class _Refusal(ValueError):
     def __init__(self, reason: str) -> None:
-        super().__init__(located(f"{_NO_TRUTH}: {reason}", line_in_model()))
+        super().__init__(located(f"{NO_TRUTH}: {reason}", line_in_model()))
 
 
 class _AsFloat64(Decisions):
@@ -118,6 +120,7 @@ class _Widening(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._known, self._draws = dict(tape.outside), iter(tape.draws)
         self._planes: dict[Key, Tensor] = {}
+        self._clamps = tape.clamps
 
     def read(self, tensor: Tensor) -> Tensor:
         return widened(self._current(tensor))
@@ -179,8 +182,10 @@ class _Widening(TorchDispatchMode):  # type: ignore[misc]
                 return returned
             return widened(returned)
         is_copy = name == "to" and any(map(is_narrow, [*args, *keywords.values()]))
+        if name.rstrip("_") in CLAMPS and all(x < MASKING for x in clamp_bounds(arguments)):
+            self._clamps.add(line_in_model())
         args, keywords = mapped(widened, arguments, torch.float64)
-        returned = op(*args, **keywords)
+        returned = wide_form(op)(*args, **keywords)
         if isinstance(returned, Tensor):  # a new one may have PyTorch's default type
             return Tensor.clone(returned) if is_copy and returned is args[0] else widened(returned)
         return returned

@@ -17,27 +17,15 @@ from torch.overrides import TorchFunctionMode
 
 from ...ir.nodes import Location
 from ...lang import caller
+from .refusals import refuse_compiled, refuse_lazy
 from .state import State
+from .tensors import unwatched
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _TO_PYTHON = {
     *("item", "tolist", "numpy", "__array__", "__dlpack__", "__float__", "__complex__"),
     *("__bool__", "__int__", "__index__", "__contains__", "is_nonzero", "equal", "allclose"),
 }
-_UNFOLLOWED = "is compiled or scripted, so its ops cannot be followed. Check the plain module"
-
-
-def refuse_compiled(model: object, name: str = "the model") -> None:
-    is_script = isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
-    marks = "_orig_mod", "_torchdynamo_orig_callable", "_compiled_call_impl"
-    known = (
-        {**getattr(model, "__dict__", {}), **getattr(model, "_modules", {})}
-        if not is_script
-        else {}
-    )
-    forward = getattr(known.get("forward"), "__dict__", {})
-    if is_script or any((known | forward).get(mark) is not None for mark in marks):
-        raise ValueError(f"{name} {_UNFOLLOWED}, from before torch.compile or torch.jit")
 
 
 class Model:
@@ -69,7 +57,8 @@ class Model:
         prefix = next(name for name in names if name not in self.modules)
         self.state.add(root)
         for name, module in root.named_modules(prefix=prefix):
-            refuse_compiled(module, f"the module {name!r}" if name else "the model")
+            for refuse in (refuse_compiled, refuse_lazy):
+                refuse(module, f"the module {name!r}" if name else "the model")
             self.modules[self._names.setdefault(module, name)] = module
 
     def call(self) -> object:
@@ -80,6 +69,8 @@ class Model:
         """Autocast's weights from another run would be of the wrong type, or have no history."""
         try:
             torch.clear_autocast_cache()
+            for module in filter(skips_padding, self.modules.values()):
+                module.use_nested_tensor = False
             with torch.no_grad():
                 yield
         finally:
@@ -105,7 +96,7 @@ class Model:
                 if module not in self._names:
                     return
                 calls[name] += 1
-                with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                with unwatched():
                     on_output(name, calls[name], output)
 
         hooks = nn.modules.module
@@ -116,6 +107,11 @@ class Model:
             whole_ops(),
         ):
             yield
+
+
+def skips_padding(module: nn.Module) -> bool:
+    """Whether it may leave padded places out, and give zeros there. It cannot while watched."""
+    return isinstance(module, nn.TransformerEncoder) and bool(vars(module).get("use_nested_tensor"))
 
 
 def whole_ops() -> contextlib.AbstractContextManager[object]:

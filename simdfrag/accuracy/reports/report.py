@@ -40,8 +40,11 @@ class Report(Errors):
     """Where the thread was lost, if anywhere. Blame is then partial."""
     layers: tuple[Layer, ...] = ()
     """Of a model, in the order in which they end."""
-    outputs: dict[str, float] = field(default_factory=dict)
+    outputs: dict[str, float] = field(default_factory=dict, hash=False)
     """Of a model: the path of each float tensor in its output, and the normwise error of that."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"outputs": {}} | state)  # which an older pickle lacks
 
     @in_default_mode
     def __str__(self) -> str:

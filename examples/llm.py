@@ -40,7 +40,8 @@ def fetch(name: str, folder: Path | None = None) -> Path:
 def tokenizer(folder: Path | None = None) -> "Tokenizer":
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(str(fetch("tokenizer.json", folder))).compile()
+    words = Tokenizer.from_file(str(fetch("tokenizer.json", folder)))
+    return words.compile() if hasattr(words, "compile") else words  # transformers needs version 0
 
 
 @sf.kernel

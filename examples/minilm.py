@@ -31,11 +31,17 @@ def fetch(name: str, folder: Path | None = None) -> Path:
 
 def tokenise(sentences: list[str], folder: Path | None = None) -> tuple[Any, Any]:
     """Token numbers, padded to the longest sentence, and a mask that is false on the padding."""
-    from tokenizers import Padding, Tokenizer, Truncation
+    import tokenizers
 
-    tokenizer = Tokenizer.from_file(str(fetch("tokenizer.json", folder)))
-    tokenizer.truncation, tokenizer.padding = Truncation(max_length=MAX_TOKENS), Padding()
-    batch = tokenizer.compile().encode_batch(sentences)
+    tokenizer = tokenizers.Tokenizer.from_file(str(fetch("tokenizer.json", folder)))
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizers.Truncation(max_length=MAX_TOKENS)
+        tokenizer.padding = tokenizers.Padding()
+        tokenizer = tokenizer.compile()
+    else:  # version 0, which transformers needs
+        tokenizer.enable_truncation(MAX_TOKENS)
+        tokenizer.enable_padding()
+    batch = tokenizer.encode_batch(sentences)
     return np.array([s.ids for s in batch]), np.array([s.attention_mask for s in batch], bool)
 
 

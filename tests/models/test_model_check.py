@@ -275,6 +275,7 @@ def test_flan_t5_overflows_in_wo():
     first = report.findings[0]
     assert (first.kind, first.module) == ("overflow", "encoder.block.7.layer.1.DenseReluDense.wo")
     assert first.source == "hidden_states = self.wo(hidden_states)"
+    assert round(report.outputs["logits"], 3) == 0.033
     assert report.normwise == pytest.approx(0.033, rel=0.05)
     assert (report.new_nans, report.untracked) == (0, ())
 

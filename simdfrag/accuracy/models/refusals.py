@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
-from .tensors import widened
+from .tensors import extremes
 
 NO_TRUTH = "there is no float64 result to compare with"
 _UNFOLLOWED = "is compiled or scripted, so its ops cannot be followed. Check the plain module"
@@ -44,7 +44,7 @@ def refuse_lost(named: Iterable[tuple[str, Tensor]], may_mask: bool = False) -> 
     """float64 would start from the same infinity, and so agree with any harm that it does."""
     for name, x in named:
         if x.is_floating_point() and x.numel():
-            low, high = map(float, torch.aminmax(x.detach() if x.itemsize > 1 else widened(x)))
+            low, high = extremes(x.detach())
             if not (high < math.inf and (may_mask or low > -math.inf)):
                 raise ValueError(
                     f"{NO_TRUTH}: {name} already holds an infinity or a NaN. If the cast to "

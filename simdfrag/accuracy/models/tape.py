@@ -17,6 +17,7 @@ from ...lang.caller import located
 from .tensors import (
     Arguments,
     Key,
+    extremes,
     key_of,
     leaves,
     mapped,
@@ -217,6 +218,6 @@ def _nan_first(value: float) -> float:
 def _peak(tensor: Tensor) -> float:
     if not (tensor.is_floating_point() and tensor.numel()):
         return 0
-    low, high = map(float, torch.aminmax(tensor if tensor.itemsize > 1 else tensor.float()))
+    low, high = extremes(tensor)
     is_mask = -math.inf < low <= 0.99 * torch.finfo(tensor.dtype).min
     return abs(high) if is_mask or math.isnan(high) else max(-low, high)

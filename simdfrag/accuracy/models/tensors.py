@@ -172,6 +172,12 @@ def distance(first: Tensor, second: Tensor) -> float:
     return float(difference.masked_fill(same, 0).nan_to_num(math.inf, math.inf, -math.inf).norm())
 
 
+def extremes(tensor: Tensor) -> tuple[float, float]:
+    """The least and the greatest of some floats. Both are NaN if any is."""
+    low, high = torch.aminmax(tensor if tensor.itemsize > 1 else tensor.float())
+    return float(low), float(high)
+
+
 def magnitude(tensor: Tensor) -> float:
     """The norm of the finite values of a float64 tensor."""
     if (size := float(tensor.norm())) < 1e150:

@@ -55,7 +55,6 @@ class Model:
         stem = f"{self.module}.{type(root).__name__}".lstrip(".") * bool(self.modules)
         names = itertools.chain([stem], (f"{stem}#{n}" for n in itertools.count(2)))
         prefix = next(name for name in names if name not in self.modules)
-        self.state.add(root)
         for name, module in root.named_modules(prefix=prefix):
             for refuse in (refuse_compiled, refuse_lazy):
                 refuse(module, f"the module {name!r}" if name else "the model")

@@ -86,7 +86,15 @@ SF_INLINE sfv_b avx2_mask_of_parts(__m256d low, __m256d high) {
 #define sfv_equal_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_EQ_OQ)
 #define sfv_less_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_LT_OQ)
 #define sfv_less_equal_f64(a, b) AVX2_COMPARE_F64(a, b, _CMP_LE_OQ)
-#define sfv_sqrt_f64(a) AVX2_JOIN(_mm256_sqrt_pd(AVX2_PART(a, 0)), _mm256_sqrt_pd(AVX2_PART(a, 1)))
+#define AVX2_ON_PARTS(op, a) AVX2_JOIN(op(AVX2_PART(a, 0)), op(AVX2_PART(a, 1)))
+#define AVX2_ON_PAIRS(op, a, b) \
+    AVX2_JOIN(op(AVX2_PART(a, 0), AVX2_PART(b, 0)), op(AVX2_PART(a, 1), AVX2_PART(b, 1)))
+#define AVX2_MINIMUM_PD(a, b) _mm256_or_pd(_mm256_min_pd(a, b), _mm256_min_pd(b, a))
+#define sfv_at_least_f64(a, low) AVX2_ON_PAIRS(_mm256_max_pd, low, a)
+#define sfv_at_most_f64(a, high) AVX2_ON_PAIRS(_mm256_min_pd, high, a)
+#define sfv_minimum_f64(a, b) AVX2_ON_PAIRS(AVX2_MINIMUM_PD, a, b)
+#define sfv_maximum_f64(a, b) (-sfv_minimum_f64(-(a), -(b)))
+#define sfv_sqrt_f64(a) AVX2_ON_PARTS(_mm256_sqrt_pd, a)
 #define sfv_mac_f64(a, b, c) \
     AVX2_JOIN(_mm256_fmadd_pd(AVX2_PART(a, 0), AVX2_PART(b, 0), AVX2_PART(c, 0)), \
               _mm256_fmadd_pd(AVX2_PART(a, 1), AVX2_PART(b, 1), AVX2_PART(c, 1)))

@@ -95,6 +95,18 @@ def test_neon_needs_half_arithmetic(cpu, has_half):
 
 
 @on_x86
+def test_the_runtime_and_the_scalar_target_need_no_avx():
+    machine = Machine(CPU_TARGETS["scalar"], ("gcc",), ("qemu-x86_64", "-cpu", "Nehalem"))
+    assert [name for name in CPU_TARGETS if machine.supports(name)] == ["scalar"]
+    conformance.check_dot(machine.running, np.float32(0.5))
+
+
+def run_python_on(cpu, script):
+    start = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+    return run_python(start, tool("qemu-x86_64"), "-cpu", cpu, sys.executable, "-c", script)
+
+
+@on_x86
 def test_an_old_x86_falls_back_to_scalar(monkeypatch):
     monkeypatch.delenv("SIMDFRAG_TARGET", raising=False)
     script = """
@@ -104,9 +116,11 @@ def test_an_old_x86_falls_back_to_scalar(monkeypatch):
         print(sf.dot(x, x), (sf.mac(x, x, x) == [i * i + i for i in range(40)]).all())
         sf.target("avx2")
     """
-    start = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
-    command = [tool("qemu-x86_64"), "-cpu", "Nehalem", sys.executable, "-c", f"if True:{script}"]
-    done = run_python(start, *command)
+    cpu = "Nehalem"
+    if run_python_on(cpu, "import numpy").returncode:
+        # NumPy itself needs AVX2 where OPENBLAS_CORETYPE names such kernels. F16C stays missing.
+        cpu += ",+xsave,+avx,+avx2,+fma"
+    done = run_python_on(cpu, f"if True:{script}")
     assert done.stdout == "['scalar', 'reference'] scalar\n20540.0 True\n", done.stderr
     assert "ValueError: target 'avx2' needs an x86-64 CPU with AVX2" in done.stderr
 

@@ -1,12 +1,15 @@
 """Run inside each installation, to compare what its compiler made with the reference."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import built_in_targets, conformance, normal, on_every_target
 
 import simdfrag as sf
+from simdfrag.backends import choice
+from simdfrag.backends.cpu import loader
 from simdfrag.ir.dtypes import BFLOAT16, FLOAT32, HALF, UINT64
-from simdfrag.runtime import compiler
 
 
 @pytest.fixture(params=built_in_targets())
@@ -33,7 +36,10 @@ def test_programs(running):
 
 @pytest.mark.parametrize("dtype", [sf.half, sf.bfloat16, sf.float32])
 def test_built_in_ops(dtype, monkeypatch):
-    monkeypatch.setattr(compiler, "find", lambda: pytest.fail("this op is not built in"))
+    monkeypatch.setenv("CC", "no-such-compiler")
+    # A backend asks for the compiler once, to choose its schedules, so these must be new.
+    monkeypatch.setattr(choice, "_cpu", functools.cache(choice._cpu.__wrapped__))
+    monkeypatch.setattr(loader, "_find_compiler", lambda: pytest.fail("this op is not built in"))
     monkeypatch.setattr("support.all_targets", lambda: [*built_in_targets(), "reference"])
     x = normal(0, (19, 70), dtype)
     row = x[0]

@@ -50,7 +50,7 @@ typedef double sf_f64;
 
 /* Clang 14 turns `x < 0 ? -0.0 : x` into `x <= 0 ? -0.0 : x`. So a float comparison hides a
  * constant operand from it, by adding a zero that it cannot see. */
-#if defined(__clang__)
+#if defined(__clang__) && !defined(SF_HIDE)
 SF_INLINE int sf_hidden_zero(void) {
     int zero = 0;
     __asm__("" : "+r"(zero));
@@ -58,7 +58,7 @@ SF_INLINE int sf_hidden_zero(void) {
 }
 #define SF_HIDE(T, a, lane) \
     if ((sf_##T)0.5 != 0 && __builtin_constant_p(lane)) a += (sf_##T)sf_hidden_zero();
-#else
+#elif !defined(SF_HIDE)
 #define SF_HIDE(T, a, lane)
 #endif
 #define SF_COMPARE(op, T, value) \

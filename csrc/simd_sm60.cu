@@ -79,6 +79,22 @@ SF_INLINE char *ptx_shared_memory() {
     extern __shared__ __align__(16) char sf_shared[];
     return sf_shared;
 }
+
+/* NVRTC turns `x < 0 ? x : 0` into min.f32, which orders -0 below +0. It cannot do so once the
+ * compared operands have passed through an empty asm. */
+template <class T> SF_INLINE void sf_hide(T &) {}
+SF_INLINE void sf_hide(float &a) { asm("" : "+f"(a)); }
+SF_INLINE void sf_hide(double &a) { asm("" : "+d"(a)); }
+#define SF_HIDE(T, a, lane) sf_hide(a);
+
+/* In a partly unrolled loop, NVRTC 12 and 13 miscompile a shuffle of `i % 2 ? high : low` from
+ * thread `i / 2`, unless `i` has passed through this. */
+SF_INLINE int sf_opaque(int i) {
+    asm("" : "+r"(i));
+    return i;
+}
+#else
+#define sf_opaque(i) (i)
 #endif
 
 /* ---- Single lanes ---- */

@@ -194,6 +194,7 @@ template <class T> SF_INLINE sf_pair<T> sfv_take(const char *table, const sf_u32
 /* sfv_load reads a constant, which is a table of bits padded to whole warps. */
 #define SFV_WARP(T, U) \
     SF_INLINE sf_##T sfv_lane_##T(sfv_##T a, int i) { \
+        i = sf_opaque(i); \
         return sf_shuffled(i % 2 ? a.high() : a.low(), sf_from_thread{i / 2}); \
     } \
     SF_INLINE sfv_##T sfv_load_##T(const sf_##U *table) { \

@@ -14,19 +14,16 @@ from ...codegen.cuda.cu import MAX_RANK, VECTOR_BYTES
 from ...ir.eval.interpreter import fault_error
 from ...ir.nodes import Function
 from ...runtime import interrupts
-from ...targets import WARP, gpu
+from ...targets import WARP
 from .. import strides
 from ..base import Grid, Tensor
 from ..layout import as_word, broadcast_strides
 from . import loader
 from .array import DeviceArray, Place
+from .grids import MAX_BLOCKS, program_shape
 
 BLOCK_THREADS = 256  # of a lane-wise function
-BLOCK_WARPS = 4  # of a program
-MAX_BLOCKS = 1 << 20  # kernels loop over whatever is beyond
 STRIDED_ELEMENTS = 2  # for each thread
-ARENA_WARPS = 16  # for each multiprocessor, when instances work in device memory
-ARENA_LIMIT = 1 << 28
 
 
 def _launch(
@@ -95,24 +92,16 @@ def run_program(
         else:
             words.append(as_word(arg))
 
-    warps, blocks = min(BLOCK_WARPS, instances), MAX_BLOCKS
-    if source.arena and source.shared:
-        warps = min(warps, gpu(place.device.arch).l1_bytes // source.arena)
-    elif source.arena:
-        most = min(ARENA_WARPS * place.device.processors, ARENA_LIMIT // source.arena)
-        blocks = max(1, most // warps)
-    blocks = min(blocks, -(-instances // warps))
-    shared = source.arena * warps if source.shared else 0
-
+    shape = program_shape(source, instances, place.device.arch, place.device.processors)
     fault = arena = None
     if source.faults:
         fault = place.empty((3,), np.dtype(np.int64))
         place.device.call("cuMemsetD8Async", fault.address, 0, fault.nbytes, fault._place.stream)
-    if source.arena and not source.shared:
-        arena = place.empty((source.arena * warps * blocks,), np.dtype(np.uint8))
+    if shape.arenas:
+        arena = place.empty((shape.arenas,), np.dtype(np.uint8))
     words += (*loaded.tables, *(0 if x is None else x.address for x in (fault, arena)))
     used = [x for x in (*args, fault, arena) if isinstance(x, DeviceArray)]
-    _launch(place, used, loaded.entries["sf_grid"], (blocks, warps * WARP, shared), words)
+    _launch(place, used, loaded.entries["sf_grid"], shape[:3], words)
     if fault is None:
         return None
     site, index, rows = cast(list[int], fault.numpy().tolist())

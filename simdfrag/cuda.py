@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .backends import choice
 from .backends.cuda import device as devices
 from .backends.cuda import driver, loader, nvrtc
 from .backends.cuda.array import DeviceArray
 from .backends.cuda.backend import CudaBackend
 from .backends.cuda.driver import CudaError
+from .backends.cuda.listing import Diverting, Launch, Lister, Model, typical_card
 from .interop import arrays
+from .interop.boundary import map_nested
 from .jit.specialize import TracedFunction
+from .lang.fragments import Fragment
 from .runtime.fp_mode import in_default_mode
 from .targets import gpu_named
 
 __all__ = [
     "CudaError",
     "DeviceArray",
+    "Launch",
     "compile",
     "describe",
     "is_available",
+    "launches",
     "synchronize",
     "to_device",
 ]
@@ -64,6 +71,31 @@ def compile(function: Any, /, *args: Any, arch: str = "sm_60", **constants: Any)
     return loader.cubin(loader.generate(traced, target).text, target.arch)
 
 
+def launches(
+    function: Callable[..., Any], /, *args: Any, arch: str | None = None, **keywords: Any
+) -> list[Launch]:
+    """The kernels that `function(*args, **keywords)` would start on a GPU. None of them is run.
+
+    It takes an op, a kernel, a `program[grid]` or a function that calls them. Host arrays stand
+    for device arrays of their layout. With an `arch` it needs no GPU, and assumes a typical card.
+    """
+    if arch is None:
+        card = devices.get()
+        lister = Lister(Model(card.arch, card.processors))
+    else:
+        lister = Lister(typical_card(gpu_named(arch).arch))
+    stand_ins: dict[int, DeviceArray] = {}  # one each, so that `is` holds
+
+    def stand_in(value: object) -> object:
+        array = None if isinstance(value, Fragment) else arrays.adopt_if_array(value)
+        return value if array is None else stand_ins.setdefault(id(value), lister.stand_in(array))
+
+    args, keywords = map_nested(stand_in, (args, keywords))
+    with choice.using(Diverting(choice.current(), lister)):
+        function(*args, **keywords)
+    return lister.launches
+
+
 @in_default_mode
 def to_device(x: Any, device: int | None = None) -> DeviceArray:
     """`x` as a DeviceArray on the GPU with this number. It is copied unless it is there already.
@@ -75,7 +107,7 @@ def to_device(x: Any, device: int | None = None) -> DeviceArray:
         place = array._place
         if place.allocator is None:
             return array
-        return array._recast(DeviceArray, CudaBackend(place.device, place.stream))
+        return array._recast(DeviceArray, CudaBackend(_device(array.device), place.stream))
     return CudaBackend(_device(device)).upload(np.asarray(arrays.to_host(array)))
 
 

@@ -73,7 +73,7 @@ def backend_for(arrays: Iterable[Tensor]) -> Backend:
     resident = [array for array in arrays if not isinstance(array, np.ndarray)]
     if not resident:
         return chosen.get() or default()
-    from .cuda.backend import common_backend
+    from .cuda.base import common_backend
 
     return _in_place_of_chosen(common_backend(resident))
 

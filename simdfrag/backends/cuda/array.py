@@ -14,7 +14,6 @@ from ...ir.nodes import Shape
 from .. import layout
 from ..base import Tensor
 from ..strides import dense_strides, is_aligned, is_sparse, reshaped_strides
-from .device import Block, Device
 
 LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
 
@@ -26,11 +25,22 @@ class Allocator(Protocol):
         """The address and the owner of new bytes, for use on the library's current stream."""
 
 
-class Place(Protocol):
-    """Where an array is, and which stream orders the work on it. A `CudaBackend` is one."""
+class Card(Protocol):
+    """What the shape of a launch may depend on. A `Device` is one."""
 
     @property
-    def device(self) -> Device: ...
+    def ordinal(self) -> int: ...
+    @property
+    def arch(self) -> int: ...
+    @property
+    def processors(self) -> int: ...
+
+
+class Place(Protocol):
+    """Where an array is, and which stream orders the work on it. A `GpuBackend` is one."""
+
+    @property
+    def device(self) -> Card: ...
     @property
     def stream(self) -> int: ...
     @property
@@ -39,6 +49,9 @@ class Place(Protocol):
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray: ...
     def upload(self, host: NDArray) -> DeviceArray: ...
     def copy(self, array: Tensor) -> DeviceArray: ...
+    def write(self, to: DeviceArray, host: int) -> None: ...
+    def read(self, array: DeviceArray, low: int, high: int) -> NDArray: ...
+    def export(self, array: DeviceArray) -> None: ...
 
 
 class DeviceArray:
@@ -170,8 +183,7 @@ class DeviceArray:
         low, high = layout.reach(self)
         if low == high:
             return np.empty(self.shape, self.dtype)
-        content = np.empty(high - low, np.uint8)
-        self._place.device.download(content, self.address + low, self._place.stream)
+        content = self._place.read(self, low, high)
         return np.asarray(
             np.ndarray(self.shape, self.dtype, content, -low, self.strides), order="C"
         )
@@ -201,8 +213,7 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if isinstance(self._owner, Block):
-            self._owner.export()
+        self._place.export(self)
         return {
             "version": 3,
             "data": (self.address if self.size else 0, not self._writable),

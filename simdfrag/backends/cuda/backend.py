@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import NDArray, as_dtype
-from ...ir.nodes import EACH, Function, Location, Node, Shape
+from ...codegen.cuda.cu import CudaSource
+from ...ir.dtypes import NDArray
+from ...ir.eval.interpreter import fault_error
+from ...ir.nodes import Function, Shape
+from ...runtime import interrupts
 from ...targets import TargetSpec, gpu
-from ..base import Backend, Grid, HostBackend, Tensor
-from . import device, launches, nvrtc
+from ..base import Grid, HostBackend, Tensor
+from . import device, loader, nvrtc
 from .array import Allocator, DeviceArray
+from .base import GpuBackend
 from .device import DEFAULT_STREAM, Block, Device
-from .staging import Staging
+from .launches import Start, value_of
 
 
 @dataclasses.dataclass(frozen=True)
-class CudaBackend(Backend):
-    """One stream of one GPU. It is the `Place` of the arrays that it makes."""
+class CudaBackend(GpuBackend):
+    """The one that runs its launches."""
 
     device: Device
     stream: int = DEFAULT_STREAM
     allocator: Allocator | None = None
 
-    @property
-    def target(self) -> TargetSpec:
-        return gpu(self.device.arch)
-
-    def empty(self, shape: Shape, dtype: np.dtype[Any], model: Tensor | None = None) -> DeviceArray:
-        if model is not None:
-            order = sorted(range(len(shape)), key=lambda axis: -abs(model.strides[axis]))
-            if order != sorted(order):
-                dense = self.empty(tuple(shape[axis] for axis in order), dtype)
-                return dense.transpose(np.argsort(order))
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
         size = math.prod(shape) * dtype.itemsize
         if self.allocator:
             address, owner = self.allocator.allocate(size, self.device.ordinal)
@@ -46,55 +40,46 @@ class CudaBackend(Backend):
         block = Block(self.device.pool, size)
         return DeviceArray(block.address, shape, None, dtype, CudaBackend(self.device), block)
 
-    def upload(self, host: NDArray) -> DeviceArray:
-        packed = np.asarray(host, order="C")
-        array = self.empty(packed.shape, packed.dtype)
-        self.device.upload(array.address, packed.ctypes.data, array.nbytes, array._place.stream)
-        return array
+    def write(self, to: DeviceArray, host: int) -> None:
+        self.device.upload(to.address, host, to.nbytes, to._place.stream)
 
-    def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
-        if outs[0].size:
-            results = range(len(inputs), len(inputs) + len(outs))
-            staging = Staging(self, [*inputs, *outs], [*function.arrays, *results], results)
-            launches.run_map(self, function, staging.operands)
-            staging.bring_back()
+    def read(self, array: DeviceArray, low: int, high: int) -> NDArray:
+        content = np.empty(high - low, np.uint8)
+        self.device.download(content, array.address + low, self.stream)
+        return content
 
-    def launch(self, function: Function, grid: Grid, args: Sequence[Tensor]) -> None:
-        if math.prod(grid):
-            staging = Staging(self, args, function.arrays, function.written)
-            fault = launches.run_program(self, function, grid, staging.operands)
-            staging.bring_back()
-            if fault:
-                raise fault
+    def duplicate(self, to: DeviceArray, source: DeviceArray) -> None:
+        words = (to.address, source.address, source.nbytes, source._place.stream)
+        self.device.call("cuMemcpyDtoDAsync_v2", *words)
 
-    def copy(self, array: Tensor) -> DeviceArray:
-        """In C order."""
-        source, new = cast(DeviceArray, array), self.empty(array.shape, array.dtype)
-        if not source.flags.c_contiguous or new._place.stream != source._place.stream:
-            bits = as_dtype(source.dtype).bits.numpy
-            self.map(_identity(bits), [source.view(bits)], [new.view(bits)])
-        elif source.size:
-            words = (new.address, source.address, source.nbytes, source._place.stream)
-            self.device.call("cuMemcpyDtoDAsync_v2", *words)
-        return new
+    def export(self, array: DeviceArray) -> None:
+        if isinstance(array._owner, Block):
+            array._owner.export()
 
+    def prepare(self, function: Function) -> tuple[CudaSource, Sequence[int]]:
+        loaded = loader.load(function, self.device)
+        return loaded.source, loaded.tables
 
-@functools.cache
-def _identity(dtype: np.dtype[Any]) -> Function:
-    lanes = Node("param", (), as_dtype(dtype), (EACH,), None, Location(__file__, 0))
-    return Function("copy", [lanes], [], [lanes])
+    def start(self, function: Function, start: Start, written: Sequence[Tensor]) -> None:
+        """It runs after the work on the streams of its arrays, and before their later work."""
+        entry = loader.load(function, self.device).entries[start.entry]
+        others = {array._place.stream for array in start.arrays} - {self.stream}
+        interrupts.launching()
+        for stream in others:
+            self.device.order(stream, self.stream)
+        shape = start.blocks, start.threads, start.shared
+        self.device.launch(entry, *shape, self.stream, [*map(value_of, start.words)])
+        for stream in others:
+            self.device.order(self.stream, stream)
 
+    def new_fault(self) -> DeviceArray:
+        fault = super().new_fault()
+        self.device.call("cuMemsetD8Async", fault.address, 0, fault.nbytes, fault._place.stream)
+        return fault
 
-def common_backend(arrays: Sequence[Tensor]) -> CudaBackend:
-    """For a call on these device arrays: that of the first with an allocator, or a stream."""
-    backends = [cast(CudaBackend, cast(DeviceArray, array)._place) for array in arrays]
-    if len(ordinals := {backend.device.ordinal for backend in backends}) > 1:
-        numbers = " and ".join(map(str, sorted(ordinals)))
-        raise ValueError(
-            f"the arrays of one call are on CUDA devices {numbers}; move them to one, "
-            "as with sf.cuda.to_device(x, device=0)"
-        )
-    return max(backends, key=lambda b: 2 if b.allocator else b.stream != DEFAULT_STREAM)
+    def fault_error(self, source: CudaSource, fault: DeviceArray) -> Exception | None:
+        site, index, rows = fault.numpy().tolist()
+        return fault_error(index, rows, source.faults[site - 1]) if site else None
 
 
 class StagingBackend(HostBackend):

@@ -15,6 +15,9 @@ from . import driver
 from .driver import CudaError, Driver, OutOfMemoryError
 
 DEFAULT_STREAM = 0
+ALIGNMENT = 256  # of all that the driver, PyTorch and CuPy allocate
+UNMAPPED = 1 << 60  # no memory has an address from here on
+PLAIN_SHARED = 48 << 10  # the bytes of shared memory that a block may have without asking
 IDLE_BLOCKS = 256  # the most that are kept for reuse
 IDLE_SHARE = 8  # and they take at most an eighth of the device's memory
 
@@ -39,6 +42,8 @@ class Device:
         self.name: str = library.ffi.string(name).decode(errors="replace")
         self._handle = handle
         self._modules: dict[bytes, int] = {}
+        self._allowed: dict[int, int] = {}  # the shared memory of entries that have asked for more
+        self._lock = threading.Lock()
         self.pool = Pool(self)
 
     @functools.cached_property
@@ -93,10 +98,19 @@ class Device:
             self._modules[cubin] = self.get("CUmodule", "cuModuleLoadData", cubin)
         return self.get("CUfunction", "cuModuleGetFunction", self._modules[cubin], name.encode())
 
+    def allow_shared(self, entry: int, size: int) -> None:
+        """Lets an entry be launched with this many bytes of dynamic shared memory, from now on."""
+        with self._lock:
+            if size > self._allowed.get(entry, PLAIN_SHARED):
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                self.call("cuFuncSetAttribute", entry, attribute, size)
+                self._allowed[entry] = size
+
     def launch(
         self, entry: int, blocks: int, threads: int, shared: int, stream: int, words: Sequence[int]
     ) -> None:
         """Starts a kernel whose one parameter is a structure of 64-bit words."""
+        self.allow_shared(entry, shared)
         ffi = self.driver.ffi
         packed = ffi.from_buffer(struct.pack(f"={len(words)}q", *words))
         shape = (blocks, 1, 1, threads, 1, 1)

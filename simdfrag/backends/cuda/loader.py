@@ -24,6 +24,17 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
         return cu.generate(function, target, annotate)
 
 
+_sources: weakref.WeakKeyDictionary[Function, dict[int, cu.CudaSource]]
+_sources = weakref.WeakKeyDictionary()
+
+
+def source_for(function: Function, arch: int) -> cu.CudaSource:
+    known = _sources.setdefault(function, {})
+    if arch not in known:
+        known[arch] = generate(function, gpu(arch))
+    return known[arch]
+
+
 def _entry_name(text: str, arch: int) -> str:
     stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
     return cache.entry_name("cubin", text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS)
@@ -66,7 +77,7 @@ _loaded: weakref.WeakKeyDictionary[Function, dict[Device, Loaded]] = weakref.Wea
 def load(function: Function, device: Device) -> Loaded:
     known = _loaded.setdefault(function, {})
     if device not in known:
-        source = generate(function, gpu(device.arch))
+        source = source_for(function, device.arch)
         image = cubin(source.text, device.arch)
         names = ("sf_dense", "sf_strided") if function.results else ("sf_grid",)
         try:

@@ -65,7 +65,7 @@ class Staging:
     def _mirror(self, place: Place, start: int, stop: int, members: Sequence[int]) -> None:
         skip = start % VECTOR_BYTES  # every array stays as aligned as it was
         region = place.empty((skip + stop - start,), np.dtype(np.uint8))
-        place.device.upload(region.address + skip, start, stop - start, region._place.stream)
+        place.write(region[skip:], start)
         for i in members:
             host = self._hosts[i]
             at = region.address + skip + address(host) - start

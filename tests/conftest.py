@@ -32,6 +32,7 @@ def pytest_addoption(parser):
         metavar="ARCH",
         help="also test the cuda target, on a GPU emulated on the CPU (default sm_60)",
     )
+    parser.addoption("--nvrtc", type=int, choices=(12, 13), help="use only this version of NVRTC")
 
 
 def pytest_configure(config):
@@ -56,7 +57,11 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def emulate_cuda(own_cache, pytestconfig):
     arch = pytestconfig.getoption("emulate_cuda")
-    with emulation.installed(arch) if arch else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if major := pytestconfig.getoption("nvrtc"):
+            stack.enter_context(emulation.using_nvrtc(major))
+        if arch:
+            stack.enter_context(emulation.installed(arch))
         yield
 
 

@@ -1,4 +1,4 @@
-"""NVRTC, which compiles CUDA source to a cubin and needs no GPU."""
+"""NVRTC, which compiles CUDA source to a cubin or to PTX, and needs no GPU."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...runtime import faults, native
 from ...runtime.compiler import CompileError
@@ -31,6 +31,8 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size);
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log);
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size);
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin);
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *size);
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx);
 """
 
 NVRTC_ERROR_COMPILATION = 6
@@ -39,7 +41,11 @@ _MAJORS = (12, 13)  # 12 first, because it serves more cards and older drivers
 
 
 def library_paths() -> Iterator[str]:
-    """Where NVRTC may be, best first."""
+    """Where NVRTC may be, best first. A wheel was installed on purpose, so it beats a toolkit."""
+    names = [f"libnvrtc.so.{major}" for major in _MAJORS]
+    wheels = [Path(top, "nvidia", p, "lib") for top in sys.path for p in ("cuda_nvrtc", "cu13")]
+    for name in names:
+        yield from (str(folder / name) for folder in wheels if (folder / name).exists())
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
@@ -49,9 +55,8 @@ def library_paths() -> Iterator[str]:
     if found:
         yield found
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [Path(top, "nvidia", p, "lib") for top in sys.path for p in ("cuda_nvrtc", "cu13")]
-    folders += [Path(top, "lib64") for top in toolkits if top]
-    for name in (f"libnvrtc.so.{major}" for major in _MAJORS):
+    folders = [Path(top, "lib64") for top in toolkits if top]
+    for name in names:
         yield name
         yield from (str(folder / name) for folder in folders if (folder / name).exists())
 
@@ -98,7 +103,7 @@ class Library:
         return not code
 
     def read(self, getter: str, program: int) -> bytes:
-        """The log or the cubin of a program."""
+        """The log, the PTX or the cubin of a program."""
         size = self.ffi.new("size_t *")
         self.call(f"{getter}Size", program, size)
         content = self.ffi.new("char[]", size[0])
@@ -106,58 +111,95 @@ class Library:
         return bytes(self.ffi.buffer(content))
 
 
+_open = functools.cache(Library)
+
+
 @functools.cache
-def load() -> Library:
+def load(arch: int | None = None) -> Library:
+    """The first NVRTC, or the first that knows an architecture. Failing that, the nearest to it."""
     cause = None
+    others: dict[str, Library] = {}
     for path in library_paths():
+        if Path(path).name in others:  # a process has room for one library of each name
+            continue
         try:
-            return Library(path)
+            library = _open(path)
         except OSError as error:
             # A later path may hold another version, which would then stay for the process.
             faults.raise_if_named(str(error), faults.SHORTAGES)
             cause = error
+            continue
+        if arch is None or arch in library.architectures:
+            return library
+        others[Path(path).name] = library
+    if arch is not None and others:
+        return max(others.values(), key=lambda library: _nearest(library, arch))
     raise CudaError(
         "NVRTC, the CUDA compiler, was not found; install simdfrag's `cuda12` extra (sm_60 and "
         "later) or `cuda13` extra (sm_75 and later), or set CUDA_HOME to a CUDA toolkit"
     ) from cause
 
 
-def version() -> tuple[int, int]:
-    return load().version
+def _nearest(library: Library, arch: int) -> int:
+    """The newest architecture that it knows whose PTX runs on `arch`, or 0."""
+    return max((known for known in library.architectures if known <= arch), default=0)
+
+
+def version(arch: int | None = None) -> tuple[int, int]:
+    return load(arch).version
 
 
 def check_arch(arch: int) -> None:
-    """Raises unless this NVRTC compiles for an architecture."""
-    known = [number for number in load().architectures if number >= OLDEST_ARCH]
-    if arch in known:
-        return
+    """Raises unless some NVRTC compiles for an architecture."""
     if arch < OLDEST_ARCH:
         raise CudaError(f"sm_{arch} has no half arithmetic; use a GPU of sm_60 (Pascal) or later")
-    if arch < min(known):
-        remedy = "CUDA 13 dropped Pascal and Volta, so install the `cuda12` extra instead"
-    elif arch > max(known):
-        remedy = "install a newer NVRTC, as in the `cuda13` extra"
+    if not _nearest(load(arch), arch):
+        remedy = "CUDA 13 dropped Pascal and Volta, so install the `cuda12` extra"
+    elif arch >= 10 * OLDEST_ARCH:  # as __CUDA_ARCH__ spells them
+        remedy = f"if you do not mean sm_{arch // 10}, install a newer NVRTC"
     else:
-        remedy = f"use one of {', '.join(f'sm_{number}' for number in known)}"
-    raise CudaError("NVRTC {}.{} cannot compile for sm_{}; {}".format(*version(), arch, remedy))
+        return
+    raise CudaError("NVRTC {}.{} cannot compile for sm_{}; {}".format(*version(arch), arch, remedy))
 
 
-def compile_cubin(text: str, arch: int) -> bytes:
+class Compiled(NamedTuple):
+    image: bytes
+    log: str
+
+
+def _compile(text: str, arch: int, *extra: str, ptx: bool = False) -> Compiled:
     """Compiles source text with csrc/ on the include path."""
     check_arch(arch)
-    library = load()
-    ffi = library.ffi
-    words = (*OPTIONS, f"--gpu-architecture=sm_{arch}", f"--include-path={CSRC}")
+    library = load(arch)
+    ffi, known = library.ffi, _nearest(library, arch)
+    ptx = ptx or known != arch
+    target = f"--gpu-architecture={'compute' if ptx else 'sm'}_{known}"
+    words = [*OPTIONS, *extra, target, f"--include-path={CSRC}"]
+    if library.version >= (12, 9):  # or it starts the driver, which a forked child then cannot use
+        words.append("--no-cache")
     options = [ffi.new("char[]", os.fsencode(word)) for word in words]
     program = ffi.new("nvrtcProgram *")
     source = text.encode(errors="replace")
     library.call("nvrtcCreateProgram", program, source, b"kernel.cu", 0, ffi.NULL, ffi.NULL)
     try:
-        if not library.compile(program[0], options):
-            log = library.read("nvrtcGetProgramLog", program[0]).rstrip(b"\0")
-            raise CompileError(
-                f"NVRTC failed for sm_{arch}:\n{log.decode(errors='replace')[:4000]}"
-            )
-        return library.read("nvrtcGetCUBIN", program[0])
+        succeeded = library.compile(program[0], options)
+        log = library.read("nvrtcGetProgramLog", program[0]).rstrip(b"\0").decode(errors="replace")
+        if not succeeded:
+            raise CompileError(f"NVRTC failed for sm_{arch}:\n{log[:4000]}")
+        return Compiled(library.read("nvrtcGetPTX" if ptx else "nvrtcGetCUBIN", program[0]), log)
     finally:
         library.call("nvrtcDestroyProgram", program)
+
+
+def compile_cubin(text: str, arch: int) -> bytes:
+    """What the driver loads. For a card that no NVRTC here knows it is PTX, ending in a NUL."""
+    return _compile(text, arch).image
+
+
+def compile_verbosely(text: str, arch: int) -> Compiled:
+    """The same, with a log in which ptxas gives each function's registers, stack and spills."""
+    return _compile(text, arch, "--ptxas-options=-v")
+
+
+def compile_ptx(text: str, arch: int) -> str:
+    return _compile(text, arch, ptx=True).image.rstrip(b"\0").decode()

@@ -1,8 +1,4 @@
-"""A GPU emulated on the CPU: the product's own CUDA source and launch path, with no GPU.
-
-shim.h, runner.c and ptx.c run a kernel. driver.c stands in for the driver library. They check
-bounds, alignment, barriers and launch limits. They say nothing about NVIDIA's compiler or hardware.
-"""
+"""A GPU emulated on the CPU, which runs NVRTC's PTX. See docs/internals/emulator.md."""
 
 import contextlib
 import functools
@@ -16,6 +12,9 @@ from simdfrag.backends.cuda import device, driver, nvrtc
 from . import build
 
 Call = namedtuple("Call", "name device stream size entry grid block")
+Counters = namedtuple("Counters", "loaded stored bank_conflicts instructions")
+
+_library_paths = nvrtc.library_paths
 
 ffi = cffi.FFI()
 ffi.cdef((build.HERE / "control.h").read_text())
@@ -48,6 +47,19 @@ class Gpu:
     def launches(self):
         return self.calls("cuLaunchKernel")
 
+    def counters(self):
+        """What each of `launches()` did. control.h says what is counted."""
+        log = (self.control.calls[i] for i in range(self.control.call_count))
+        return [
+            Counters(*(getattr(call.counters, name) for name in Counters._fields))
+            for call in log
+            if _text(call.name) == "cuLaunchKernel"
+        ]
+
+    def fault(self):
+        """Why the last launch failed, with the thread and the line of PTX."""
+        return _text(self.control.fault)
+
     def clear_calls(self):
         self.control.call_count = 0
 
@@ -67,6 +79,16 @@ def _text(pointer):
 def forget_devices():
     """Makes the product find its driver and devices again."""
     driver._open.cache_clear()
+
+
+@contextlib.contextmanager
+def using_nvrtc(major):
+    """Hides every NVRTC but version 12 or 13."""
+    paths = [path for path in _library_paths() if f"libnvrtc.so.{major}" in path]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nvrtc, "library_paths", lambda: iter(paths))
+        patch.setattr(nvrtc, "load", functools.cache(nvrtc.load.__wrapped__))
+        yield
 
 
 @contextlib.contextmanager

@@ -1,5 +1,12 @@
 /* What a test can set and see in the stand-in driver. cffi reads this file too. */
 
+/* Of one launch. An address that several threads of a warp use in one instruction counts once. */
+typedef struct {
+    size_t loaded, stored; /* bytes of allocations */
+    size_t bank_conflicts; /* passes over shared memory beyond the fewest possible */
+    size_t instructions;   /* each for a warp, or the part of one that is in step */
+} Counters;
+
 typedef struct {
     const char *name; /* without _v2 */
     int device;       /* of the current context, or -1 */
@@ -7,6 +14,7 @@ typedef struct {
     size_t size;       /* bytes allocated, freed or copied; for a launch, of shared memory */
     const char *entry; /* this and the rest are for a launch */
     unsigned grid, block;
+    Counters counters;
 } Call;
 
 typedef struct {
@@ -16,6 +24,7 @@ typedef struct {
     /* The function named `failing` succeeds `spared` times, and then returns `failure` once. */
     char failing[64];
     int spared, failure;
+    char fault[1024]; /* why the last launch failed */
     Call *calls;
     size_t call_count;
 } Control;

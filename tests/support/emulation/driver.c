@@ -1,24 +1,21 @@
 /* A stand-in for the CUDA driver library, with two devices. Work is done at once, whatever its
- * stream, so tests of ordering read the log of calls. An image is a shared library. */
+ * stream, so tests of ordering read the log of calls. assembler.py makes its images. */
 #include <cuda.h>
-#include <dlfcn.h>
-#include <elf.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "control.h"
 #include "runner.h"
 
-enum { DEVICES = 2, MAX_DEPTH = 16, MAX_BLOCK = 1024, ALIGNMENT = 256, GARBAGE = 0xc9 };
+enum { DEVICES = 2, MAX_DEPTH = 16, ALIGNMENT = 256, GARBAGE = 0xc9 };
+enum { KIB = 1024, DEFAULT_SHARED = 48 * KIB, MAX_PARAMETERS = 4 * KIB };
 enum { SPARSE = 1 << 30 }; /* from this size, an allocation takes only the pages that are touched */
 
 struct CUctx_st { int device, retained; };
-struct CUmod_st { int device; void *library; };
-struct CUfunc_st { int device; const Entry *entry; };
+struct CUmod_st { int device; Image *image; struct CUfunc_st *functions; };
+struct CUfunc_st { CUmodule module; const Entry *entry; unsigned dynamic_shared; /* the most */ };
 struct CUevent_st { int device; };
 typedef struct { size_t start, size; int device; } Allocation;
 
@@ -132,6 +129,17 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* The shared memory that a block can have by asking. */
+static int most_shared(CUdevice device) {
+    switch (control.arch[device]) {
+    case 70: case 72: return 96 * KIB;
+    case 75: return 64 * KIB;
+    case 80: case 87: return 163 * KIB;
+    case 90: case 100: case 103: case 110: return 227 * KIB;
+    default: return control.arch[device] < 70 ? DEFAULT_SHARED : 99 * KIB;
+    }
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     BEGIN(cuDeviceGetAttribute, INIT, 0);
     REQUIRE_DEVICE(device);
@@ -141,7 +149,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = control.multiprocessors; break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = MAX_BLOCK; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = WARP_SHARED_LIMIT; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = DEFAULT_SHARED; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = most_shared(device); break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;
@@ -296,62 +305,72 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
 
 /* ---- Kernels ---- */
 
-/* dlopen needs a file. The section headers come last in an image, and so give its size. */
-static void *open_image(const Elf64_Ehdr *image) {
-    if (strncmp((const char *)image, ELFMAG, SELFMAG)) return NULL;
-    const ssize_t size = (ssize_t)image->e_shoff + image->e_shnum * image->e_shentsize;
-    char path[] = P_tmpdir "/emulated-module-XXXXXX";
-    const int file = mkstemp(path);
-    if (file < 0) return NULL;
-    void *library = write(file, image, (size_t)size) == size ? dlopen(path, RTLD_NOW) : NULL;
-    close(file);
-    unlink(path);
-    return library;
+CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
+    BEGIN(cuModuleLoadData, CONTEXT, 0);
+    Image header;
+    REQUIRE(!strncmp(bytes, "emulated", sizeof header.magic), INVALID_IMAGE);
+    memcpy(&header, bytes, sizeof header);
+    const unsigned own = (unsigned)control.arch[current()];
+    REQUIRE(header.arch / 10 == own / 10 && header.arch <= own, NO_BINARY_FOR_GPU);
+    Image *image = memcpy(malloc(header.size), bytes, header.size);
+    *module = malloc(sizeof **module);
+    **module = (struct CUmod_st){current(), image, calloc(header.entries.size, sizeof(struct CUfunc_st))};
+    for (unsigned i = 0; i < header.entries.size; i++) {
+        const Entry *entry = &TABLE(Entry, image, header.entries)[i];
+        REQUIRE(entry->shared <= DEFAULT_SHARED, INVALID_IMAGE);
+        size_t parameters = 0;
+        for (unsigned k = 0; k < entry->variables[PARAM].size; k++)
+            parameters += TABLE(Extent, image, entry->variables[PARAM])[k].size;
+        REQUIRE(parameters <= MAX_PARAMETERS, INVALID_IMAGE);
+        (*module)->functions[i] = (struct CUfunc_st){*module, entry, DEFAULT_SHARED - entry->shared};
+    }
+    return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    BEGIN(cuModuleLoadData, CONTEXT, 0);
-    void *library = open_image(image);
-    const int *arch = library ? dlsym(library, "module_arch") : NULL;
-    REQUIRE(arch, INVALID_IMAGE);
-    const int own = control.arch[current()];
-    REQUIRE(*arch / 10 == own / 10 && *arch <= own, NO_BINARY_FOR_GPU);
-    *module = malloc(sizeof **module);
-    **module = (struct CUmod_st){current(), library};
-    return CUDA_SUCCESS;
+static const char *name_of(CUfunction function) {
+    return (const char *)function->module->image + function->entry->name;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     BEGIN(cuModuleGetFunction, CONTEXT, 0);
     REQUIRE(module && module->device == current(), INVALID_HANDLE);
-    char symbol[128];
-    snprintf(symbol, sizeof symbol, "entry_%s", name);
-    const Entry *entry = dlsym(module->library, symbol);
-    REQUIRE(entry, NOT_FOUND);
-    *function = malloc(sizeof **function);
-    **function = (struct CUfunc_st){current(), entry};
+    for (unsigned i = 0; i < module->image->entries.size; i++)
+        if (!strcmp(name_of(*function = &module->functions[i]), name)) return CUDA_SUCCESS;
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    BEGIN(cuFuncSetAttribute, CONTEXT, 0);
+    REQUIRE(function && function->module->device == current(), INVALID_HANDLE);
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, INVALID_VALUE);
+    REQUIRE(0 <= value && value <= most_shared(current()) - (int)function->entry->shared, INVALID_VALUE);
+    this_call()->entry = name_of(function);
+    this_call()->size = function->dynamic_shared = (unsigned)value;
     return CUDA_SUCCESS;
 }
 
-static int launching_device;
-static int reachable(size_t address, size_t size) {
-    return on_device(address, size, launching_device);
+static size_t allocation_at(size_t address, size_t *start) {
+    const Allocation *a = find(address, 1);
+    return a && a->device == current() ? (*start = a->start, a->size) : 0;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid, unsigned grid_y, unsigned grid_z,
                         unsigned block, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream stream, void **parameters, void **extra) {
     BEGIN(cuLaunchKernel, CONTEXT, stream);
-    REQUIRE(function && function->device == current(), INVALID_HANDLE);
+    REQUIRE(function && function->module->device == current(), INVALID_HANDLE);
+    const Entry *entry = function->entry;
     Call *call = this_call();
-    call->entry = function->entry->name, call->grid = grid, call->block = block;
+    call->entry = name_of(function), call->grid = grid, call->block = block;
     call->size = shared;
     REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, INVALID_VALUE);
     REQUIRE(grid && grid <= 0x7fffffff && parameters && !extra, INVALID_VALUE);
     REQUIRE(block && block % WARP_SIZE == 0 && block <= MAX_BLOCK, INVALID_VALUE);
-    REQUIRE(shared <= WARP_SHARED_LIMIT, INVALID_VALUE);
-    launching_device = current();
-    return warp_launch(&(Launch){function->entry, parameters[0], grid, block, shared, reachable});
+    REQUIRE(!entry->most_threads || block <= entry->most_threads, INVALID_VALUE);
+    REQUIRE(!entry->exact_threads || block == entry->exact_threads, INVALID_VALUE);
+    REQUIRE(shared <= function->dynamic_shared, INVALID_VALUE);
+    return run_launch(&(Launch){function->module->image, entry, parameters, grid, block, shared,
+                                allocation_at, &call->counters});
 }
 
 /* ---- Streams and events. Any number is a stream. ---- */

@@ -1,184 +1,231 @@
-/* The threads of a warp are fibers. Each runs alone from one barrier to the next, in an order that
- * changes at every barrier, so a kernel that lacks one gets a wrong result.
- *
- * Kernels are built with the compiler's address and alignment checks, which call the hooks at the
- * end of this file before each access to memory. */
-#undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
-#include "runner.h"
-
-#include <cuda.h>
+/* Control flow. A block runs one warp at a time, each as far as it can go. Every thread has its own
+ * program counter, and those with the lowest run together, which brings them back into step. */
 #include <fenv.h>
 #include <setjmp.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <ucontext.h>
 
-#include "ptx.h"
+#include "machine.h"
 
-enum { READ, WRITE };
-enum { STACK_BYTES = 1 << 20, FINISHED = -1, GARBAGE = 0xa7 };
+Machine machine;
 
-/* swapcontext makes a system call, so it only starts a fiber and _longjmp does the switching. */
-static struct {
-    jmp_buf start, resume;
-    int line; /* of the barrier that it waits at; 0 before it starts */
-    unsigned value;
-} fibers[WARP_SIZE];
-static _Alignas(64) char stacks[WARP_SIZE][STACK_BYTES];
-static jmp_buf scheduler;
+static Warp warps[MAX_BLOCK / WARP_SIZE];
+static unsigned warp_count;
+static const Instruction *code;
+static jmp_buf failure;
 
-static const Launch *launch;
-static unsigned block, warp, lane, exchanged[WARP_SIZE];
-static int status;
-
-static _Alignas(16) char shared[WARP_SHARED_LIMIT];
-
-/* Who last read and wrote each byte of shared memory. An epoch lasts from one __syncwarp to the
- * next; a shuffle does not end one, because it does not order accesses to memory. */
-typedef struct {
-    unsigned epoch, lanes;
-} Touch;
-static struct {
-    Touch by[2]; /* READ, WRITE */
-} touched[WARP_SHARED_LIMIT];
-static unsigned epoch, first_epoch; /* from 1 in each block; the first of the running warp */
-
-WarpIndex warp_thread_index(void) { return (WarpIndex){warp * WARP_SIZE + lane}; }
-WarpIndex warp_block_index(void) { return (WarpIndex){block}; }
-WarpIndex warp_block_size(void) { return (WarpIndex){launch->block}; }
-WarpIndex warp_grid_size(void) { return (WarpIndex){launch->grid}; }
-char *ptx_shared_memory(void) { return shared; }
-
-static void report(int code, const char *what) {
-    fprintf(stderr, "%s, block %u, thread %u: %s\n", launch->entry->name, block,
-            warp_thread_index().x, what);
-    status = code;
+void fail(CUresult result, unsigned lane, const char *format, ...) {
+    const Image *image = machine.launch->image;
+    char cause[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    const char *text = TABLE(char, image, image->text);
+    for (unsigned line = 1; line < machine.now->line; line++) text = strchr(text, '\n') + 1;
+    text += strspn(text, " \t");
+    snprintf(control.fault, sizeof control.fault, "%.64s, block %u, thread %u: %s\nPTX line %u: %.*s",
+             (const char *)image + machine.launch->entry->name, machine.block,
+             machine.warp->index * WARP_SIZE + lane, cause, machine.now->line,
+             (int)strcspn(text, "\n"), text);
+    fprintf(stderr, "%s\n", control.fault);
+    longjmp(failure, (int)result);
 }
 
-static _Noreturn void trap(int code, const char *what) {
-    report(code, what);
-    _longjmp(scheduler, 1);
+void *resized(void *memory, size_t size) {
+    if (!(memory = realloc(memory, size + 1))) longjmp(failure, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+    return memory;
 }
 
-unsigned warp_exchange(unsigned mask, unsigned value, unsigned source, int line) {
-    if (mask != ~0u) trap(CUDA_ERROR_LAUNCH_FAILED, "a shuffle leaves out part of the warp");
-    fibers[lane].line = line;
-    fibers[lane].value = value;
-    if (!_setjmp(fibers[lane].resume)) _longjmp(scheduler, 1);
-    return exchanged[source];
+Lanes lanes_where(const uint64_t *predicate) {
+    Lanes lanes = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++) lanes |= (Lanes)(predicate[lane] & 1) << lane;
+    return lanes;
 }
 
-void warp_sync(int line) {
-    const unsigned next = epoch + 1;
-    warp_exchange(~0u, 0, 0, line);
-    epoch = next;
+static unsigned first(Lanes lanes) { return (unsigned)__builtin_ctz(lanes); }
+
+static void move(Lanes lanes, uint32_t pc) { EACH_LANE(lanes) machine.warp->pc[lane] = pc; }
+
+static Lanes lanes_at(const Warp *warp, Lanes among, uint32_t pc) {
+    Lanes found = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++) found |= (Lanes)(warp->pc[lane] == pc) << lane;
+    return found & among;
 }
 
-static void fiber_main(void) {
-    if (_setjmp(fibers[lane].start)) {
-        launch->entry->run(launch->words);
-        fibers[lane].line = FINISHED;
-    }
-    _longjmp(scheduler, 1);
-}
-
-__attribute__((constructor)) static void start_fibers(void) {
-    static ucontext_t context;
-    for (lane = 0; lane < WARP_SIZE; lane++) {
-        getcontext(&context);
-        context.uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK_BYTES};
-        makecontext(&context, fiber_main, 0);
-        if (!_setjmp(scheduler)) setcontext(&context);
-    }
-}
-
-static void run_to_barrier(void) {
-    if (!_setjmp(scheduler))
-        _longjmp(fibers[lane].line ? fibers[lane].resume : fibers[lane].start, 1);
-}
-
-static void run_warp(void) {
-    static unsigned seed;
-    first_epoch = ++epoch;
-    for (int i = 0; i < WARP_SIZE; i++) fibers[i].line = 0;
-    while (fibers[0].line != FINISHED) {
-        seed = seed * 1664525 + 1013904223;
-        const unsigned first = seed >> 27, odd_step = seed >> 22 | 1;
-        for (unsigned i = 0; i < WARP_SIZE; i++) {
-            lane = (first + i * odd_step) % WARP_SIZE;
-            run_to_barrier();
-            if (status) return;
+/* Runs a collective for each group of the threads waiting at it that is now complete. */
+static void meet(uint32_t pc) {
+    Warp *warp = machine.warp;
+    const uint64_t *masks = row(machine.now->members);
+    for (Lanes here = lanes_at(warp, warp->waiting, pc); here;) {
+        const Lanes members = (Lanes)masks[first(here)];
+        if (!(members & here & -here))
+            fail(CUDA_ERROR_LAUNCH_FAILED, first(here), "the thread is not in its own mask");
+        EACH_LANE(members & here)
+            if ((Lanes)masks[lane] != members)
+                fail(CUDA_ERROR_LAUNCH_FAILED, lane, "threads that meet have different masks");
+        if (!(members & warp->present & ~here)) {
+            run_collective(members & here);
+            warp->waiting &= ~members;
+            move(members & here, pc + 1);
         }
-        for (lane = 0; lane < WARP_SIZE; lane++) {
-            if (fibers[lane].line != fibers[0].line) {
-                report(CUDA_ERROR_LAUNCH_FAILED, "the warp diverges at a barrier");
-                return;
+        here &= ~members;
+    }
+}
+
+/* Runs threads that are in step, until they part, wait, or reach `others`, the next thread's place. */
+static void run_together(Lanes together, uint32_t pc, uint32_t others) {
+    Warp *warp = machine.warp;
+    while (pc < others) {
+        const Instruction *now = machine.now = &code[pc++];
+        machine.launch->counters->instructions++;
+        Lanes lanes = together;
+        if (now->guard) lanes &= lanes_where(row(now->guard)) ^ (now->flags & FLAG_UNLESS ? ~0u : 0);
+        if (!lanes) continue;
+        if (now->op < OP_FADD) {
+            run_integer(lanes);
+        } else if (now->op < OP_LD) {
+            run_float(lanes);
+        } else if (now->op < OP_SYNCWARP) {
+            run_memory(lanes);
+        } else if (now->op == OP_ACTIVEMASK) {
+            EACH_LANE(lanes) operand(0)[lane] = lanes;
+        } else if (now->op == OP_BRA && lanes == together) {
+            pc = (uint32_t)operand(0)[0];
+        } else {
+            move(together, pc);
+            switch (now->op) {
+            case OP_CALL: EACH_LANE(lanes) operand(1)[lane] = pc; /* fall through */
+            case OP_BRA:
+            case OP_RET: EACH_LANE(lanes) warp->pc[lane] = (uint32_t)operand(0)[lane]; break;
+            case OP_EXIT: warp->live &= ~lanes; break;
+            case OP_TRAP: fail(CUDA_ERROR_LAUNCH_FAILED, first(lanes), "the kernel traps");
+            default:
+                move(lanes, pc - 1);
+                warp->waiting |= lanes;
+                if (now->op != OP_BAR) meet(pc - 1);
             }
-            exchanged[lane] = fibers[lane].value;
+            return;
         }
+    }
+    move(together, pc);
+}
+
+static uint32_t lowest_pc(const Warp *warp, Lanes among) {
+    uint32_t pc = UINT32_MAX;
+    EACH_LANE(among) pc = warp->pc[lane] < pc ? warp->pc[lane] : pc;
+    return pc;
+}
+
+static void run_warp(Warp *warp) {
+    machine.warp = warp;
+    for (Lanes ready; (ready = warp->live & ~warp->waiting);) {
+        const uint32_t pc = lowest_pc(warp, ready);
+        const Lanes together = lanes_at(warp, ready, pc);
+        run_together(together, pc, lowest_pc(warp, ready & ~together));
     }
 }
 
-int warp_launch(const Launch *what) {
+/* Fails unless all these threads of a warp wait at `pc`. */
+static void require_at(Warp *warp, Lanes expected, uint32_t pc) {
+    const Lanes missing = expected & ~lanes_at(warp, warp->waiting, pc);
+    if (!missing) return;
+    const unsigned lane = first(missing);
+    const char *group = code[pc].op == OP_BAR ? "block" : "warp";
+    machine.warp = warp, machine.now = &code[pc];
+    if (warp->live >> lane & 1)
+        fail(CUDA_ERROR_LAUNCH_FAILED, lane, "the %s diverges: this thread waits at line %u instead",
+             group, code[warp->pc[lane]].line);
+    fail(CUDA_ERROR_LAUNCH_FAILED, lane, "the %s diverges: this thread has exited", group);
+}
+
+/* Once no thread can run, either all have exited or all must be at one barrier, which they pass. */
+static int pass_barrier(void) {
+    const Instruction *barrier = NULL;
+    for (Warp *warp = warps; warp < warps + warp_count; warp++) {
+        machine.warp = warp;
+        EACH_LANE(warp->waiting) {
+            const Instruction *at = &code[warp->pc[lane]];
+            if (at->op == OP_BAR) barrier = at;
+            else require_at(warp, (Lanes)row(at->members)[lane] & warp->present, warp->pc[lane]);
+        }
+    }
+    if (!barrier) return 0;
+    const uint32_t pc = (uint32_t)(barrier - code);
+    unsigned votes = 0;
+    machine.now = barrier;
+    for (Warp *warp = warps; warp < warps + warp_count; warp++) {
+        require_at(machine.warp = warp, warp->present, pc);
+        votes += (unsigned)__builtin_popcount(lanes_where(operand(2)) & warp->present);
+    }
+    if (barrier->how == HOW_AND) votes = votes == machine.launch->block;
+    if (barrier->how == HOW_OR) votes = votes > 0;
+    for (Warp *warp = warps; warp < warps + warp_count; warp++) {
+        machine.warp = warp, warp->waiting = 0;
+        EACH_LANE(warp->present) operand(0)[lane] = votes, warp->pc[lane] = pc + 1;
+    }
+    return 1;
+}
+
+static void begin_warp(Warp *warp) {
+    const Launch *launch = machine.launch;
+    const unsigned before = warp->index * WARP_SIZE;
+    warp->live = warp->present = (Lanes)low_bits(launch->block - before), warp->waiting = 0;
+    for (unsigned lane = 0; lane < WARP_SIZE; lane++) {
+        warp->pc[lane] = launch->entry->start;
+        warp->registers[REG_TID][lane] = before + lane;
+        warp->registers[REG_NTID][lane] = launch->block;
+        warp->registers[REG_CTAID][lane] = machine.block;
+        warp->registers[REG_NCTAID][lane] = launch->grid;
+        warp->registers[REG_LANEID][lane] = lane;
+        warp->registers[REG_WARPID][lane] = warp->index;
+        warp->registers[REG_DYNAMIC_SMEM_SIZE][lane] = launch->shared;
+    }
+}
+
+static void run_block(void) {
+    memory_begin_block();
+    for (unsigned i = 0; i < warp_count; i++) begin_warp(&warps[i]);
+    do {
+        order_block();
+        for (unsigned i = 0; i < warp_count; i++) run_warp(&warps[i]);
+    } while (pass_barrier());
+}
+
+static void run_grid(const Launch *launch) {
+    static Row *registers;
+    static size_t room;
+    const Image *image = launch->image;
+    machine.launch = launch;
+    code = TABLE(Instruction, image, image->code);
+    machine.constants = resized(machine.constants, image->constants.size * sizeof(Row));
+    for (unsigned i = 0; i < image->constants.size; i++)
+        for (int lane = 0; lane < WARP_SIZE; lane++)
+            machine.constants[i][lane] = TABLE(uint64_t, image, image->constants)[i];
+    warp_count = (launch->block + WARP_SIZE - 1) / WARP_SIZE;
+    const size_t each = launch->entry->registers;
+    if (room < warp_count * each) {
+        registers = resized(registers, warp_count * each * sizeof(Row));
+        memset(registers, 0xb5, (room = warp_count * each) * sizeof(Row));
+    }
+    for (unsigned i = 0; i < warp_count; i++)
+        warps[i] = (Warp){.index = i, .registers = registers + i * each};
+    memory_begin_launch();
+    /* Odd blocks come first, so that a kernel that counts on the order of blocks goes wrong. */
+    for (int parity = 1; parity >= 0; parity--)
+        for (machine.block = (unsigned)parity; machine.block < launch->grid; machine.block += 2)
+            run_block();
+}
+
+int run_launch(const Launch *launch) {
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
-    launch = what;
-    status = CUDA_SUCCESS;
-    for (block = 0; block < launch->grid && !status; block++) {
-        memset(shared, GARBAGE, launch->shared);
-        memset(touched, 0, launch->shared * sizeof *touched);
-        epoch = 0;
-        for (warp = 0; warp < launch->block / WARP_SIZE && !status; warp++) run_warp();
-    }
+    control.fault[0] = 0;
+    const int result = setjmp(failure);
+    if (!result) run_grid(launch);
     fesetenv(&callers);
-    return status;
-}
-
-/* ---- The compiler's hooks ---- */
-
-static inline int within(size_t address, size_t size, const char *start, size_t length) {
-    return size <= length && address - (size_t)start <= length - size;
-}
-
-static void touch(Touch *by, int kind) {
-    for (int other = READ; other <= WRITE; other++) {
-        /* No barrier joins two warps, so they may share nothing. */
-        if (by[other].epoch && by[other].epoch < first_epoch)
-            trap(CUDA_ERROR_LAUNCH_FAILED, "two warps race on shared memory");
-        if ((kind | other) == WRITE && by[other].epoch == epoch && by[other].lanes != 1u << lane)
-            trap(CUDA_ERROR_LAUNCH_FAILED, "two threads race on shared memory");
-    }
-    by[kind] = (Touch){epoch, (by[kind].epoch == epoch ? by[kind].lanes : 0) | 1u << lane};
-}
-
-static inline void check(const void *at, size_t size, int kind) {
-    const size_t address = (size_t)at;
-    if (within(address, size, stacks[lane], STACK_BYTES)) return;
-    const Entry *entry = launch->entry;
-    if (within(address, size, shared, launch->shared)) {
-        for (size_t i = 0; i < size; i++) touch(touched[address - (size_t)shared + i].by, kind);
-    } else if (!within(address, size, entry->image, (size_t)(entry->image_end - entry->image)) &&
-               !launch->allocated(address, size)) {
-        trap(CUDA_ERROR_ILLEGAL_ADDRESS, "an access is out of bounds");
-    }
-}
-
-#define HOOKS(n) \
-    void __asan_load##n##_noabort(void *at) { check(at, n, READ); } \
-    void __asan_store##n##_noabort(void *at) { check(at, n, WRITE); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __asan_loadN_noabort(void *at, long size) { check(at, (size_t)size, READ); }
-void __asan_storeN_noabort(void *at, long size) { check(at, (size_t)size, WRITE); }
-void __asan_handle_no_return(void) {}
-
-void *__wrap_memcpy(void *to, const void *from, size_t size) {
-    check(to, size, WRITE);
-    check(from, size, READ);
-    return memcpy(to, from, size);
-}
-
-void __ubsan_handle_type_mismatch_v1(void *site, void *at) {
-    (void)site, (void)at;
-    trap(CUDA_ERROR_MISALIGNED_ADDRESS, "an access is misaligned");
+    return result;
 }

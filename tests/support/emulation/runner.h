@@ -1,34 +1,28 @@
-/* Runs a kernel on the CPU, one warp at a time. */
+/* Runs a kernel of an image on the CPU. */
+#ifndef RUNNER_H
+#define RUNNER_H
+
 #include <stddef.h>
+#include <stdint.h>
 
-enum { WARP_SIZE = 32, WARP_SHARED_LIMIT = 48 * 1024 };
+#include "control.h"
+#include "image.h"
 
-typedef struct {
-    const char *name;
-    void (*run)(const void *words);
-    const char *image, *image_end; /* the module, which holds its constants */
-} Entry;
+enum { WARP_SIZE = 32, MAX_BLOCK = 1024 };
 
-typedef struct {
-    unsigned x;
-} WarpIndex;
+#define TABLE(Row, image, extent) ((Row *)((char *)(image) + (extent).start))
 
 typedef struct {
+    Image *image; /* a module's own copy, as it holds the module's variables */
     const Entry *entry;
-    const void *words;
+    void **parameters;
     unsigned grid, block, shared;
-    /* Whether the bytes lie in one allocation of the device. */
-    int (*allocated)(size_t address, size_t size);
+    /* The size of the allocation of the device that holds an address, or 0; and its start. */
+    size_t (*allocation)(size_t address, size_t *start);
+    Counters *counters;
 } Launch;
 
-/* Returns a CUresult, and prints the cause of a failure. One call at a time. */
-int warp_launch(const Launch *launch);
+/* Returns a CUresult. The cause of a failure is printed, and kept in `control`. One call at a time. */
+int run_launch(const Launch *launch);
 
-WarpIndex warp_thread_index(void);
-WarpIndex warp_block_index(void);
-WarpIndex warp_block_size(void);
-WarpIndex warp_grid_size(void);
-
-/* Waits for the whole warp, and returns the value that `lane` gave. */
-unsigned warp_exchange(unsigned mask, unsigned value, unsigned lane, int line);
-void warp_sync(int line);
+#endif

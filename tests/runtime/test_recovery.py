@@ -260,7 +260,7 @@ def test_a_cubin_that_the_driver_refuses_is_built_again(emulated_gpu, monkeypatc
     x, kernel = sf.cuda.to_device(X), sf.kernel(lambda x: x * x + 2.0625)
     with monkeypatch.context() as patch:
         patch.setattr(nvrtc, "compile_cubin", lambda text, arch: b"junk" * 99)
-        patch.setattr(nvrtc, "OPTIONS", options := (*nvrtc.OPTIONS, os.getcwd()))  # a new entry
+        patch.setattr(nvrtc, "OPTIONS", options := (*nvrtc.OPTIONS, f"-DNEW_ENTRY={os.getpid()}"))
         with pytest.raises(sf.cuda.CudaError, match="cuModuleLoadData"):
             kernel(x)
     monkeypatch.setattr(nvrtc, "OPTIONS", options)

@@ -77,6 +77,11 @@ def test_dot(machine, accum):
     conformance.check_dot(machine.running, accum)
 
 
+@pytest.mark.parametrize("turn", range(len(conformance.DEPTHS)))
+def test_dot_and_mma_of_every_depth(machine, turn):
+    conformance.check_depths_by_turns(machine.running, turn, [*MACHINES.values()].index(machine))
+
+
 @pytest.mark.parametrize("dtype", [HALF, BFLOAT16, FLOAT32, FLOAT64, INT8], ids=repr)
 def test_tiles_and_lane_operations(machine, dtype):
     conformance.check_tiles(machine.running, dtype)

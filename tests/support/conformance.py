@@ -3,11 +3,13 @@
 `running()` is a context in which calls go to the target under test.
 """
 
+import functools
+
 import numpy as np
 import pytest
 
 import simdfrag as sf
-from simdfrag.ir.dtypes import ALL, BOOL, FLOAT32, FLOAT64
+from simdfrag.ir.dtypes import ALL, BFLOAT16, BOOL, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.ir.ops import OPS
 from simdfrag.lang.math import apply
 from support import any_bits, assert_same_bits, bits, hard_halves, normal, random_programs
@@ -98,15 +100,41 @@ def check_every_cast(running, dtype):
     assert_conforms(running, lambda: every_cast(x))
 
 
+COMPARISONS = (sf.less, sf.less_equal, sf.greater, sf.greater_equal, sf.equal, sf.not_equal)
+
+
+def choices(x, compare):
+    """Those that a compiler may take for a minimum or a maximum, or for `x` itself."""
+    return [
+        chosen
+        for limit in (0.0, -0.0)
+        for zero in (0.0, -0.0)
+        for chosen in (sf.where(compare(x, limit), x, zero), sf.where(compare(x, limit), zero, x))
+    ]
+
+
 @sf.kernel
-def choose_zeros(x):
-    tests = x < 0, x <= 0, x > 0, x >= 0, x == 0, x < -0.0
-    return [sf.where(test, zero, x) for test in tests for zero in (0.0, -0.0)]
+def choose_zeros(x, *, first):
+    return [chosen for compare in COMPARISONS[first : first + 2] for chosen in choices(x, compare)]
+
+
+@sf.program
+def choose_zeros_by_lane(x, out):
+    for i in sf.range(x.shape[0]):
+        for k, compare in enumerate(COMPARISONS):
+            for row, chosen in enumerate(choices(x[i], compare)):
+                out[k, row, i] = chosen
 
 
 def check_signed_zeros(running, dtype):
     x = np.array([0, -0.0, 1, -1, np.nan], dtype.numpy)
-    assert_conforms(running, lambda: choose_zeros(x))
+
+    def run():
+        out = np.ones((len(COMPARISONS), 8, len(x)), x.dtype)
+        choose_zeros_by_lane[1](x, out)
+        return [out, *(each for first in (0, 2, 4) for each in choose_zeros(x, first=first))]
+
+    assert_conforms(running, run)
 
 
 def half_ops(a, b, c):
@@ -147,6 +175,37 @@ def check_dot(running, accum):
     lengths = (1, 5, 63, 129, len(x))
     assert_conforms(running, lambda: [sf.dot(x[:n], y[:n], accum) for n in lengths])
     assert_conforms(running, lambda: [sf.dot(x[:99], y[:99], accum, lanes=2)])
+
+
+# A compiler unrolls each depth in its own way. Each set is one program, and has some of every size.
+DEPTHS = [tuple(range(first, 129, 8)) for first in range(1, 9)]
+
+
+@sf.program
+def chains(a, b, dots, products, *, depths):
+    """Sums in the type of the outputs, starting from what they hold."""
+    for i, depth in enumerate(depths):
+        dots[i] = sf.dot(a.load((0, 0), depth), a.load((1, 0), depth), dots[i])
+        left, right = a.load((0, 0), (4, depth)), b.load((0, 0), (depth, 64))
+        products.store((i, 0, 0), sf.mma(left, right, products.load((i, 0, 0), (4, 64))))
+
+
+def check_depths(running, accumulator, depths):
+    a, b = normal(5, (4, 128)), normal(6, (128, 64))
+
+    def run():
+        outs = [normal(7, (len(depths), *shape), accumulator.numpy) for shape in ((), (4, 64))]
+        chains[1](a, b, *outs, depths=depths)
+        return outs
+
+    for name, actual, expected in zip(("dot", "mma"), *both(running, run), strict=True):
+        for depth, *pair in zip(depths, actual, expected, strict=True):
+            assert_same_bits(*pair, note=f"{name} of depth {depth}")
+
+
+def check_depths_by_turns(running, turn, start=0):
+    """For a CPU, whose compiler is slow: one accumulator for each set, starting with either."""
+    check_depths(running, (HALF, FLOAT32)[(start + turn) % 2], DEPTHS[turn])
 
 
 @sf.program
@@ -200,3 +259,30 @@ def check_random_program(running, seed):
         return outs
 
     assert_conforms(running, launch)
+
+
+def _vectors(name, check, parameter, values):
+    return {
+        f"{name}-{getattr(value, 'dtype', value)}": functools.partial(check, **{parameter: value})
+        for value in values
+    }
+
+
+VECTORS = {
+    **_vectors("dot", check_dot, "accum", [np.float16(0.5), np.float32(0.5)]),
+    "hard_halves": check_hard_halves,
+    "hard_bfloat16_macs": check_hard_bfloat16_macs,
+    **_vectors("tiles", check_tiles, "dtype", [HALF, BFLOAT16, FLOAT32, FLOAT64, INT8]),
+    **{
+        f"depths_from_{depths[0]}-{accumulator}": functools.partial(
+            check_depths, accumulator=accumulator, depths=depths
+        )
+        for accumulator in (HALF, FLOAT32)
+        for depths in DEPTHS
+    },
+    **_vectors("signed_zeros", check_signed_zeros, "dtype", [t for t in ALL if t.is_float]),
+    **_vectors("every_op", check_every_op, "dtype", ALL),
+    **_vectors("every_cast", check_every_cast, "dtype", ALL),
+    **_vectors("random_program", check_random_program, "seed", range(6)),
+}
+"""All of the above, the most telling first. Each takes `running`."""

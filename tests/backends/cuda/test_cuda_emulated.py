@@ -1,4 +1,4 @@
-"""The generated CUDA source, run on the emulated GPU, gives the reference's bits."""
+"""NVRTC's PTX for the generated source, run on the emulated GPU, gives the reference's bits."""
 
 import contextlib
 
@@ -11,8 +11,8 @@ from support import (
     conformance,
     emulation,
     hard_halves,
+    later,
     normal,
-    only,
 )
 from support.conformance import assert_conforms
 
@@ -20,10 +20,16 @@ import simdfrag as sf
 from simdfrag import Array, Tile, float32, half
 from simdfrag.backends.cuda import device
 from simdfrag.backends.cuda.backend import CudaBackend
-from simdfrag.ir.dtypes import ALL, BFLOAT16, FLOAT32, FLOAT64, HALF, INT8
+from simdfrag.ir.dtypes import BFLOAT16, FLOAT32, HALF
 from simdfrag.targets import gpu as gpu_target
 
-TYPES = only([HALF, BFLOAT16, FLOAT32, INT8], ALL)
+SLOW = pytest.mark.slow
+QUICK = {
+    *(f"every_op-{name}" for name in ("half", "bfloat16", "float32", "int8")),
+    *(f"every_cast-{name}" for name in ("half", "float32")),
+    *("dot-float16", "dot-float32", "tiles-half", "tiles-int8"),
+    *("signed_zeros-float32", "depths_from_8-half", "random_program-0"),
+}
 
 
 @pytest.fixture
@@ -46,14 +52,32 @@ def fragment(array):
     return (Array if array.ndim == 1 else Tile)[(array.dtype, *array.shape)](array)
 
 
-@pytest.mark.parametrize("dtype", TYPES, ids=repr)
-def test_every_op(running, dtype):
-    conformance.check_every_op(running, dtype)
+def vectors():
+    """From sm_100 on NVRTC has another optimiser, which gets the quick ones."""
+    assert QUICK.issubset(conformance.VECTORS)
+    for name in conformance.VECTORS:
+        yield (name, 60, 12) if name in QUICK else later(name, 60, 12)
+        yield later(name, 90, 13)
+        yield later(name, 120, 13) if name in QUICK else pytest.param(name, 120, 13, marks=SLOW)
 
 
-@pytest.mark.parametrize("dtype", TYPES, ids=repr)
-def test_every_cast(running, dtype):
-    conformance.check_every_cast(running, dtype)
+@pytest.mark.parametrize(("name", "emulated_gpu", "nvrtc"), [*vectors()], indirect=["emulated_gpu"])
+def test_the_conformance_vectors(running, name, nvrtc):
+    with emulation.using_nvrtc(nvrtc):
+        conformance.VECTORS[name](running)
+
+
+@pytest.mark.parametrize(
+    ("accumulator", "depth"),
+    [
+        pytest.param(dtype, depth, marks=() if depth == 64 else SLOW)
+        for dtype in (HALF, FLOAT32)
+        for depth in range(1, 129)
+    ],
+)
+def test_one_depth_alone(running, accumulator, depth):
+    """A short program is not split into functions, and so is optimised differently."""
+    conformance.check_depths(running, accumulator, (depth,))
 
 
 def arithmetic(a, b, c):
@@ -153,11 +177,6 @@ def test_a_stored_bool_may_be_any_byte(running):
             assert result.tobytes() == b"\1" + bytes(130)
 
 
-@pytest.mark.parametrize("accum", [half(0.5), float32(0.5)], ids=repr)
-def test_dot(running, accum):
-    conformance.check_dot(running, accum)
-
-
 @sf.kernel
 def reductions(x):
     parts = [x[:n] for n in (2, 7, 64, 65, 300)]
@@ -202,11 +221,6 @@ def test_moving_lanes(running, dtype, n):
         )
 
     assert_conforms(running, lambda: moves(a, b))
-
-
-@pytest.mark.parametrize("dtype", [HALF, FLOAT64, INT8], ids=repr)
-def test_tiles_mma_and_gather(running, dtype):
-    conformance.check_tiles(running, dtype)
 
 
 def test_tiles_wider_than_a_warp(running):
@@ -286,8 +300,9 @@ def test_each_instance_of_a_grid_runs_once(running):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 100))]
+    "seed",
+    [6, 7, *map(later, range(8, 16)), *(pytest.param(n, marks=SLOW) for n in range(16, 100))],
 )
 def test_random_programs(seed):
-    with emulation.installed([60, 61, 80, 90][seed % 4]):
+    with emulation.installed([60, 61, 80, 90, 120][seed % 5]):
         conformance.check_random_program(lambda: sf.target("cuda"), seed)

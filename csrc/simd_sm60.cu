@@ -33,7 +33,6 @@ typedef long long intptr_t;
 
 /* ---- Instructions. Spelling out .rn keeps the assembler from fusing a multiply and an add. ---- */
 
-#ifndef SF_PTX
 #define SF_PTX2(name, instruction) \
     SF_INLINE uint32_t ptx_##name(uint32_t a, uint32_t b) { \
         asm(instruction " %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b)); \
@@ -87,16 +86,6 @@ SF_INLINE void sf_hide(float &a) { asm("" : "+f"(a)); }
 SF_INLINE void sf_hide(double &a) { asm("" : "+d"(a)); }
 #define SF_HIDE(T, a, lane) sf_hide(a);
 
-/* In a partly unrolled loop, NVRTC 12 and 13 miscompile a shuffle of `i % 2 ? high : low` from
- * thread `i / 2`, unless `i` has passed through this. */
-SF_INLINE int sf_opaque(int i) {
-    asm("" : "+r"(i));
-    return i;
-}
-#else
-#define sf_opaque(i) (i)
-#endif
-
 /* ---- Single lanes ---- */
 
 #define sf_f32_from_f16 ptx_f32_from_f16
@@ -125,11 +114,21 @@ template <class T> struct alignas(2 * sizeof(T)) sf_pair {
     SF_INLINE T high() const { return y; }
 };
 
+/* Spelled this way, and not with shifts, the assembler folds the moves into HFMA2's selectors. */
 template <> struct sf_pair<sf_u16> {
     sf_u32 bits;
-    static SF_INLINE sf_pair of(sf_u16 low, sf_u16 high) { return {low | (sf_u32)high << 16}; }
-    SF_INLINE sf_u16 low() const { return (sf_u16)bits; }
-    SF_INLINE sf_u16 high() const { return (sf_u16)(bits >> 16); }
+    static SF_INLINE sf_pair of(sf_u16 low, sf_u16 high) {
+        sf_pair pair;
+        asm("mov.b32 %0, {%1, %2};" : "=r"(pair.bits) : "h"(low), "h"(high));
+        return pair;
+    }
+    SF_INLINE sf_u16 half(bool is_high) const {
+        sf_u16 low, high;
+        asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(bits));
+        return is_high ? high : low;
+    }
+    SF_INLINE sf_u16 low() const { return half(false); }
+    SF_INLINE sf_u16 high() const { return half(true); }
 };
 
 #define SFV_TYPE(T, U) typedef sf_pair<sf_##T> sfv_##T;

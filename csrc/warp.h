@@ -1,7 +1,8 @@
 /* Memory and lane movement for generated CUDA code; part of simd_sm60.cu.
  *
- * In a program, 64 lanes are spread over one warp: thread t holds lanes 2t and 2t + 1. A scalar is
- * the same in all 32 threads, so they never diverge around a shuffle or a barrier. */
+ * The lanes of a program's values are dealt out to the threads of an instance, which is one warp or
+ * a whole block. A scalar is the same in all of them, so they never diverge around a shuffle or a
+ * barrier. */
 #ifndef SIMDFRAG_WARP_H
 #define SIMDFRAG_WARP_H
 
@@ -18,7 +19,8 @@ struct sf_fault {
     sf_i64 site, index, rows;
 };
 
-SF_INLINE int sf_thread() { return threadIdx.x % SF_WARP; }
+/* Instances of one warp share a block, so only the low bits of this count. */
+SF_INLINE int sf_thread() { return threadIdx.x; }
 SF_INLINE sf_i64 sf_grid_thread() { return (sf_i64)blockIdx.x * blockDim.x + threadIdx.x; }
 SF_INLINE sf_i64 sf_grid_threads() { return (sf_i64)gridDim.x * blockDim.x; }
 
@@ -53,7 +55,7 @@ template <class T> SF_INLINE void sf_write(void *p, T value) {
     }
 }
 
-/* The pairs that one thread of a lane-wise kernel moves at a time. */
+/* The pairs that one thread moves at a time. */
 template <class Pair, int N> struct sf_pack {
     Pair pair[N];
 };
@@ -76,61 +78,57 @@ SF_INLINE char *sf_element(sf_i64 address, const sf_i64 *strides, const sf_i64 *
     return (char *)address;
 }
 
-/* ---- A warp's loads and stores ---- */
+/* ---- The loads and stores of a program ---- */
+
+template <class T> SF_INLINE T sf_read_if(bool wanted, const char *p, T value) {
+    if (wanted) value = sf_read<T>(p);
+    return value;
+}
+
+template <class T> SF_INLINE void sf_write_if(bool wanted, char *p, T value) {
+    if (wanted) sf_write(p, value);
+}
 
 SF_INLINE bool sf_inside(sf_i64 i, sf_i64 length) { return (sf_u64)i < (sf_u64)length; }
 
-/* Lane i is element `start + i` of a row, if it is among the first `lanes` and inside the row. */
-struct sf_row {
-    char *data;
-    sf_i64 start, length, stride;
-    int lanes;
+/* The offsets that are inside an axis, counted from element `first` of a window. */
+struct sf_span {
+    int start, stop;
 
-    /* The address of this thread's lane k, or null. `data` is null if an outer index is outside. */
-    SF_INLINE char *at(int k) const {
-        const int lane = 2 * sf_thread() + k;
-        const sf_i64 i = sf_add_i64(start, lane);
-        return data && lane < lanes && sf_inside(i, length) ? data + i * stride : nullptr;
+    /* The window has `count` elements from `index` on, which may be anything. */
+    static SF_INLINE sf_span of(sf_i64 index, int count, sf_i64 length, int first) {
+        const sf_i64 from = sf_maximum_i64(index, -count);
+        return {(int)-sf_minimum_i64(from, 0) - first,
+                (int)sf_maximum_i64(sf_minimum_i64(length - from, count), 0) - first};
     }
+    SF_INLINE bool has(int offset) const { return (start <= offset) & (offset < stop); }
 };
 
-template <class T> SF_INLINE bool sf_is_pair(const char *low, const char *high) {
-    return low && (intptr_t)high - (intptr_t)low == sizeof(T) && (intptr_t)low % (2 * sizeof(T)) == 0;
+/* What is computed from the result cannot be moved ahead of this place. */
+SF_INLINE int sf_here(int a) {
+    asm volatile("" : "+r"(a));
+    return a;
 }
 
-template <class T> SF_INLINE sf_pair<T> sfv_read(sf_row row, T fill) {
-    const char *const low = row.at(0), *const high = row.at(1);
-    if (sf_is_pair<T>(low, high)) return sf_read<sf_pair<T>>(low);
-    return sf_pair<T>::of(low ? sf_read<T>(low) : fill, high ? sf_read<T>(high) : fill);
+SF_INLINE sf_i64 sf_here(sf_i64 a) {
+    asm volatile("" : "+l"(a));
+    return a;
 }
 
-template <class T> SF_INLINE void sfv_write(sf_row row, sf_pair<T> value) {
-    char *const low = row.at(0), *const high = row.at(1);
-    if (sf_is_pair<T>(low, high)) return sf_write(low, value);
-    if (low) sf_write(low, value.low());
-    if (high) sf_write(high, value.high());
+SF_INLINE sf_i64 sf_from_either_end(sf_i64 i, sf_i64 length) { return i < 0 ? i + length : i; }
+
+/* Whether each run among `count` elements from `start` is all inside `length` or all outside. */
+SF_INLINE bool sf_whole_runs(sf_i64 start, int count, sf_i64 length, int run) {
+    return (((start | length) & (run - 1)) == 0) | ((start >= 0) & (start <= length - count));
 }
 
-/* The same as calls, for long programs. */
-template <class T> SF_OUTLINED sf_pair<T> sfv_read_outlined(sf_row row, T fill) {
-    return sfv_read(row, fill);
+template <int Threads> SF_INLINE void sf_barrier() {
+    if constexpr (Threads == SF_WARP) __syncwarp();
+    else __syncthreads();
 }
 
-template <class T> SF_OUTLINED void sfv_write_outlined(sf_row row, sf_pair<T> value) {
-    sfv_write(row, value);
-}
-
-/* 64 contiguous lanes that are inside their array and aligned to a pair. */
-template <class T> SF_INLINE sf_pair<T> sfv_read_direct(const char *p) {
-    return sf_read<sf_pair<T>>(p + sf_thread() * sizeof(sf_pair<T>));
-}
-
-template <class T> SF_INLINE void sfv_write_direct(char *p, sf_pair<T> value) {
-    sf_write(p + sf_thread() * sizeof value, value);
-}
-
-SF_INLINE void sf_zero(char *p, int words) {
-    for (int i = sf_thread(); i < words; i += SF_WARP) sf_write<sf_u32>(p + 4 * i, 0);
+template <int Threads> SF_INLINE void sf_zero(char *p, int size) {
+    for (int i = sf_thread() % Threads * 16; i < size; i += Threads * 16) sf_write(p + i, sf_raw<16>{});
 }
 
 /* ---- Atomics. The hardware has them for 32 and 64 bits; a smaller integer swaps its word. ---- */
@@ -143,7 +141,7 @@ SF_INLINE void sf_zero(char *p, int words) {
             unsigned *const word = (unsigned *)((intptr_t)p & -4); \
             const int shift = 8 * ((intptr_t)p & 3); \
             const unsigned mask = ((1u << 8 * sizeof(T)) - 1) << shift; \
-            for (unsigned seen = *word, before = ~seen; before != seen;) { \
+            for (unsigned seen = 0, before = 1; before != seen;) { \
                 const T b = (T)((before = seen) >> shift); \
                 seen = atomicCAS(word, seen, (seen & ~mask) | ((unsigned)(combined) << shift & mask)); \
             } \
@@ -157,100 +155,52 @@ SF_ATOMIC(maximum, atomicMax, T, a > b ? a : b)
 
 /* ---- Moving lanes ---- */
 
-/* Applies a shuffle to each register of a value. */
-template <class T, class Shuffle> SF_INLINE T sf_shuffled(T value, Shuffle shuffle) {
+/* The value that another thread of the warp holds. */
+template <class T> SF_INLINE T sf_shuffle(T value, int thread) {
     unsigned words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, &value, sizeof value);
 #pragma unroll
-    for (unsigned i = 0; i < (sizeof(T) + 3) / 4; i++) words[i] = shuffle(words[i]);
+    for (unsigned i = 0; i < (sizeof(T) + 3) / 4; i++)
+        words[i] = __shfl_sync(SF_ALL_THREADS, words[i], thread);
     memcpy(&value, words, sizeof value);
     return value;
 }
 
-struct sf_from_thread {
-    int thread;
-    SF_INLINE unsigned operator()(unsigned a) const { return __shfl_sync(SF_ALL_THREADS, a, thread); }
-};
+/* Whether this thread's bit is set, of one for each in the warp. */
+SF_INLINE bool sf_among(sf_u32 threads) { return threads >> sf_thread() % SF_WARP & 1; }
 
-struct sf_from_above {
-    unsigned threads;
-    SF_INLINE unsigned operator()(unsigned a) const {
-        return __shfl_down_sync(SF_ALL_THREADS, a, threads);
-    }
-};
-
-/* Lane i takes lane i + lanes, which is even: one step of a fold by halves. */
-template <class T> SF_INLINE sf_pair<T> sfv_shift(sf_pair<T> a, unsigned lanes) {
-    return sf_shuffled(a, sf_from_above{lanes / 2});
+/* An operand of dp4a. */
+SF_INLINE sf_u32 sf_four_bytes(sf_u8 a, sf_u8 b = 0, sf_u8 c = 0, sf_u8 d = 0) {
+    return a | (sf_u32)b << 8 | (sf_u32)c << 16 | (sf_u32)d << 24;
 }
 
-/* Lane i takes element order[i] of a table in memory. */
-template <class T> SF_INLINE sf_pair<T> sfv_take(const char *table, const sf_u32 *order) {
-    order += 2 * sf_thread();
-    return sf_pair<T>::of(sf_read<T>(table + order[0] * sizeof(T)),
-                          sf_read<T>(table + order[1] * sizeof(T)));
-}
+/* ---- The grid of a program: an instance is a warp, or a block ---- */
 
-/* sfv_load reads a constant, which is a table of bits padded to whole warps. */
-#define SFV_WARP(T, U) \
-    SF_INLINE sf_##T sfv_lane_##T(sfv_##T a, int i) { \
-        i = sf_opaque(i); \
-        return sf_shuffled(i % 2 ? a.high() : a.low(), sf_from_thread{i / 2}); \
-    } \
-    SF_INLINE sfv_##T sfv_load_##T(const sf_##U *table) { \
-        table += 2 * sf_thread(); \
-        return sfv_##T::of(sf_load_##T(table), sf_load_##T(table + 1)); \
-    }
-SF_EACH_NUMBER(SFV_WARP)
-SFV_WARP(b, u8)
-
-/* ---- dot of bytes. Integer sums wrap, so their order is free. ---- */
-
-#if SF_ARCH >= 610
-/* This thread's bytes of two chunks, of which `lanes` lanes count, in one register. */
-template <class T> SF_INLINE sf_u32 sf_four_bytes(sf_pair<T> first, sf_pair<T> second, int lanes) {
-    const int lane = 2 * sf_thread();
-    return (lane < lanes ? (sf_u32)(sf_u8)first.low() : 0) |
-           (lane + 1 < lanes ? (sf_u32)(sf_u8)first.high() << 8 : 0) |
-           (lane + 64 < lanes ? (sf_u32)(sf_u8)second.low() << 16 : 0) |
-           (lane + 65 < lanes ? (sf_u32)(sf_u8)second.high() << 24 : 0);
-}
-
-#define SFV_DOT(T, instruction) \
-    SF_INLINE sf_i32 sfv_dot_##T(const sfv_##T *a, const sfv_##T *b, int lanes, sf_i32 accum) { \
-        sf_i32 sum = 0; \
-        for (int k = 0; 64 * k < lanes; k += 2) { \
-            const int left = lanes - 64 * k, next = left > 64 ? k + 1 : k; \
-            sum = instruction(sf_four_bytes(a[k], a[next], left), \
-                              sf_four_bytes(b[k], b[next], left), sum); \
-        } \
-        for (int step = SF_WARP / 2; step; step /= 2) \
-            sum = sf_add_i32(sum, (sf_i32)__shfl_xor_sync(SF_ALL_THREADS, (unsigned)sum, step)); \
-        return sf_add_i32(sum, accum); \
-    }
-SFV_DOT(i8, ptx_dp4a_s32)
-SFV_DOT(u8, ptx_dp4a_u32)
-#endif
-
-/* ---- The grid of a program: each warp takes instances in turn ---- */
-
-/* `extra` holds the addresses of the fault and of the arenas. With no arenas, it is shared memory. */
-template <bool Shared, class Instance>
-SF_INLINE void sf_run_grid(const sf_i64 *words, const sf_i64 *extra, sf_i64 arena_size, Instance run) {
-    const sf_i64 warp = sf_grid_thread() / SF_WARP, total = words[0] * words[1] * words[2];
-    char *const arena = Shared ? ptx_shared_memory() + threadIdx.x / SF_WARP * arena_size
-                               : (char *)extra[1] + warp * arena_size;
-    for (sf_i64 i = warp; i < total; i += sf_grid_threads() / SF_WARP) {
+/* `extra` holds the addresses of the fault and of the arenas, and the first instance.
+ *
+ * Arenas in device memory are few, so the instances take turns at them. With shared memory there is
+ * no loop: all that the compiler moved out of it would take registers. */
+template <int Threads, int Arena, bool Shared, class Instance>
+SF_INLINE void sf_run_grid(const sf_i64 *words, const sf_i64 *extra, Instance run) {
+    const int in_block = Threads == SF_WARP ? blockDim.x / SF_WARP : 1;
+    const int own = Threads == SF_WARP ? threadIdx.x / SF_WARP : 0;
+    const sf_i64 place = (sf_i64)blockIdx.x * in_block + own, total = words[0] * words[1] * words[2];
+    char *const arena = Shared ? ptx_shared_memory() + own * Arena : (char *)extra[1] + place * Arena;
+#pragma unroll 1
+    for (sf_i64 i = extra[2] + place; i < total; i += (sf_i64)gridDim.x * in_block) {
         sf_i64 id[SF_MAX_RANK];
         const sf_i64 grid[SF_MAX_RANK] = {words[0], words[1], words[2]};
         sf_unravel(i, words[1] * words[2] == 1 ? 1 : 3, grid, id);
         sf_fault fault;
         if (run(words, id, arena, &fault)) {
             sf_fault *const report = (sf_fault *)extra[0];
-            if (sf_thread() == 0 && !atomicCAS((unsigned long long *)&report->site, 0, fault.site))
+            if (sf_thread() % Threads == 0 &&
+                !atomicCAS((unsigned long long *)&report->site, 0, fault.site))
                 report->index = fault.index, report->rows = fault.rows;
             return;
         }
+        if (Shared) return;
+        sf_barrier<Threads>();
     }
 }
 

@@ -35,6 +35,7 @@ from .lang.control import Carry as Carry
 from .lang.control import num_programs as num_programs
 from .lang.control import program_id as program_id
 from .lang.control import range as range
+from .lang.control import use_warps as use_warps
 from .lang.control import when as when
 from .lang.fragments import Array as Array
 from .lang.fragments import Tile as Tile

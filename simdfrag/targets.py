@@ -37,7 +37,7 @@ class Target:
     registers: int
     """How many vector registers there are."""
     l1_bytes: int
-    """The first-level cache; on a GPU, the shared memory of a block."""
+    """The first-level cache; on a GPU, the shared memory that any card gives a block."""
     l2_bytes: int
     """The second-level cache."""
     line_bytes: int = 64
@@ -52,8 +52,13 @@ class Target:
     """Whether nothing can be compiled, and programs for special shapes are not built in."""
 
     @property
+    def shared_bytes(self) -> int:
+        """The most scratch that an instance keeps in a GPU's shared memory; 0 for a CPU."""
+        return _SHARED_KIB.get(self.arch, 48 if self.arch < 80 else 99) * _KIB * self.is_gpu
+
+    @property
     def is_gpu(self) -> bool:
-        """Whether an instance of a program is a warp."""
+        """Whether an instance of a program is one or more warps."""
         return bool(self.arch)
 
     def __repr__(self) -> str:
@@ -101,6 +106,8 @@ def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int
 
 
 _KIB = 1 << 10
+# What a block may ask for. The other architectures give 48 before sm_80, and 99 or more after.
+_SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 _X86_NATIVE = Native(frozenset({("mac", BFLOAT16)}), simd=True)
 _NEON_HALF_OPS = (
     *("divide", "sqrt", "minimum", "maximum", "ceil", "floor", "trunc", "rint"),
@@ -202,7 +209,7 @@ def gpu(arch: int) -> TargetSpec:
         line_bytes=128,
         arch=arch,
         header="simd_sm60.cu",
-        native=Native(native),
+        native=Native(native, threads=True),
     )
 
 

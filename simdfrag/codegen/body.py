@@ -7,9 +7,6 @@ side: a CPU does not look far enough ahead to overlap them by itself.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Protocol
-
-import numpy as np
 
 from ..ir.dtypes import HALF
 from ..ir.eval.interpreter import ASSERTED
@@ -17,42 +14,25 @@ from ..ir.kinds import no_rule
 from ..ir.nodes import Function, Location, Node, is_endless
 from ..ir.ops import OPS, Native
 from ..ir.passes.lower import expansion, is_expanded
-from . import moves
 from .abi import tables_of
 from .groups import Group, Grouping
 from .lanes import expression, is_literal, table_name, table_parameter
-from .layout import Chunk, carrier, linear
+from .layout import Chunk
 from .parts import Parts
 from .values import Values
 
 LONG_CHAIN = 6  # dependent instructions
 
 
-class MemoryWriter(Protocol):
-    """The part of a code generator that depends on how the target reaches memory."""
-
-    faults: list[Location]
-
-    def scratch(self, node: Node) -> None: ...
-    def dense(self, array: Node) -> str: ...
-    def open(self, node: Node) -> None: ...
-    def close(self, node: Node) -> None: ...
-    def load(self, node: Node, chunk: Chunk) -> str: ...
-    def store(self, node: Node, chunk: Chunk, value: str) -> None: ...
-    def gather(self, node: Node) -> None: ...
-    def atomic(self, node: Node) -> None: ...
-    def prefetch(self, node: Node) -> None: ...
-
-
 class Body:
-    """Writes blocks of lowered nodes."""
+    """Writes blocks of lowered nodes. A subclass adds memory and the moving of lanes."""
 
-    def __init__(
-        self, function: Function, values: Values, memory: MemoryWriter, native: Native, symbol: str
-    ) -> None:
+    GROUPING = Grouping
+
+    def __init__(self, function: Function, values: Values, native: Native, symbol: str) -> None:
         self.function, self.native, self.symbol = function, native, symbol
         self.values = values
-        self.memory = memory
+        self.faults: list[Location] = []
         self.out = values.out
         self.statements: dict[str, Callable[[Node], None]] = {
             "loop": self._loop,
@@ -60,14 +40,8 @@ class Body:
             "block": self._block,
             "leave": lambda node: self._leave(node.args[0]),
             "assert": self._assert,
-            "atomic": memory.atomic,
-            "scratch": memory.scratch,
-            "gather": self._gather,
-            "prefetch": memory.prefetch,
-            "permute": lambda node: moves.permute(values, node),
-            "pick": lambda node: moves.pick(values, node),
         }
-        self.grouping = Grouping(self._outermost(), values)
+        self.grouping = self.GROUPING(self._outermost(), values)
         self.parts: Parts | None = None
         self._left: set[Node] = set()  # the blocks that need a label
         self._routines: dict[Hashable, str] = {}
@@ -99,10 +73,12 @@ class Body:
     def write(self, group: Group) -> None:
         first = group.nodes[0]
         with self.values.written(group.terse):
+            if is_literal(first):
+                return
             if first.op in self.statements:
                 self.out.origin(first.loc)
                 self.statements[first.op](first)
-            elif not is_literal(first):
+            else:
                 self._fuse(group.nodes, group.statements, group.terse)
 
     def _fuse(self, group: list[Node], size: int, terse: bool) -> None:
@@ -114,11 +90,7 @@ class Body:
                 values.declare(node)
             else:
                 values.local.add(node)
-            if node.kind.access:
-                self.out.origin(node.loc)
-                self.memory.open(node)
-            elif node.op == "const":
-                self._lanes_table(node)
+            self._prepare(node)
         called = {node for node in group if is_expanded(node, self.native)}
         called.update(filter(self.grouping.is_heavy, group if terse else ()))
         for bundle in values.each_bundle(layout, size, latency(group) > LONG_CHAIN):
@@ -126,15 +98,13 @@ class Body:
                 self.out.origin(node.loc)
                 for chunk in bundle:
                     self._statement(node, chunk, layout.width, node in called)
-        for node in group:
-            if node.kind.access:
-                self.memory.close(node)
+
+    def _prepare(self, node: Node) -> None:
+        """Writes whatever a fused node needs ahead of the loop over its chunks."""
 
     def _statement(self, node: Node, chunk: Chunk, width: int, called: bool) -> None:
         values = self.values
-        if node.op == "store":
-            self.memory.store(node, chunk, values.at(node.args[1], chunk, width))
-        elif node.op == "set":
+        if node.op == "set":
             target, value = (values.at(arg, chunk, width) for arg in node.args)
             self.out.line(f"{target} = {value};")
         else:
@@ -145,17 +115,10 @@ class Body:
     def _value(self, node: Node, chunk: Chunk, width: int) -> str:
         values, layout = self.values, self.values.layout(node)
         match node.op:
-            case "const":
-                offset = linear((chunk.row, layout.per_row * width), (chunk.column, width))
-                return f"{values.primitive('load', node)}({values.name(node)}_lanes + {offset})"
-            case "load":
-                return self.memory.load(node, chunk)
             case "var" | "get":
                 return values.at(node.args[0], chunk, width)
             case "dim":
                 return f"{values.name(node.memory)}.shape[{node.attr}]"
-            case "dense":
-                return self.memory.dense(node.memory)
             case "program_id":
                 return f"id[{node.attr}]"
             case "num_programs":
@@ -185,18 +148,10 @@ class Body:
         params += (table_parameter(*table) for table in tables_of(function))
         header = f"SF_OUTLINED {values.type(result)} {name}({', '.join(params)})"
         with self.out.apart(), self.out.block(header):
-            body = Body(function, values, self.memory, self.native, name)
+            body = Body(function, values, self.native, name)
             for node in function.body:
                 body.write(Group([node]))
             self.out.line(f"return {values.name(result)};")
-
-    def _lanes_table(self, node: Node) -> None:
-        """A constant's lanes, as bits, with each row padded to whole chunks."""
-        layout, bits = self.values.layout(node), node.dtype.bits
-        padded = np.zeros((layout.rows, layout.per_row * layout.width), bits.numpy)
-        padded[:, : layout.columns] = node.constant.view(bits.numpy).reshape(layout.rows, -1)
-        name = f"{self.values.name(node)}_lanes"
-        self.values.table(f"sf_{carrier(bits)}", name, map(hex, padded.ravel().tolist()))
 
     def _loop(self, node: Node) -> None:
         counter, start, stop = map(self.values.name, (node, *node.args))
@@ -221,9 +176,9 @@ class Body:
             self.out.line(f"goto after_{self.values.name(block)};")
 
     def _assert(self, node: Node) -> None:
-        self.memory.faults.append(node.loc)
+        self.faults.append(node.loc)
         with self.out.block(f"if (!{self.values.name(node.args[0])})"):
-            site = len(self.memory.faults)
+            site = len(self.faults)
             self.out.line(f"fault->site = {site}, fault->index = 0, fault->rows = {ASSERTED};")
             self.out.line("return 1;")
 
@@ -234,15 +189,6 @@ class Body:
         if otherwise:
             with self.out.block("else"):
                 self.block(otherwise)
-
-    def _gather(self, node: Node) -> None:
-        self.memory.gather(node)
-        if node in self._users:
-            layout = self.values.layout(node)
-            self.values.declare(node)
-            for chunk in self.values.each_chunk(layout):
-                target = self.values.at(node, chunk, layout.width)
-                self.out.line(f"{target} = {self.memory.load(node, chunk)};")
 
 
 def latency(group: Sequence[Node]) -> int:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from ..ir.dtypes import BFLOAT16, HALF
 from ..ir.nodes import Access, Node
 from ..ir.ops import OPS
-from . import moves
 from .lanes import calls_a_function, is_literal
+from .layout import is_transpose
 from .values import Values
 
 MAX_WEIGHT = 600  # of one chunk's way through a group
@@ -77,18 +77,23 @@ class Grouping:
         """Whether a call is much less code than the node's primitive."""
         return node.kind.lanewise and self._statement(node) > 4 * CALL
 
+    def _is_fusable(self, node: Node) -> bool:
+        return node.kind.lanewise or node.kind.chunked
+
+    def _match(self, a: Node, b: Node) -> bool:
+        return a.shape == b.shape and self._values.layout(a) == self._values.layout(b)
+
     def _fused(self, block: Sequence[Node]) -> Iterator[list[Node]]:
         group: list[Node] = []
         weight = 0
         for node in block:
             if is_literal(node):
                 continue
-            fusable = node.kind.lanewise or node.kind.chunked
-            fuses = fusable and self._values.layout(node).chunks > 1
+            fuses = self._is_fusable(node) and self._values.layout(node).chunks > 1
             if not group:
                 ends = False
             elif fuses:
-                ends = node.shape != group[0].shape or weight > MAX_WEIGHT or _races(node, group)
+                ends = not self._match(node, group[0]) or weight > MAX_WEIGHT or _races(node, group)
             else:  # index arithmetic and the like move ahead of the group instead of ending it
                 ordered = bool(node.blocks) or node.kind.may_fault or node.kind.jumps
                 ends = ordered or _races(node, group) or any(arg in group for arg in node.args)
@@ -112,9 +117,7 @@ class Grouping:
         for node in group.nodes:
             called = group.terse and self.is_heavy(node)
             weight += copies * (CALL if called else self._statement(node)) + self._once(node)
-            weight += self._checks(node, group.terse) * (
-                copies if self._values.CHECKS_CHUNKS else 1
-            )
+            weight += self._checks(node, group.terse)
         return weight
 
     def _statement(self, node: Node) -> int:
@@ -136,7 +139,7 @@ class Grouping:
         """The weight of what a node has besides its chunks."""
         layout = self._values.layout(node)
         if node.op == "permute":
-            return 16 * layout.width if moves.is_transpose(node) else min(layout.chunks, 128)
+            return 16 * layout.width if is_transpose(node) else min(layout.chunks, 128)
         return EDGE * node.kind.may_fault + BRANCH * (len(node.blocks) + 3 * node.kind.repeats)
 
     def _checks(self, node: Node, terse: bool) -> int:

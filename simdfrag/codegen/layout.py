@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..ir.dtypes import DType
-from ..ir.nodes import Shape, rows_and_columns
+from ..ir.nodes import Node, Shape, rows_and_columns
 
 Index: TypeAlias = int | str
 """A position known now, or the C expression for it."""
@@ -59,6 +61,14 @@ class Chunk(NamedTuple):
 def carrier(dtype: DType) -> str:
     """The suffix of the C type that holds an element: narrow floats travel as their bits."""
     return dtype.bits.code if dtype.is_narrow else dtype.code
+
+
+def is_transpose(node: Node) -> bool:
+    source = node.args[0]
+    if len(node.args) > 1 or len(node.shape) < 2 or source.shape != node.shape[::-1]:
+        return False
+    transposed = np.arange(node.lanes).reshape(source.shape).T
+    return 1 not in node.shape and node.attr == tuple(transposed.ravel().tolist())
 
 
 def linear(*terms: tuple[Index, Index]) -> Index:

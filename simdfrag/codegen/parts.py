@@ -101,7 +101,7 @@ class Parts:
             out.line(f"}} {self._symbol}_frame;")
         for node in self._shared:
             if node.op == "scratch":
-                place = values.reserve(math.prod(node.attr[0]) * node.dtype.size)
+                place = values.lasting_place(node)
                 name = values.name(node)
                 values.places[node] = f"char *const {name} = {place}; (void){name};"
         values.frame(f"{self._symbol}_frame", size + 1)

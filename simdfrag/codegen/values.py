@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 from ..ir.nodes import EACH, Function, Node
@@ -25,7 +26,6 @@ class Values:
 
     BUNDLE = 4  # chunks that go through a long chain side by side
     ALIGNMENT = 128  # of the widest vector: sixteen float64 lanes
-    CHECKS_CHUNKS = False  # whether an access checks each chunk, rather than all of them at once
     STACK_ARRAY = 2048
     STACK_TOTAL = 128 << 10
 
@@ -130,6 +130,10 @@ class Values:
 
     def in_arena(self, ctype: str, name: str, size: int) -> None:
         self.out.line(f"{ctype} *const {name} = ({ctype} *)({self.reserve(size)});")
+
+    def lasting_place(self, scratch: Node) -> str:
+        """An address for scratch memory that outlasts the C function that declares it."""
+        return self.reserve(math.prod(scratch.attr[0]) * scratch.dtype.size)
 
     def reserve(self, size: int) -> str:
         """The address of that many more bytes of the arena."""

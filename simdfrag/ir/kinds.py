@@ -109,7 +109,7 @@ _MEMORY = [
     Kind("scratch", "", "An instance's own memory. attr: (shape, whether it starts as zeros).",
          declares=True),
     Kind("dim", "memory", "A length of an array. attr: the axis."),
-    Kind("dense", "memory", "Whether an array's last axis is contiguous; on a GPU, in pairs."),
+    Kind("dense", "memory", "Whether an array's rows are contiguous, in aligned runs of attr."),
     Kind("load", "memory fill *index", "The elements from `index` on; `fill` outside the memory.",
          reads=True, access=True, chunked=True),
     Kind("store", "memory value *index", "Writes the lanes that fall inside the memory.",

@@ -112,6 +112,8 @@ class Function:
     results: list[Node]
     literals: dict[Node, float] = field(default_factory=dict)
     """For a `const` that is a rounded Python number, the number. The accuracy check reads it."""
+    warps: int = 1
+    """Of one instance of a program on a GPU. It changes no result."""
 
     def nodes(self) -> Iterator[Node]:
         return walk(self.body)

@@ -219,6 +219,8 @@ class Native:
     arithmetic gives a NaN the payload of an operand, or none."""
     half: bool = False
     """Whether `pairs` has half comparisons and division, so that no exact op needs float32."""
+    threads: bool = False
+    """Whether lanes are dealt out to threads, each of which can do its own `take` or `atomic`."""
 
     def has(self, op: str, operand: DType) -> bool:
         return (op, operand) in self.pairs or (op in OPS and operand in OPS[op].primitive)

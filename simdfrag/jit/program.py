@@ -20,6 +20,7 @@ from ..ir.dtypes import INT64
 from ..lang import caller
 from ..lang import trace as tracing
 from ..lang.caller import TraceError
+from ..lang.control import checked_warps
 from ..lang.fragments import Fragment
 from ..lang.memory import array_param, fragment_param
 from ..lang.origins import is_library
@@ -45,16 +46,18 @@ _FOR_FRAGMENTS = {
 class Program(TracedFunction[None]):
     """A traced function that runs once for each point of a grid: `program[grid](arguments)`."""
 
-    __slots__ = ("_bounds_check", "_latest")
+    __slots__ = ("_bounds_check", "_latest", "_warps")
     _ranked = True
 
-    def __init__(self, function: Callable[..., Any], bounds_check: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], bounds_check: bool = True, warps: int = 1
+    ) -> None:
         super().__init__(function)
-        self._bounds_check = bounds_check
+        self._bounds_check, self._warps = bounds_check, checked_warps(warps)
         self._latest: tuple[object, Callable[..., None]] | None = None  # a grid, and its launch
 
     def _constructor_args(self) -> tuple[Any, ...]:
-        return self._python_function, self._bounds_check
+        return self._python_function, self._bounds_check, self._warps
 
     def __getitem__(self, grid: int | Sequence[int]) -> Callable[..., None]:
         if DYNAMO in modules and dynamo.is_compiling():
@@ -74,8 +77,9 @@ class Program(TracedFunction[None]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Inside another program, traces the body in place."""
-        if tracing.current.get() is None:
+        if (trace := tracing.current.get()) is None:
             raise TypeError(f"a program needs a grid: call it as {self.__name__}[grid](...)")
+        trace.warps = max(trace.warps, self._warps)
         return in_place(self._python_function)(*args, **kwargs)
 
     def _call(self, grid: Grid, /, *args: Any, **kwargs: Any) -> None:
@@ -120,7 +124,7 @@ class Program(TracedFunction[None]):
         data: Sequence[Tensor],
         constants: dict[str, Any],
     ) -> None:
-        trace.bounds_check = self._bounds_check
+        trace.bounds_check, trace.warps = self._bounds_check, self._warps
         args = [kind and parameter(trace, kind) for kind in kinds]
         trace.shapes.update(zip(trace.params, (x.shape for x in data), strict=True))
         if trace.call(in_place(self._python_function), *args, **constants) is not None:
@@ -180,17 +184,26 @@ def _as_grid(grid: int | Sequence[int]) -> Grid:
 
 
 @overload
-def program(function: Callable[..., Any], /, *, bounds_check: bool = True) -> Program: ...
+def program(
+    function: Callable[..., Any], /, *, bounds_check: bool = True, warps: int = 1
+) -> Program: ...
 @overload
-def program(*, bounds_check: bool = True) -> Callable[[Callable[..., Any]], Program]: ...
-def program(function: Callable[..., Any] | None = None, /, *, bounds_check: bool = True) -> Any:
+def program(
+    *, bounds_check: bool = True, warps: int = 1
+) -> Callable[[Callable[..., Any]], Program]: ...
+def program(
+    function: Callable[..., Any] | None = None, /, *, bounds_check: bool = True, warps: int = 1
+) -> Any:
     """Makes a function a program, to be launched as `function[grid](arguments)`.
 
     Array arguments become memory to load from and store to, scalars and fragments are run-time
     values, and keyword-only arguments are fixed when tracing. Instances run in any order, on any
     thread. With `bounds_check=False` the program promises to stay inside its arrays; breaking
     that promise corrupts memory, except on the "reference" target, which reports it.
+
+    On a GPU an instance is `warps` warps, a power of two up to 32. They share its lanes and its
+    scratch memory. That changes no result, and a CPU ignores it.
     """
     if function is None:
-        return functools.partial(Program, bounds_check=bounds_check)
-    return Program(function, bounds_check)
+        return functools.partial(Program, bounds_check=bounds_check, warps=checked_warps(warps))
+    return Program(function, bounds_check, warps)

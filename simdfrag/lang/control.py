@@ -23,6 +23,8 @@ from .memory import index_node
 from .traced import Traced, as_mask, node_as, node_of
 from .value import Value, compute, lanes_or_scalars, typed
 
+WARPS = (1, 2, 4, 8, 16, 32)  # a block has at most 1024 threads
+
 
 def _grid_value(op: str, axis: int) -> Value:
     trace = tracing.active(f"sf.{op}")
@@ -41,6 +43,25 @@ def program_id(axis: int = 0) -> Value:
 def num_programs(axis: int = 0) -> Value:
     """The length of an axis of the grid."""
     return _grid_value("num_programs", axis)
+
+
+def checked_warps(warps: int) -> int:
+    if isinstance(warps, bool) or not isinstance(warps, int | np.integer):
+        raise TypeError(f"warps is an int that is known when tracing, not {warps!r}")
+    if warps not in WARPS:
+        raise ValueError(f"warps is one of {', '.join(map(str, WARPS))}, not {warps}")
+    return int(warps)
+
+
+def use_warps(warps: int) -> None:
+    """As `@sf.program(warps=)`, for a number that depends on the program's keyword arguments.
+
+    It holds for the whole program, wherever it stands. Of several, the greatest counts.
+    """
+    trace = tracing.active("sf.use_warps")
+    if not trace.is_program:
+        raise TraceError("sf.use_warps works only inside an @sf.program")
+    trace.warps = max(trace.warps, checked_warps(warps))
 
 
 class Range:

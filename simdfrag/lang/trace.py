@@ -69,6 +69,7 @@ class Trace(Builder):
         self.scalars = PythonScalars(self)
         self.literals: dict[Node, float] = {}
         self.scratch_bytes = 0
+        self.warps = 1
         self.failure: Exception | None = None
         self.abandoned: Location | None = None  # a loop or a branch that Python has jumped out of
         self.root: FrameType | None = None  # which called the traced function
@@ -165,7 +166,8 @@ class Trace(Builder):
                 "only in a function whose source can be read, and that is called directly",
                 loc,
             )
-        return Function(self.name, self.params, self.blocks[0], list(results), self.literals)
+        body = self.blocks[0]
+        return Function(self.name, self.params, body, list(results), self.literals, self.warps)
 
 
 def active(what: str) -> Trace:

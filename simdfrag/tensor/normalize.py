@@ -17,6 +17,7 @@ from .rows import segments
 from .rows.row import Row, Term
 from .rows.segments import Segment
 from .rows.walks import ByRows, ByTiles
+from .rows.wide import ByBlocks, whole_row
 from .schedules import Index, Tiles, tiles_for
 
 _RESCALED_EXPONENT = 30
@@ -27,15 +28,18 @@ an element is far larger than its result, so it does not underflow first."""
 class Schedule(NamedTuple):
     group: int  # the most rows of one instance
     tiles: Tiles | None = None  # given if those are the rows of a tile
+    whole: int | None = None  # given on a GPU: the lanes of `ByBlocks`
 
 
 def schedule_for(target: sf.Target, x: sf.Tensor) -> tuple[Schedule, int]:
     """For the rows of (outer, inner, length), and how many of them an instance takes."""
+    if target.is_gpu:  # which hides the wait for a sum with other instances
+        return Schedule(1, whole=whole_row(x)), 1
     tiles = tiles_for(target)
     tiles = tiles._replace(longest=2 * tiles.longest)  # there are no terms to keep
     if tiles.suit(x):
         return Schedule(tiles.height, tiles), tiles.height
-    most = 1 if target.is_gpu else 8  # a GPU hides the wait for a sum with other warps
+    most = 8
     # Each pass should find the rows in the first-level cache, beside the next ones and `out`.
     fitting = target.l1_bytes // 4 // max(1, x.shape[2] * x.dtype.itemsize)
     return Schedule(most), max(1, min(most, fitting))
@@ -66,11 +70,16 @@ def normalize_rows(
     first = sf.program_id(0) * group
     count, shape = sf.minimum(group, x.shape[1] - first), (schedule.group, 1)
     means, residues, scales, gains = (sf.scratch(eps.dtype, shape, zeroed=False) for _ in range(4))
-    segment = None if partials is None else Segment(partials, _folds(centre), x.shape[2], more=True)
+    segment, on_gpu = None, schedule.whole is not None
+    if partials is not None:
+        segment = Segment(partials, _folds(centre), x.shape[2], on_gpu=on_gpu, more=True)
+    only = None if schedule.whole is None else ByBlocks(x, first, segment, schedule.whole)
 
     def each_row() -> Iterator[tuple[Index, Row]]:
         if schedule.tiles:
             yield 0, ByTiles(x, *schedule.tiles)
+        elif only:
+            yield 0, only
         else:
             for i in sf.range(count):
                 yield i, ByRows(x, first + i, segment)
@@ -222,7 +231,8 @@ def _normalize(
         outer, inner, _ = source.shape
         schedule, group = schedule_for(target, source)
         arguments = source, results, weight, bias, wide_eps, exact_eps, group
-        launches = [(1, None)] if schedule.tiles else segments.launches(source, _folds(centre))
+        is_short = schedule.tiles or schedule.whole
+        launches = [(1, None)] if is_short else segments.launches(source, _folds(centre))
         for count, partials in launches:
             launch = normalize_rows[sf.cdiv(inner, group), outer, count]
             launch(*arguments, partials, centre=centre, schedule=schedule)

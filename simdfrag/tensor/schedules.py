@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import core as sf
 from .accumulators import DType
+from .order import CHAINS
 
 Index: TypeAlias = sf.Scalar | int
 
@@ -31,6 +32,15 @@ SHORT_AXIS = 16
 
 MIN_TILE_LANES = 16
 """The fewest lanes of a tile of sums. Fewer were slower for float64, though they spill less."""
+
+MULTIPROCESSORS = 132
+"""Of a large GPU. A launch with fewer instances leaves some of it idle."""
+
+WARP = 32
+"""The threads in one."""
+
+RUN_BYTES = 16
+"""What a GPU's thread loads with one instruction."""
 
 
 def has_special_cases(target: sf.Target) -> bool:
@@ -66,6 +76,31 @@ def tiles_for(target: sf.Target) -> Tiles:
     """Eight vectors keep the adders busy. With much longer rows, a pass would miss the cache."""
     lanes = target.lanes[np.dtype(np.float32)]
     return Tiles(max(4, lanes // 2), 896 if has_special_cases(target) and lanes > 1 else 0)
+
+
+class ColumnTile(NamedTuple):
+    """How a GPU goes by columns: each row of a tile is a chain, or an element of a short axis."""
+
+    height: int
+    columns: int
+
+    @property
+    def warps(self) -> int:
+        """A thread has eight lanes."""
+        return self.height * self.columns // (8 * WARP)
+
+    def inside(self, count: sf.Scalar) -> sf.Value:
+        """A column that is true in the rows before `count`."""
+        return sf.tail_mask(count, self.height).reshape(self.height, 1)
+
+
+def column_tile(x: sf.Tensor, parts: int = 1) -> ColumnTile:
+    """For (outer, inner, length), if `parts` instances share each length."""
+    outer, inner, length = x.shape
+    if length <= SHORT_AXIS:
+        return ColumnTile(4, 256) if length <= 4 else ColumnTile(SHORT_AXIS, 64)
+    is_wide = sf.cdiv(inner, 32) * outer * parts >= 2 * MULTIPROCESSORS
+    return ColumnTile(CHAINS, 32 if is_wide else 16)
 
 
 def floor_power_of_two(count: int) -> int:

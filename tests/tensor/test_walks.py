@@ -9,9 +9,10 @@ from support.replays import replays
 
 import simdfrag as sf
 from simdfrag import bfloat16, float32, half
-from simdfrag.tensor.rows.segments import MIN_LENGTH
+from simdfrag.tensor.rows.segments import MIN_SEGMENTS, ON_A_CPU
 from simdfrag.tensor.schedules import tiles_for
 
+MIN_LENGTH = MIN_SEGMENTS * ON_A_CPU.least_size
 ROW_OPS = {
     name: getattr(sf, name) for name in ("softmax", "log_softmax", "layer_norm", "rms_norm")
 } | {"logsumexp": partial(sf.logsumexp, axis=-1)}

@@ -54,7 +54,9 @@ class ChangeSet(NamedTuple):
 def with_body(model: Tunable, function: Callable[..., Any]) -> Tunable:
     """A kernel or a program, as `model` is, of another Python function."""
     return (
-        Program(function, model._bounds_check) if isinstance(model, Program) else Kernel(function)
+        Program(function, model._bounds_check, model._warps)
+        if isinstance(model, Program)
+        else Kernel(function)
     )
 
 

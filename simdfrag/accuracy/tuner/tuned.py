@@ -104,7 +104,7 @@ class TunedProgram(_Tuned, Program):
     def __init__(
         self, original: Program, change_set: ChangeSet, tuning: Tuning, grid: Grid
     ) -> None:
-        super().__init__(edited(original, change_set), original._bounds_check)
+        super().__init__(edited(original, change_set), original._bounds_check, original._warps)
         self._keep(original, change_set, tuning)
         self._grid = grid
 

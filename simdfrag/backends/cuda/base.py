@@ -100,8 +100,9 @@ class GpuBackend(Backend):
         shape = program_shape(source, instances, self.device.arch, self.device.processors)
         fault = self.new_fault() if source.faults else None
         arenas = self.allocate((shape.arenas,), np.dtype(np.uint8)) if shape.arenas else None
-        start = launches.of_program(grid, shape, tables, staging.operands, fault, arenas)
-        self.start(function, start, [staging.operands[i] for i in function.written])
+        for first in shape.firsts:
+            start = launches.of_program(grid, shape, tables, staging.operands, fault, arenas, first)
+            self.start(function, start, [staging.operands[i] for i in function.written])
         error = None if fault is None else self.fault_error(source, fault)
         staging.bring_back()
         if error:

@@ -4,34 +4,37 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...codegen.cuda.cu import CudaSource
+from ...codegen.cuda.cu import BLOCK_WARPS, CudaSource
 from ...targets import WARP, gpu
 
-BLOCK_WARPS = 4
 MAX_BLOCKS = 1 << 20  # kernels loop over whatever is beyond
+MAX_GRID = (1 << 31) - 1  # the most blocks of a launch
 ARENA_WARPS = 16  # for each multiprocessor, when instances work in device memory
 ARENA_LIMIT = 1 << 28
 
 
 class ProgramShape(NamedTuple):
-    """Of one launch."""
+    """Of each launch of a program. There is one, unless the grid is vast."""
 
     blocks: int
     threads: int
     shared: int  # bytes of dynamic shared memory for each block
-    arenas: int  # bytes of device memory for all of them
+    arenas: int  # bytes of device memory for all of them, which then take the instances in turn
+    firsts: range = range(1)  # the first instance of each launch
 
 
 def program_shape(source: CudaSource, instances: int, arch: int, processors: int) -> ProgramShape:
     """`processors` is the card's number of multiprocessors."""
-    warps, blocks = min(BLOCK_WARPS, instances), MAX_BLOCKS
+    together, blocks = 1, MAX_GRID
+    if source.warps == 1:  # so long as that leaves no multiprocessor idle
+        together = max(1, min(BLOCK_WARPS, instances // (2 * processors)))
     if source.arena and source.shared:
-        warps = min(warps, gpu(arch).l1_bytes // source.arena)
+        together = max(1, min(together, gpu(arch).l1_bytes // source.arena))
     elif source.arena:
-        most = min(ARENA_WARPS * processors, ARENA_LIMIT // source.arena)
-        blocks = max(1, most // warps)
-    blocks = min(blocks, -(-instances // warps))
-    size = source.arena * warps
+        most = min(ARENA_WARPS * processors // source.warps, ARENA_LIMIT // source.arena)
+        blocks = max(1, most // together)
+    blocks = min(blocks, -(-instances // together))
+    threads, size = together * source.warps * WARP, together * source.arena
     if source.shared:
-        return ProgramShape(blocks, warps * WARP, size, 0)
-    return ProgramShape(blocks, warps * WARP, 0, size * blocks)
+        return ProgramShape(blocks, threads, size, 0, range(0, instances, blocks * together))
+    return ProgramShape(blocks, threads, 0, size * blocks)

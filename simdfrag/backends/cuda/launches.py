@@ -96,9 +96,10 @@ def of_program(
     args: Sequence[Tensor],
     fault: DeviceArray | None,
     arenas: DeviceArray | None,
+    first: int,
 ) -> Start:
     words: list[Word] = [*grid]
     for arg in args:
         words += (Address(arg), *arg.shape, *arg.strides) if isinstance(arg, DeviceArray) else [arg]
-    words += (*tables, *(0 if x is None else Address(x) for x in (fault, arenas)))
+    words += (*tables, *(0 if x is None else Address(x) for x in (fault, arenas)), first)
     return Start("sf_grid", shape.blocks, shape.threads, shape.shared, words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -37,6 +38,10 @@ nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx);
 
 NVRTC_ERROR_COMPILATION = 6
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+UNLIMITED_THREADS = 256  # so few on a multiprocessor can each have all the registers there are
+SMALL_SPILL = 256  # bytes, which a third more registers may mend
+_BOUNDS = re.compile(r"__launch_bounds__\((\d+), (\d+)\)")
+_SPILLS = re.compile(r"for sf_grid\n.* ([1-9]\d*) bytes spill stores")
 _MAJORS = (12, 13)  # 12 first, because it serves more cards and older drivers
 
 
@@ -193,12 +198,23 @@ def _compile(text: str, arch: int, *extra: str, ptx: bool = False) -> Compiled:
 
 def compile_cubin(text: str, arch: int) -> bytes:
     """What the driver loads. For a card that no NVRTC here knows it is PTX, ending in a NUL."""
-    return _compile(text, arch).image
+    return compile_verbosely(text, arch).image
 
 
 def compile_verbosely(text: str, arch: int) -> Compiled:
-    """The same, with a log in which ptxas gives each function's registers, stack and spills."""
-    return _compile(text, arch, "--ptxas-options=-v")
+    """The same, with a log in which ptxas gives each function's registers, stack and spills.
+
+    While the entry point spills, its launch bounds ask for fewer blocks, and so more registers.
+    """
+    while True:
+        compiled, bounds = _compile(text, arch, "--ptxas-options=-v"), _BOUNDS.search(text)
+        if not (bounds and (spilled := _SPILLS.search(compiled.log))):
+            return compiled
+        threads, blocks = map(int, bounds.groups())
+        if blocks == 1 or threads * blocks <= UNLIMITED_THREADS:
+            return compiled
+        blocks = blocks * 3 // 4 if int(spilled[1]) <= SMALL_SPILL else blocks // 2
+        text = text.replace(bounds[0], f"__launch_bounds__({threads}, {blocks})")
 
 
 def compile_ptx(text: str, arch: int) -> str:

@@ -44,11 +44,10 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
     out = Writer(annotate)
     values = Values(lowered, widths_for(lowered, target), out)
     values.spread = max(1, values.lanes // target.lanes[FLOAT32.numpy])
-    memory = Memory(values, symbol, target)
     out.note(function.name)
     body: Body
     if lowered.results:
-        body = _KernelBody(lowered, values, memory, target.native, symbol)
+        body = _KernelBody(lowered, values, target.native, symbol)
         # The macro would not reach the functions that a long kernel calls.
         directed = target.rounds_down and not body.grouping.is_long and _only_narrow_macs(lowered)
         with (
@@ -59,10 +58,10 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         ):
             _Kernel(lowered, body, target.line_bytes).write()
     else:
-        body = ProgramBody(lowered, values, memory, target.native, symbol)
+        body = ProgramBody(lowered, values, Memory(values, symbol, target), target.native, symbol)
         write_instance(lowered, body, f"int {symbol}", "sf_meter *meter")
     cost = _cost([step for node in lowered.body if node.shape for step in body.steps(node)])
-    return Source(out.text(), tables_of(lowered), memory.faults, values.arena, cost)
+    return Source(out.text(), tables_of(lowered), body.faults, values.arena, cost)
 
 
 def _cost(nodes: Sequence[Node]) -> int:

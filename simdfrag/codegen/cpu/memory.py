@@ -13,10 +13,10 @@ from collections.abc import Hashable
 
 from ...ir.nodes import Access, Location, Node, rows_and_columns
 from ...targets import TargetSpec
-from .. import moves
 from ..layout import Chunk, Index, carrier, linear
 from ..memory import Axis, address, axes_of, geometry
 from ..values import Values
+from . import moves
 
 
 class Memory:

@@ -14,10 +14,11 @@ from ...ir.nodes import Access, Function, Node
 from ...ir.ops import Native
 from ...ir.passes.intervals import Intervals
 from ..abi import CREDIT
-from ..body import Body, MemoryWriter
 from ..groups import Group
 from ..lanes import calls_a_function
 from ..values import Values
+from .body import VectorBody
+from .memory import Memory
 
 SHORT_LOOP = CREDIT // 16  # the most work that a loop leaves to the code around it
 STRETCH = CREDIT // 64  # the most work between two payments of a loop of quick trips
@@ -25,11 +26,11 @@ FLAT_RATE = STRETCH // 4  # what the code around such a loop pays for the trips 
 SLOW = 4  # the work of a step that may miss the caches, or that calls a function
 
 
-class PollingBody(Body):
+class PollingBody(VectorBody):
     """Writes a program's blocks, with the payments."""
 
     def __init__(
-        self, function: Function, values: Values, memory: MemoryWriter, native: Native, symbol: str
+        self, function: Function, values: Values, memory: Memory, native: Native, symbol: str
     ) -> None:
         super().__init__(function, values, memory, native, symbol)
         self._debt = 0

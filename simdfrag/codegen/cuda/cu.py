@@ -1,31 +1,42 @@
 """A function as CUDA C++.
 
-Each entry point takes one struct of 64-bit words and loops over whatever grid it is given.
+Each entry point takes one struct of 64-bit words. A lane-wise one loops over any grid it is given.
 A lane-wise function's operands are its parameters, its tables and its results, a word each:
 
     sf_dense     n, operands                   contiguous and aligned to VECTOR_BYTES
     sf_strided   n, operands, rank, shape, then the strides of each array; innermost axis first
-    sf_grid      a program's words as in csrc/abi.h, then the addresses of its fault and arenas
+    sf_grid      a program's words as in csrc/abi.h, then the addresses of its fault and arenas,
+                 and its first instance
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir.dtypes import DType
 from ...ir.nodes import Function, Location, Node
 from ...ir.passes.lower import lower
-from ...targets import TargetSpec
+from ...ir.passes.reuse import reuse_loads
+from ...targets import WARP, TargetSpec
 from ..abi import tables_of
 from ..body import Body
 from ..entry import name_tables, write_instance
 from ..values import Values
 from ..writer import Writer
-from .warp import Warp, WarpValues, as_loaded, lane_type
+from .accesses import usual_run
+from .arena import place_scratch, size_of
+from .assignment import is_outer_product
+from .body import ThreadBody
+from .distribution import Distribution
+from .layouts import VECTOR_BYTES as VECTOR_BYTES
+from .staging import stage
+from .values import PAIR, ThreadValues, as_loaded, lane_type
 
 MAX_RANK = 6  # with 64 operands, the most that fits CUDA's 4 KiB of arguments
-VECTOR_BYTES = 16
+BLOCK_WARPS = 4  # the most instances of one warp each that share a block
+RESIDENT_THREADS = 768, 512  # with 80 registers each, and with 128 for a product of tiles
 MAX_INLINED = 300  # nodes; a longer kernel is called, not copied for each pair
 
 
@@ -35,40 +46,54 @@ class CudaSource(NamedTuple):
     text: str
     tables: list[tuple[str, DType]]
     faults: list[Location]
-    arena: int  # bytes for each warp
+    arena: int  # bytes for each instance
     shared: bool  # whether the arena is dynamic shared memory
     elements: int  # that a thread of sf_dense moves at a time
+    warps: int = 1  # of an instance
 
 
 def generate(function: Function, target: TargetSpec, annotate: bool = False) -> CudaSource:
     """The translation unit for one architecture."""
-    lowered = lower(function, target.native, paired=True)
-    out = Writer(annotate)
-    values = WarpValues(lowered, target.widths, out)
-    warp = Warp(values)
-    body = Body(lowered, values, warp, target.native, "sf")
-    body.statements.update(permute=warp.permute, dot=warp.dot)
+    threads, out = function.warps * WARP, Writer(annotate)
+    lowered = lower(function, target.native, functools.partial(usual_run, threads=threads))
     out.note(function.name)
-    prelude, tables = f'#include "{target.header}"\n\n', tables_of(lowered)
+    prelude = f'#include "{target.header}"\n\n'
     if lowered.results:
-        elements = _Kernel(lowered, body).write()
-        return CudaSource(prelude + out.text(), tables, [], 0, True, elements)
+        kernel = Body(lowered, ThreadValues(lowered, PAIR, out), target.native, "sf")
+        elements = _Kernel(lowered, kernel).write()
+        return CudaSource(prelude + out.text(), tables_of(lowered), [], 0, True, elements)
 
+    program = Distribution(stage(reuse_loads(lowered)))
+    values = ThreadValues(program.function, PAIR, out)
+    values.layouts, values.offsets = program.layouts, place_scratch(program.function)
+    body = ThreadBody(program, values, target.native)
     out.line("struct sf_instance {")
-    words = write_instance(lowered, body, "SF_INLINE int operator()")
+    words = write_instance(program.function, body, "SF_INLINE int operator()")
     out.line("};")
-    arena = values.arena + -(-warp.exchange // values.ALIGNMENT) * values.ALIGNMENT
-    shared = arena <= target.l1_bytes
-    with out.block(_entry("sf_grid", words + 2)):
-        place = "true" if shared else "false"
-        out.line(f"sf_run_grid<{place}>(words.at, words.at + {words}, {arena}, sf_instance());")
-    if warp.exchange:
-        prelude += f"constexpr int exchange = {values.arena};\n\n"
-    return CudaSource(prelude + out.text(), tables, warp.faults, arena, shared, 2)
+    arena = max((offset + size_of(x) for x, offset in values.offsets.items()), default=0)
+    shared = arena <= target.shared_bytes
+    bounds = _launch_bounds(body, arena * shared, target)
+    with out.block(_entry("sf_grid", words + 3, bounds)):
+        run = f"sf_run_grid<{threads}, {arena}, {'true' if shared else 'false'}>"
+        out.line(f"{run}(words.at, words.at + {words}, sf_instance());")
+    tables = tables_of(program.function)
+    return CudaSource(prelude + out.text(), tables, body.faults, arena, shared, 2, function.warps)
 
 
-def _entry(name: str, words: int) -> str:
-    return f'extern "C" __global__ void {name}(const sf_words<{words}> words)'
+def _launch_bounds(body: ThreadBody, shared: int, target: TargetSpec) -> str:
+    """Asks that several blocks fit a multiprocessor, which limits a thread's registers.
+
+    If the program then spills, backends/cuda/nvrtc.py asks for fewer.
+    """
+    function = body.function
+    resident = RESIDENT_THREADS[any(map(is_outer_product, function.nodes()))]
+    warps = function.warps if function.warps > 1 else BLOCK_WARPS
+    blocks = min(resident // (warps * WARP), target.shared_bytes // max(1, shared))
+    return f"__launch_bounds__({warps * WARP}, {1 if body.grouping.is_long else max(1, blocks)}) "
+
+
+def _entry(name: str, words: int, bounds: str = "") -> str:
+    return f'extern "C" __global__ void {bounds}{name}(const sf_words<{words}> words)'
 
 
 class _Array(NamedTuple):

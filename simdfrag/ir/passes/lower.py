@@ -21,7 +21,7 @@ from ..expr import Expr
 from ..nodes import EACH, Function, Node, Shape, rows_and_columns
 from ..ops import OPS, PORTABLE, Native, Op
 from . import indexed
-from .peel import Peeler
+from .peel import Peeler, Run
 from .rewrite import remove_dead_code
 from .simplify import Simplifier
 
@@ -49,13 +49,13 @@ _IN_HALF = frozenset(
 )
 
 
-def lower(function: Function, native: Native = PORTABLE, *, paired: bool = False) -> Function:
+def lower(function: Function, native: Native = PORTABLE, run: Run | None = None) -> Function:
     """The function in primitives, simplified, with bounds checks moved out of its inner loops.
 
-    With `paired`, an access is only direct if it also starts on a whole pair of elements.
+    With `run`, an access to an array is only direct if it is also aligned to that many elements.
     """
     function = remove_dead_code(Lowering(native, MAX_EXPANDED).rewrite(function))
-    return function if function.results else remove_dead_code(Peeler(paired).rewrite(function))
+    return function if function.results else remove_dead_code(Peeler(run).rewrite(function))
 
 
 def is_expanded(node: Node, native: Native) -> bool:
@@ -105,7 +105,7 @@ class Lowering(Simplifier):
                 expanded = expand_cast(Expr(self, args[0]), dtype, attr)
         elif op == "mac_pairs" and not self.native.has(op, dtype):
             expanded = mac_pairs(*(Expr(self, arg) for arg in args))
-        elif op in indexed.KINDS:
+        elif op in indexed.KINDS and not (self.native.threads and shape and op != "scatter"):
             return self._indexed.expand(op, args, shape, attr)
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)

@@ -7,27 +7,32 @@ interior it is a constant, and anywhere else it becomes a comparison.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from ..dtypes import BOOL, INT32, INT64
 from ..expr import Expr, where
-from ..nodes import Access, Node, access_extent, memory_rank, rows_and_columns
+from ..nodes import Access, Node, access_extent, is_endless, walk
 from .simplify import Simplifier
 
 _MAX_STEP = 1 << 40  # keeps the arithmetic below clear of wrapping
+
+Run: TypeAlias = Callable[[Node], int]
+"""How many elements of an access to an array move at once: a power of two."""
 
 
 class Peeler(Simplifier):
     """Splits the innermost loops whose indices advance by a constant each trip.
 
-    A loop that holds an `if` stays in one piece, like one that holds another loop.
+    A loop that holds an `if` stays in one piece, like one that holds another loop. With
+    `run`, which is for a GPU, inner loops of constant length do not count: they are unrolled.
     """
 
-    def __init__(self, paired: bool = False) -> None:
+    def __init__(self, run: Run | None = None) -> None:
         super().__init__()
-        self._paired = paired
+        self._run_of = run
         self._proven: set[Node] = set()
 
     def visit_node(self, node: Node, args: Sequence[Node]) -> Node:
@@ -41,10 +46,14 @@ class Peeler(Simplifier):
         return self.emit(node.op, args, node.dtype, node.shape, attr)
 
     def visit_control(self, node: Node, args: Sequence[Node]) -> None:
-        if node.op == "loop" and not any(inner.blocks for inner in node.body):
+        if node.op == "loop" and all(map(self._is_straight, walk(node.body))):
             start, stop = args
             args = [self._interior(node, start, stop), stop]
         super().visit_control(node, args)
+
+    def _is_straight(self, node: Node) -> bool:
+        is_constant = node.op == "loop" and all(arg.op == "const" for arg in node.args)
+        return not node.blocks or bool(self._run_of and is_constant and not is_endless(node))
 
     def _interior(self, loop: Node, start: Node, stop: Node) -> Node:
         """Emits the trips that need no checks, if any can be found. Returns where they end."""
@@ -54,8 +63,9 @@ class Peeler(Simplifier):
             for node in loop.body
             if node.kind.access
             and node.memory not in within
+            and not (self._run_of and node.memory.op == "scratch" and node.attr is Access.INSIDE)
             and all(0 <= _step(index, steps, within) < _MAX_STEP for index in node.args[2:])
-            and not (self._in_pairs(node) and _leaves_pairs(node, steps, within))
+            and (self._run(node) == 1 or _step(node.args[-1], steps, within) % self._run(node) == 0)
         ]
         masks = [
             node
@@ -74,9 +84,9 @@ class Peeler(Simplifier):
             full = trips.call("minimum", (count - mask.lanes) // -steps[mask.args[0]] + 1)
             trips = where(count >= mask.lanes, full, 0)
         middle = (first + trips).node
-        self._proven = {*accesses, *masks}
+        outer, self._proven = self._proven, {*self._proven, *accesses, *masks}
         super().visit_control(loop, [start, middle])
-        self._proven, self.loc = set(), loop.loc
+        self._proven, self.loc = outer, loop.loc
         return middle
 
     def _lanes_before(self, count: Node, lanes: int) -> Node:
@@ -85,8 +95,8 @@ class Peeler(Simplifier):
         places = Expr(self, self.constant(np.arange(lanes, dtype=np.int32)))
         return (places < clamped.to(INT32)).node
 
-    def _in_pairs(self, access: Node) -> bool:
-        return self._paired and rows_and_columns(access.shape)[1] > 1
+    def _run(self, access: Node) -> int:
+        return self._run_of(access) if self._run_of and access.memory.op == "array" else 1
 
     def _limit(
         self,
@@ -98,12 +108,12 @@ class Peeler(Simplifier):
     ) -> Expr:
         """`trips`, lowered to the number for which `access` is inside and contiguous."""
         memory = self.current(access.memory)
-        extents = access_extent(access)
+        extents, run = access_extent(access), self._run(access)
         if memory.op == "array" and extents and extents[-1] > 1:
-            trips = where(Expr(self, self.emit("dense", [memory], BOOL, ())), trips, 0)
-        if self._in_pairs(access):
+            trips = where(Expr(self, self.emit("dense", [memory], BOOL, (), run)), trips, 0)
+        if run > 1:
             column = Expr(self, self.substitute(access.args[-1], first_trip, within))
-            trips = where((column & 1).equals(0), trips, 0)
+            trips = where((column & run - 1).equals(0), trips, 0)
         if access.attr is not Access.CHECKED:
             return trips
         for axis, (index, extent) in enumerate(zip(access.args[2:], extents, strict=True)):
@@ -113,13 +123,6 @@ class Peeler(Simplifier):
                 trips = trips.call("minimum", (limit - begin) // step + 1)
             trips = where((begin >= 0) & (begin <= limit), trips, 0)
         return trips
-
-
-def _leaves_pairs(access: Node, steps: dict[Node, int], within: set[Node]) -> bool:
-    """Whether an access that starts on a whole pair may later start inside one."""
-    memory = access.memory
-    odd_rows = memory.op == "scratch" and memory_rank(memory) > 1 and memory.attr[0][-1] % 2
-    return bool(odd_rows or _step(access.args[-1], steps, within) % 2)
 
 
 def _step(node: Node, steps: dict[Node, int], within: set[Node]) -> int:

@@ -19,7 +19,9 @@ class Rewriter(Builder):
     def rewrite(self, function: Function) -> Function:
         self.visit_block(function.body)
         results = [self.current(result) for result in function.results]
-        return Function(function.name, function.params, self.blocks[0], results)
+        return Function(
+            function.name, function.params, self.blocks[0], results, warps=function.warps
+        )
 
     def current(self, node: Node) -> Node:
         """What stands for an old node. Parameters stand for themselves."""

@@ -13,7 +13,8 @@ from ..views import spread
 from . import heads, options
 from .options import Causal
 from .programs import attend
-from .schedules import schedule_for
+from .schedules import schedule_for, tile_schedule
+from .tiles import attend_tiles
 
 _BOOL, _FLOAT32, _FLOAT64 = map(np.dtype, (np.bool_, np.float32, np.float64))
 
@@ -28,17 +29,28 @@ def _mask_slots(mask: sf.Tensor | None, result: sf.Tensor) -> list[sf.Tensor | N
             return mask
         return sf.empty((0, 0, 0, 0), dtype, like=result)
 
+    if sf.target_of(result).is_gpu:  # where each array takes registers, and nothing is built in
+        return [slot(_BOOL), None, None, None if mask is None or mask.dtype == _BOOL else mask]
     return [*map(slot, usual), None if narrow in usual else slot(narrow)]
 
 
 def _launch(views: heads.Views, scalars: tuple[np.generic, ...], wide: DType) -> None:
     keys, values, y, *rows = views
-    schedule = schedule_for(sf.target_of(y), wide)
-    blocks = sf.cdiv(y.shape[-2], schedule.height) * sf.cdiv(y.shape[-1], schedule.width)
-    for results, k, v, q, *mask in packed_batches([y, keys, values, *rows], y.ndim - 2, [0]):
-        outer, inner = results.shape[:2]
-        masks = _mask_slots(mask[0] if mask else None, results)
-        attend[blocks, inner, outer](q, k, v, *masks, *scalars, results, schedule=schedule)
+    target = sf.target_of(y)
+    for results, k, v, q, *masks in packed_batches([y, keys, values, *rows], y.ndim - 2, [0]):
+        outer, inner, length, width = results.shape
+        mask, schedule, failed = masks[0] if masks else None, schedule_for(target, wide), None
+        if target.is_gpu:
+            tiles = tile_schedule(target, results.shape, wide)
+            schedule = schedule._replace(width=tiles.columns)
+            shape = outer, inner, length, sf.cdiv(width, tiles.columns)
+            failed = sf.empty(shape, _BOOL, like=results)
+            reach, scale, _, softcap = scalars
+            launch = attend_tiles[tiles.tiles(length, width), inner, outer]
+            launch(q, k, v, mask, reach, scale, softcap or None, results, failed, schedule=tiles)
+        blocks = sf.cdiv(length, schedule.height) * sf.cdiv(width, schedule.width)
+        arguments = q, k, v, *_mask_slots(mask, results), *scalars, results, failed
+        attend[blocks, inner, outer](*arguments, schedule=schedule)
 
 
 @sf.op(arrays=("q", "k", "v"))

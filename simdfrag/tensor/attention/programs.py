@@ -18,7 +18,7 @@ from ..accumulators import DType
 from ..order import peak_of
 from ..schedules import Index
 from .schedules import KEYS, WEIGHT_SHRINK, Schedule
-from .scores import Scoring, scaled
+from .scores import Scoring, biased, capped, narrowed, scaled
 
 # The first pass that has each remedy.
 RESCORED = 1  # a score that overflowed is computed again in float64
@@ -118,8 +118,8 @@ class _Pass:
             for i in sf.range(self.height):
                 for j in sf.range(0, count, lanes):
                     products = self.scores.load((i, j), lanes, bounds_check=False)
-                    capped = scoring.capped(scaled(products, scoring.scale))
-                    self.scores.store((i, j), capped, bounds_check=False)
+                    scores = capped(scaled(products, scoring.scale), scoring.softcap)
+                    self.scores.store((i, j), scores, bounds_check=False)
             scale = 1
         for i in sf.range(self.height):
             row = scaled(self.scores.load((i, 0), KEYS, bounds_check=False), scale)
@@ -133,27 +133,17 @@ class _Pass:
             self.peaks[i] = peak_of(row)
 
     def add(self, bias: sf.Memory, first: sf.Scalar, count: sf.Scalar) -> None:
-        """Adds a float mask. Its -inf hides a key whatever the score, as false does."""
-        lanes, common = self.schedule.lanes, sf.result_type(self.wide, bias.dtype)
+        """Adds a float mask."""
+        lanes = self.schedule.lanes
         for i in sf.range(self.height):
             clamped = sf.Array[np.bool_, lanes].full(self.clamped[i])
             for j in sf.range(0, count, lanes):
                 scores = self.scores.load((i, j), lanes, bounds_check=False)
-                terms = bias.load((*self.batch, self.top + i, first + j), lanes).astype(common)
-                hidden = (scores == -np.inf) | (terms == -np.inf)
-                scores, low = self.narrowed(scores.astype(common) + terms)
-                self.scores.store((i, j), sf.where(hidden, -np.inf, scores), bounds_check=False)
-                clamped |= low & ~hidden
+                terms = bias.load((*self.batch, self.top + i, first + j), lanes)
+                scores, low = biased(scores, terms)
+                self.scores.store((i, j), scores, bounds_check=False)
+                clamped |= low
             self.clamped[i] = clamped.any()
-
-    def narrowed(self, scores: sf.Value) -> tuple[sf.Value, sf.Value]:
-        """Scores in the working type, and where they were too low for it and had to be clamped.
-
-        A clamped score rightly has the weight 0, unless its query has no greater one.
-        """
-        scores = scores.astype(self.wide)
-        low = scores == -np.inf
-        return sf.where(low, self.lowest, scores), low
 
     def rescore(self, first: sf.Scalar, count: sf.Scalar) -> None:
         """The remedies for scores, a key at a time. The sound ones keep their bits."""
@@ -170,7 +160,7 @@ class _Pass:
                     exact, minus_infinity = self.scoring.score64(place)
                     score = exact + bias
                     hidden = minus_infinity & sf.isfinite(bias)
-                narrow, low = self.narrowed(score - shift)
+                narrow, low = narrowed(score - shift, self.wide)
                 self.scores[i, j] = sf.where(hidden, -np.inf, narrow)
                 self.clamped[i] |= low & ~hidden
                 peaks[i] = sf.maximum(peaks[i], score)
@@ -178,8 +168,8 @@ class _Pass:
     def weigh(self) -> None:
         """Takes each query's greatest score so far off the block, so that exp cannot overflow."""
         height, lanes = self.schedule.height, self.schedule.lanes
-        biased = sum(bias.shape[3] for bias in self.scoring.biases) > 0
-        if biased | (self.number >= RESCORED):  # the scores have changed since
+        has_bias = sum(bias.shape[3] for bias in self.scoring.biases) > 0
+        if has_bias | (self.number >= RESCORED):  # the scores have changed since
             for i in sf.range(self.height):
                 self.peaks[i] = peak_of(self.scores.load((i, 0), KEYS, bounds_check=False))
         peak = sf.maximum(self.peak.value, self.peaks.load(0, height))
@@ -291,20 +281,27 @@ def attend(
     k: sf.Memory,
     v: sf.Memory,
     keep: sf.Memory,
-    bias32: sf.Memory,
-    bias64: sf.Memory,
+    bias32: sf.Memory | None,
+    bias64: sf.Memory | None,
     narrow_bias: sf.Memory | None,
     reach: sf.Scalar,
     scale: sf.Scalar,
     scale64: sf.Scalar,
     softcap: sf.Scalar,
     out: sf.Memory,
+    failed: sf.Memory | None,
     *,
     schedule: Schedule,
 ) -> None:
+    """If `failed` is given, the first pass has been made, and left only those queries to do."""
     biases = [bias for bias in (bias32, bias64, narrow_bias) if bias is not None]
     scoring = Scoring(q, k, keep, biases, reach, scale, scale64, softcap)
     queries = _Queries(schedule, out)
+    sf.use_warps(schedule.warps)
+    if failed is not None:
+        place = *queries.batch, queries.top, queries.left // schedule.width
+        if not failed.load(place, (schedule.height, 1)).any():
+            return
     stop = sf.minimum(v.shape[2], queries.top + queries.height + reach)
     for number in sf.range(PASSES):
         state = _Pass(queries, scoring, number)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import MIN_TILE_LANES, floats_in, register_tile
+from ..matmul.schedules import TileSchedule
+from ..schedules import MIN_TILE_LANES, MULTIPROCESSORS, floats_in, register_tile
 
 # PART OF THE RESULT, on every target. These two are not for tuning; all else in this file is.
 KEYS = 64  # in a block: the running sums are rescaled once for each
@@ -24,12 +25,15 @@ class Schedule(NamedTuple):
     depth: int  # features of q and k packed at a time; a multiple of lanes
     square: tuple[int, int]  # keys and features that are transposed at a time; each divides lanes
     few: int  # up to this many queries, as in decoding, tiles are half as tall and v is not packed
+    warps: int = 1
 
 
 @functools.cache
 def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
-    if target.is_gpu:  # within the 48 KiB of shared memory that every GPU gives a block
-        return Schedule(rows=4, lanes=KEYS, height=8, width=128, depth=64, square=(KEYS, 8), few=0)
+    if target.is_gpu:  # only for the queries that need a remedy
+        return Schedule(
+            rows=4, lanes=KEYS, height=8, width=128, depth=64, square=(KEYS, 8), few=0, warps=4
+        )
     rows, lanes = register_tile(target, accumulator)
     lanes = min(lanes, KEYS)
     return Schedule(
@@ -42,3 +46,15 @@ def schedule_for(target: sf.Target, accumulator: DType) -> Schedule:
         square=(MIN_TILE_LANES, MIN_TILE_LANES),
         few=rows // 2 * 3,
     )
+
+
+def tile_schedule(target: sf.Target, shape: tuple[int, ...], accumulator: DType) -> TileSchedule:
+    """For a GPU, and results of this shape. A thread has 32 registers of sums, or fewer."""
+    outer, inner, length, features = shape
+    size = accumulator.itemsize
+    is_wide = features > KEYS and size == 4 and target.shared_bytes > target.l1_bytes
+    width, warps = (2 * KEYS, 8) if is_wide else (KEYS, 4)
+    tall = TileSchedule(64, width, 16, warps)
+    fills = length > 16 and tall.tiles(length, features) * outer * inner >= MULTIPROCESSORS
+    # With float64, a block of values leaves room for few weights.
+    return tall if fills and size == 4 else TileSchedule(16, width, 16, warps)

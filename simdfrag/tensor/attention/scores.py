@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import core as sf
+from ..accumulators import DType
 
 _SHRINK = 2.0**-540  # float64 features times this have products that sum without overflow
 
@@ -22,11 +23,6 @@ class Scoring(NamedTuple):
     scale: sf.Scalar
     scale64: sf.Scalar
     softcap: sf.Scalar  # 0 for none
-
-    def capped(self, scores: sf.Value) -> sf.Value:
-        # tanh is in the working type: that of float32 has the same bits on every target.
-        ratio = (scores / self.softcap.astype(scores.dtype)).astype(self.softcap.dtype)
-        return (sf.tanh(ratio) * self.softcap).astype(scores.dtype)
 
     def bias64(self, place: tuple[sf.Scalar, ...]) -> sf.Scalar:
         """What the mask adds to one score, of whichever type it is."""
@@ -49,7 +45,7 @@ class Scoring(NamedTuple):
         if finite_features and not sf.isfinite(plain):
             score = shrunk * (self.scale64 / _SHRINK) / _SHRINK
         if self.softcap > 0:
-            score = self.capped(score)
+            score = capped(score, self.softcap)
         return score, ~finite_features & (score == -np.inf)
 
 
@@ -57,3 +53,28 @@ def scaled(products: sf.Value, scale: sf.Scalar | int) -> sf.Value:
     """An infinite score becomes NaN, so that one that overflowed cannot pass for a masked one."""
     scores = products * scale
     return sf.mac(scores, 0, scores)
+
+
+def capped(scores: sf.Value, softcap: sf.Scalar) -> sf.Value:
+    # tanh is in the working type: that of float32 has the same bits on every target.
+    ratio = (scores / softcap.astype(scores.dtype)).astype(softcap.dtype)
+    return (sf.tanh(ratio) * softcap).astype(scores.dtype)
+
+
+def narrowed(scores: sf.Value, wide: DType) -> tuple[sf.Value, sf.Value]:
+    """Scores in the working type, and where they were too low for it and had to be clamped.
+
+    A clamped score rightly has the weight 0, unless its query has no greater one.
+    """
+    scores = scores.astype(wide)
+    low = scores == -np.inf
+    return sf.where(low, np.finfo(wide).min, scores), low
+
+
+def biased(scores: sf.Value, terms: sf.Value) -> tuple[sf.Value, sf.Value]:
+    """As `narrowed`, with a float mask added. Its -inf hides a key whatever the score."""
+    common = sf.result_type(scores.dtype, terms.dtype)
+    terms = terms.astype(common)
+    hidden = (scores == -np.inf) | (terms == -np.inf)
+    sums, low = narrowed(scores.astype(common) + terms, scores.dtype)
+    return sf.where(hidden, -np.inf, sums), low & ~hidden

@@ -1,4 +1,4 @@
-"""Two matrices on a CPU: the innermost loop of warps.py, with blocking for the caches.
+"""Two matrices on a CPU: the innermost loop of tiles.py, with blocking for the caches.
 
 An instance packs a part of `a`: converts it, and lays it out in scratch in the order in which that
 loop reads it. That stays in the second-level cache. It then packs one small piece of `b` after

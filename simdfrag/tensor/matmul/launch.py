@@ -23,11 +23,12 @@ from .schedules import (
     MIN_DEPTH_TO_PAIR,
     batch_schedule,
     block_schedule,
+    row_schedule,
+    tile_schedule,
     vector_schedule,
-    warp_schedule,
 )
+from .tiles import matmul_row, matmul_tiles
 from .vector import matmul_vector
-from .warps import matmul_warps
 
 
 class _Stored(NamedTuple):
@@ -52,7 +53,7 @@ def launch(a: sf.Tensor, b: sf.Tensor, bias: sf.Tensor, out: sf.Tensor) -> None:
         a, b, out = _transposed(b), _transposed(a), _transposed(out)
         if len(bias):
             bias = spread(bias, (m,))
-    _launch(a, _Stored(b, False) if target.is_gpu else _Stored(*_as_stored(b)), bias, out, target)
+    _launch(a, _Stored(*_as_stored(b)), bias, out, target)
 
 
 def launch_packed(a: sf.Tensor, b: Packed, bias: sf.Tensor, out: sf.Tensor) -> None:
@@ -75,21 +76,23 @@ def _stacked(a: sf.Tensor, out: sf.Tensor) -> tuple[sf.Tensor, sf.Tensor]:
 
 def _launch(a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor, target: sf.Target) -> None:
     if target.is_gpu:
-        _launch_warps(a, b, bias, out, target)
+        _launch_tiles(a, b, bias, out)
     elif out.shape[2] == 1:
         _launch_vector(a, b, bias, out, target)
     else:
         _launch_blocks(a, b, bias, out, target)
 
 
-def _launch_warps(
-    a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor, target: sf.Target
-) -> None:
+def _launch_tiles(a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor) -> None:
     outer, inner, m, n = out.shape
-    schedule = warp_schedule(target, bool(m == 1))
-    tiles = sf.cdiv(m, schedule.rows) * sf.cdiv(n, schedule.lanes)
-    program = matmul_warps[tiles, inner, outer]
-    program(a, b.array, b.packed, bias, out, accumulator=bias.dtype, schedule=schedule)
+    constants = {"b_transposed": b.transposed, "packed": b.packed, "accumulator": bias.dtype}
+    if m == 1:
+        program, schedule = matmul_row, row_schedule(out.shape, b.array.dtype)
+    else:
+        program, schedule = matmul_tiles, tile_schedule(out.shape, bias.dtype, b.packed)
+        a, constants["a_transposed"] = _as_stored(a)
+    launch = program[schedule.tiles(m, n), inner, outer]
+    launch(a, b.array, bias, out, schedule=schedule, **constants)
 
 
 def _launch_vector(

@@ -1,8 +1,8 @@
 """How an instance of a product's program finds its matrices, and stores its results.
 
-Arrays have two batch axes and then a matrix. `bias` is empty when there is nothing to add. On a
-CPU, an operand whose columns lie along memory is passed as its transpose, so that loads follow
-memory. These are seen at run time, so that one compiled program serves all cases.
+Arrays have two batch axes and then a matrix. `bias` is empty when there is nothing to add. An
+operand whose columns lie along memory is passed as its transpose, so that loads follow memory. On a
+CPU these are seen at run time, so that one compiled program serves all cases.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
     inner: sf.Scalar | None = None  # its place on the second axis, if not the instance's
     left: Index = 0
 
-    def from_column(self, column: Index, packed: sf.Scalar) -> Matrix:
+    def from_column(self, column: Index, packed: sf.Scalar | np.bool_) -> Matrix:
         """If it is `packed`, the second batch axis counts its panels, and only one is in reach."""
         inner = sf.where(packed, column // PANEL, sf.program_id(1))
         return self._replace(inner=inner, left=sf.where(packed, column % PANEL, column))

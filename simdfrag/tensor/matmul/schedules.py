@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..schedules import MIN_TILE_LANES, floats_in, register_tile
+from ..schedules import MIN_TILE_LANES, MULTIPROCESSORS, floats_in, register_tile
 from .operands import PANEL
 
 BLOCK_HEIGHT = 192  # at most. To pack `b` again for each so many rows adds about 2%
@@ -142,18 +142,36 @@ def batch_schedule(target: sf.Target, accumulator: DType) -> BatchSchedule:
     )
 
 
-class WarpSchedule(NamedTuple):
-    """For a GPU: the tile of sums that one warp keeps in its registers."""
+class TileSchedule(NamedTuple):
+    """For a GPU."""
 
-    rows: int
-    lanes: int
+    rows: int  # of the tile of sums that an instance keeps in its registers
+    columns: int
+    depth: int  # steps of k that go to shared memory at a time
+    warps: int
+
+    def tiles(self, m: int, n: int) -> int:
+        return sf.cdiv(m, self.rows) * sf.cdiv(n, self.columns)
 
 
-@functools.cache
-def warp_schedule(target: sf.Target, one_row: bool) -> WarpSchedule:
-    # Each thread has two lanes of each row. The sums take a sixteenth of its registers, which
-    # leaves room for enough warps to hide the wait for memory.
-    return WarpSchedule(rows=1 if one_row else sf.cdiv(target.registers, 2 * 16), lanes=PANEL)
+def tile_schedule(shape: tuple[int, ...], accumulator: DType, packed: bool) -> TileSchedule:
+    """The largest tile that the results, of this shape, have enough of to fill the card."""
+    outer, inner, m, n = shape
+    size = accumulator.itemsize
+    # Where it can, a thread has 64 registers of sums. 16 steps of half are a sector of memory.
+    large = TileSchedule(128, PANEL if packed else 128, 16, 4 if packed or size == 2 else 8)
+    for schedule in [large] * (size <= 4) + [TileSchedule(64, 64, 16, 4)]:
+        fits = 2 * m > schedule.rows and 2 * n > schedule.columns
+        if fits and schedule.tiles(m, n) * outer * inner >= MULTIPROCESSORS:
+            return schedule
+    return TileSchedule(16, 32, 256 // max(size, 4), 2) if m <= 16 else TileSchedule(32, 32, 16, 2)
+
+
+def row_schedule(shape: tuple[int, ...], weights: DType) -> TileSchedule:
+    """For one row times a matrix. A warp asks for 8 KiB of that at a time."""
+    outer, inner, _, n = shape
+    lanes = 32 if sf.cdiv(n, 32) * outer * inner >= 2 * MULTIPROCESSORS else 16
+    return TileSchedule(1, lanes, 8192 // lanes // max(2, weights.itemsize), 1)
 
 
 def _side(length: int, most: int, unit: int) -> int:

@@ -15,7 +15,7 @@ from ..packing import packed_batches
 from ..schedules import SLAB_SIZE, by_columns, tiles_for
 from ..views import boxes, joined, slabs, starts
 from .programs import Reducer, along_columns, along_rows, along_tiles, combine_pairs, down_narrow
-from .schedules import FAN_IN, schedule_for
+from .schedules import FAN_IN, column_schedule, schedule_for
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -109,6 +109,7 @@ def _launch(
         launch = along_tiles[sf.cdiv(inner, tiles.height), outer]
         launch(x, given, partials, reducer=reducer, tiles=tiles)
     elif by_columns(x):
+        schedule = column_schedule(target, x)
         x, partials = x.transpose(0, 2, 1), partials.transpose(0, 2, 1)
         launch = along_columns[sf.cdiv(inner, schedule.columns), blocks, outer]
         launch(x, given, offset, partials, reducer=reducer, schedule=schedule)

@@ -26,7 +26,7 @@ from ..order import (
     in_pairs,
     reduce_tiles,
 )
-from ..schedules import Tiles
+from ..schedules import ColumnTile, Tiles
 from .schedules import FAN_IN, STREAMS, Schedule
 
 
@@ -119,8 +119,9 @@ def row_block(x: sf.Memory, given: sf.Memory | None, result: DType) -> Block:
     return total, count
 
 
-def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, lanes: int) -> Block:
+def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, schedule: Schedule) -> Block:
     """On a grid of (inner, block, outer). The lanes run along the inner axis, which comes last."""
+    lanes = schedule.columns
     left, block, outer = sf.program_id(0) * lanes, sf.program_id(1), sf.program_id(2)
     first = block * BLOCK
     count = sf.minimum(BLOCK, x.shape[1] - first)
@@ -135,7 +136,16 @@ def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, lanes: in
 
         return chains_of(reducer.accumulator(result), lanes).reduce(reducer.op, take, count)
 
-    return total, count
+    def in_registers(tile: ColumnTile, reducer: Reducer) -> sf.Value:
+        sf.use_warps(tile.warps)
+        chains, fill = reducer.start(result, *tile), identity(reducer.op, x.dtype)
+        for i in sf.range(0, count, tile.height):
+            values = x.load((outer, first + i, left), (*tile,), fill=fill)
+            place = sf.Array[np.int32, tile.height].iota().reshape(-1, 1) + i
+            chains = reducer.take(chains, Elements(values, place, tile.inside(count - i), earlier))
+        return fold(reducer.op, chains.T).reshape(-1)
+
+    return functools.partial(in_registers, schedule.tile) if schedule.tile else total, count
 
 
 @sf.program
@@ -219,7 +229,7 @@ def along_columns(
     schedule: Schedule,
 ) -> None:
     left, block, outer = sf.program_id(0) * schedule.columns, sf.program_id(1), sf.program_id(2)
-    total, _ = column_block(x, given, partials.dtype, schedule.columns)
+    total, _ = column_block(x, given, partials.dtype, schedule)
     partials.store((outer, block, left), reducer.end(total(reducer), offset + block * BLOCK))
 
 

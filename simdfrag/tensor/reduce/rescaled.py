@@ -21,7 +21,7 @@ from ..ranges import magnitude
 from ..schedules import LANES, by_columns
 from .launch import runs
 from .programs import DEVIATIONS, SUM, Block, Elements, Reducer, column_block, row_block
-from .schedules import Schedule, schedule_for
+from .schedules import Schedule, column_schedule
 
 # The planes of the partial results. The drift is the sum of the deviations, which is what the
 # rounding of their centre adds up to. It is NaN unless every block was rescaled.
@@ -141,7 +141,7 @@ def rescaled_columns(
 
     inside = sf.tail_mask(x.shape[2] - left, lanes)
     _sum_block(
-        column_block(x, given, partials.dtype, lanes), store, inside, (low, high, unit), reducer
+        column_block(x, given, partials.dtype, schedule), store, inside, (low, high, unit), reducer
     )
 
 
@@ -173,7 +173,7 @@ def reduce_rescaled(
     for run, _, these in runs(x):
         results = partials[:, :, these]
         if by_columns(run):
-            schedule = schedule_for(sf.target_of(x))
+            schedule = column_schedule(sf.target_of(x), run)
             launch = rescaled_columns[sf.cdiv(inner, schedule.columns), results.shape[2], outer]
             run = run.transpose(0, 2, 1)
             launch(run, centre, *limits, results, reducer=reducer, schedule=schedule)

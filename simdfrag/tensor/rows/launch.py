@@ -11,12 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from ... import core as sf
 from ..order import BLOCK, CHAINS
 from ..packing import needs_packing, packed_batches
-from ..schedules import Tiles, by_columns, floats_in, tiles_for
+from ..schedules import ColumnTile, Tiles, by_columns, column_tile, floats_in, tiles_for
 from ..views import axis_last, batches
 from . import segments
 from .row import Row
 from .segments import Segment
 from .walks import ByColumns, ByRows, ByTiles
+from .wide import ByBlocks, ByColumnTiles, whole_row
 
 NOT_ARRAYS = int, float, np.generic, type(None)
 
@@ -28,6 +29,8 @@ class Schedule(NamedTuple):
     tiles: Tiles | None = None  # given to go by tiles
     columns: int = 0  # rows side by side, given to go by columns
     folds: int = 0  # peaks and sums that the segments of a row may share, going by rows
+    column_tile: ColumnTile | None = None  # given to go by columns on a GPU
+    whole: int | None = None  # given to go by rows on a GPU: the lanes of `ByBlocks`
 
     @property
     def rows(self) -> int:
@@ -37,22 +40,30 @@ class Schedule(NamedTuple):
     def __call__(self, x: sf.Memory, partials: sf.Memory | None = None) -> Row:
         if self.tiles:
             return ByTiles(x, *self.tiles)
+        if self.column_tile:
+            return ByColumnTiles(x, self.column_tile)
         if self.columns:
             return ByColumns(x, self.columns)
         if self.folds and partials is None:
             raise TypeError("launch_rows was given folds, so call walk(x, partials)")
-        segment = None if partials is None else Segment(partials, self.folds, x.shape[2])
+        on_gpu, segment = self.whole is not None, None
+        if partials is not None:
+            segment = Segment(partials, self.folds, x.shape[2], on_gpu=on_gpu)
+        if self.whole is not None:
+            return ByBlocks(x, sf.program_id(0), segment, self.whole)
         return ByRows(x, sf.program_id(0), segment, self.cached_terms)
 
 
 def schedule_for(target: sf.Target, x: sf.Tensor, folds: int = 0) -> Schedule:
     """For the rows of (outer, inner, length)."""
+    if target.is_gpu and by_columns(x):
+        return Schedule(columns=(tile := column_tile(x)).columns, column_tile=tile)
+    if target.is_gpu:
+        return Schedule(whole=(whole := whole_row(x)), folds=0 if whole else folds)
     if (tiles := tiles_for(target)).suit(x):
         return Schedule(tiles=tiles)
     if by_columns(x):  # the chains take half of the first-level cache, and the elements the rest
         return Schedule(columns=floats_in(target.l1_bytes // 2) // CHAINS)
-    if target.is_gpu:  # which has too little scratch for terms
-        return Schedule()
     return Schedule(floats_in(target.l2_bytes) // BLOCK * BLOCK, folds=folds)
 
 

@@ -9,18 +9,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ... import core as sf
 from ..accumulators import mean_types
 from ..order import BLOCK, identity, in_pairs, peak_of
-from ..schedules import Index
+from ..schedules import MULTIPROCESSORS, Index
 
-MAX_SEGMENTS = 64
-MIN_SEGMENT = 4 * BLOCK  # doubled until it is long enough, so that it is a subtree of the order
-MIN_LENGTH = 8 * MIN_SEGMENT  # of a row that pays for the launches
+
+class Limits(NamedTuple):
+    """Of the segments of one row."""
+
+    most: int
+    least_size: int  # doubled until it is long enough, so that it is a subtree of the order
+
+
+ON_A_CPU, ON_A_GPU = Limits(64, 4 * BLOCK), Limits(1024, BLOCK)
+MIN_SEGMENTS = 8  # of a row that pays for the launches
 
 Span: TypeAlias = tuple[Index, sf.Scalar]
 
@@ -28,11 +35,13 @@ Span: TypeAlias = tuple[Index, sf.Scalar]
 def launches(x: sf.Tensor, folds: int) -> Iterator[tuple[int, sf.Tensor]]:
     """For (outer, inner, length): the third axis of each launch's grid, and its `partials`."""
     (outer, inner, length), wide = x.shape, mean_types("a row", x.dtype).accumulator
-    if length < MIN_LENGTH or sf.target_of(x).is_gpu or 2 * outer * inner > sf.get_num_threads():
+    is_gpu = sf.target_of(x).is_gpu
+    most, size = ON_A_GPU if is_gpu else ON_A_CPU
+    workers = 4 * MULTIPROCESSORS if is_gpu else sf.get_num_threads()
+    if length < MIN_SEGMENTS * size or 2 * outer * inner > workers:
         yield 1, sf.empty((0, 0, 1, 0), wide, like=x)
         return
-    size = MIN_SEGMENT
-    while size * MAX_SEGMENTS < length:
+    while size * most < length:
         size *= 2
     segments = sf.cdiv(length, size)
     partials = sf.empty((outer, inner, folds + 1, segments), wide, like=x)
@@ -44,7 +53,13 @@ class Segment:
     """This instance's part of a row, which is all of it unless the grid has a third axis."""
 
     def __init__(
-        self, partials: sf.Memory, folds: int, length: sf.Scalar, *, more: bool = False
+        self,
+        partials: sf.Memory,
+        folds: int,
+        length: sf.Scalar,
+        *,
+        on_gpu: bool,
+        more: bool = False,
     ) -> None:
         """With `more`, peaks and sums may follow those that `folds` counts, and each instance
         makes them whole. They must read nothing that the program writes.
@@ -53,7 +68,8 @@ class Segment:
         self._traced, self._most = itertools.count(), math.inf if more else folds
         self.is_whole = sf.num_programs(2) == 1
         self._folds, self._made = sf.where(self.is_whole, 0, folds), sf.Carry(0)
-        size: Index = MIN_SEGMENT
+        self._limits = ON_A_GPU if on_gpu else ON_A_CPU
+        size: Index = self._limits.least_size
         while size * sf.num_programs(2) < length:
             size *= 2
         self._start = sf.program_id(2) * size
@@ -85,7 +101,7 @@ class Segment:
                 self._partials[(*place, sf.program_id(2))] = result
             elif number < self._partials.shape[2]:
                 fill = -np.inf if peak else identity(sf.add, result.dtype)
-                parts = self._partials.load((*place, 0), MAX_SEGMENTS, fill=fill)
+                parts = self._partials.load((*place, 0), self._limits.most, fill=fill)
                 result = peak_of(parts) if peak else in_pairs(sf.add, parts)
             self._made.value = number + 1
         return result

@@ -1,4 +1,4 @@
-"""The three ways to lay lanes on rows. Each adds in the order of order.py."""
+"""The three ways to lay lanes on rows on a CPU. Each adds in the order of order.py."""
 
 from __future__ import annotations
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..ir.dtypes import BOOL
-from ..ir.nodes import Node
-from .layout import Layout, carrier, linear
-from .values import MAX_UNROLLED_CHUNKS, Values
+from ...ir.dtypes import BOOL
+from ...ir.nodes import Node
+from ..layout import Layout, carrier, is_transpose, linear
+from ..values import MAX_UNROLLED_CHUNKS, Values
 
 MAX_SHUFFLES = 128
 
@@ -45,7 +43,7 @@ def pick(values: Values, node: Node) -> None:
 def permute(values: Values, node: Node) -> None:
     """Takes the cheapest way: whole chunks, a transpose, shuffles, or a trip through memory."""
     values.declare(node)
-    copies, mixed = sort_chunks(values, node)
+    copies, mixed = _sort_chunks(values, node)
     shuffles = sum(len({lane[:2] for lane in lanes}) for lanes in mixed.values())
     if mixed and is_transpose(node):
         _transpose(values, node)
@@ -53,12 +51,12 @@ def permute(values: Values, node: Node) -> None:
         _through_memory(values, node)
     else:
         for source, pairs in copies.items():
-            copy_chunks(values, node, source, pairs)
+            _copy_chunks(values, node, source, pairs)
         for target, lanes in mixed.items():
             values.out.line(f"{values.chunk(node, target)} = {_shuffle(values, node, lanes)};")
 
 
-def sort_chunks(
+def _sort_chunks(
     values: Values, node: Node
 ) -> tuple[dict[Node, list[tuple[int, int]]], dict[int, list[Origin]]]:
     """The chunks that are plain copies, by source, and the origins of the lanes of the rest."""
@@ -87,7 +85,9 @@ def _origins(values: Values, node: Node) -> list[list[Origin]]:
     return chunks
 
 
-def copy_chunks(values: Values, node: Node, source: Node, pairs: Sequence[tuple[int, int]]) -> None:
+def _copy_chunks(
+    values: Values, node: Node, source: Node, pairs: Sequence[tuple[int, int]]
+) -> None:
     """Assigns chunks of `source` to chunks of `node`, given as (to, from)."""
     if len(pairs) <= MAX_UNROLLED_CHUNKS:
         for target, chunk in pairs:
@@ -150,14 +150,6 @@ def _from_work(values: Values, node: Node, vector: str, work: Layout) -> str:
     if layout.width < work.width:
         vector = f"SFV_NARROW({_moved_as(node)}, {vector})"
     return f"{layout.prefix}_mask_of_words({vector})" if node.dtype is BOOL else vector
-
-
-def is_transpose(node: Node) -> bool:
-    source = node.args[0]
-    if len(node.args) > 1 or len(node.shape) < 2 or source.shape != node.shape[::-1]:
-        return False
-    transposed = np.arange(node.lanes).reshape(source.shape).T
-    return 1 not in node.shape and node.attr == tuple(transposed.ravel().tolist())
 
 
 def _transpose(values: Values, node: Node) -> None:

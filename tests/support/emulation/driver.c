@@ -308,7 +308,7 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
 CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
     BEGIN(cuModuleLoadData, CONTEXT, 0);
     Image header;
-    REQUIRE(!strncmp(bytes, "emulated", sizeof header.magic), INVALID_IMAGE);
+    REQUIRE(!strncmp(bytes, "\177ELF-ptx", sizeof header.magic), INVALID_IMAGE);
     memcpy(&header, bytes, sizeof header);
     const unsigned own = (unsigned)control.arch[current()];
     REQUIRE(header.arch / 10 == own / 10 && header.arch <= own, NO_BINARY_FOR_GPU);

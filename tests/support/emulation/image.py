@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cffi
 
-MAGIC = b"emulated"
+MAGIC = b"\x7fELF-ptx"  # it starts as a cubin does, which examples in the docs look for
 
 
 @functools.cache

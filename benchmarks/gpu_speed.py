@@ -74,7 +74,7 @@ def copy_rate(size: int) -> float:
     """Bytes read and written in a second by the driver's own copy."""
     source = device_array(0, (1 << size,))
     to = sf.empty(source.shape, source.dtype, like=source)
-    words = (to.address, source.address, source.nbytes, device.DEFAULT_STREAM)
+    words = (to.address, source.address, source.nbytes, source._place.stream)
     best = seconds({COPY: lambda: device.get().call("cuMemcpyDtoDAsync_v2", *words)})[COPY]
     return float(2 * source.nbytes / best)
 
@@ -100,7 +100,7 @@ def peak_rate(size: int) -> float:
         1,
         1,
         0,
-        device.DEFAULT_STREAM,
+        out._place.stream,
         arguments,
         ffi.NULL,
     )

@@ -13,6 +13,7 @@ from simdfrag.backends.cuda import device, driver, nvrtc
 
 pytestmark = pytest.mark.usefixtures("emulated_gpu")
 
+MOST_SHARED = 97  # CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 SOUND = {
     "rotate": "s[t] = t; __syncwarp(); out[t] = s[t ^ 1];",
     "reverse": "s[t] = t; __syncthreads(); out[t] = s[blockDim.x - 1 - t];",
@@ -223,20 +224,14 @@ def test_launch_limits(name, block, shared):
 
 @pytest.mark.parametrize(("arch", "kib"), [(60, 48), (120, 99)])
 def test_more_shared_memory_must_be_asked_for(arch, kib):
-    ffi = emulation.cffi.FFI()
-    ffi.cdef("int cuFuncSetAttribute(uintptr_t function, int attribute, int value);")
     with emulation.using_nvrtc(12 if arch == 60 else 13), emulation.installed(arch):
-        card, library = device.get(), ffi.dlopen(str(build.driver()))
-        assert card.driver.get("int", "cuDeviceGetAttribute", 97, 0) == kib * 1024
         entry = snippets.function(SOURCE, "strided")
-        card.driver.call("cuCtxPushCurrent_v2", card._context)
-        codes = [
-            library.cuFuncSetAttribute(entry, snippets.MAX_DYNAMIC_SHARED, kib * 1024 + extra)
-            for extra in (0, 1)
-        ]
-        card.driver.get("CUcontext", "cuCtxPopCurrent_v2")
-        assert codes == [0, driver.CUDA_ERROR_INVALID_VALUE]
+        ask = "cuFuncSetAttribute", entry, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with pytest.raises(driver.CudaError, match="INVALID_VALUE"):
+            device.get().call(*ask, kib * 1024 + 1)
+        device.get().call(*ask, kib * 1024)
         launch(entry, 32, kib * 1024, fill=kib * 8)
+        assert driver.load().get("int", "cuDeviceGetAttribute", MOST_SHARED, 0) == kib * 1024
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,6 @@ from simdfrag.backends.cuda import device, nvrtc
 
 from . import build
 
-MAX_DYNAMIC_SHARED = 8  # of cuFuncSetAttribute
-
 
 @functools.cache
 def _image(source, arch, compiler):

@@ -111,7 +111,9 @@ class Run:
         sizes = self.timings.size_jobs(min(self.size, SANITIZED_SIZE))
         jobs = self.chosen([*sizes, *self.checks.op_jobs(), *self.checks.vector_jobs()])
         for tool in SANITIZER_TOOLS if jobs else ():
-            under = [program, "--tool", tool, "--error-exitcode", str(SANITIZER_STATUS)]
+            # The library checks each driver call itself, and recovers from some failures.
+            under = [program, "--tool", tool, "--report-api-errors", "no"]
+            under += ["--error-exitcode", str(SANITIZER_STATUS)]
             verdicts = collections.Counter[str]()
             with contextlib.closing(Pool(self.workers, self.options.emulate, under)) as pool:
                 for row in pool.run(jobs, SANITIZER_SLOWDOWN * self.limit):

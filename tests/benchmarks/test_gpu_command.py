@@ -90,7 +90,7 @@ def test_the_first_run_on_an_emulated_gpu():
 )
 def test_the_sanitizer_decides_its_rows(tmp_path, monkeypatch, script, result):
     program = tmp_path / "compute-sanitizer"
-    program.write_text(f"#!/bin/sh\nshift 4\n{script}\n")
+    program.write_text(f"#!/bin/sh\nshift 6\n{script}\n")
     program.chmod(0o700)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(gpu, "SANITIZER_TOOLS", ("racecheck",))

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CUDA_TOOLS ?= $(VENV)/cuda-tools
 SOURCES := setup.py $(shell find simdfrag csrc -name '*.py' -o -name '*.[ch]' -o -name '*.cu')
 
-.PHONY: demo test test-integration test-install test-sanitized test-cross test-arm test-sass test-slow bench gpu lint generated build clean
+.PHONY: demo test test-integration test-install test-sanitized test-cross test-arm test-sass cuda-table test-slow bench gpu lint generated build clean
 
 demo: $(VENV)/built
 	$(BIN)/simdfrag demo $(if $(WEIGHTS),--weights "$(WEIGHTS)")
@@ -32,6 +32,9 @@ test-arm: $(VENV)/built $(VENV)/extra-test
 
 test-sass: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
 	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/pytest -n auto -m sass $(ARGS)
+
+cuda-table: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
+	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/python -m tools.generate_cuda_table
 
 test-slow: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/pytest -m slow $(ARGS)

@@ -206,6 +206,7 @@ __all__ = [
     "uint32",
     "uint64",
     "uniform",
+    "use_warps",
     "var",
     "when",
     "where",
@@ -1754,6 +1755,12 @@ def uniform(
 
     With `counter=` and a `seed` it works on fragments, in traced code too. A lane with the
     counter i gets what element i of an array would. Give the first lane's counter, or one for each.
+    """
+
+def use_warps(warps: int) -> None:
+    """As `@sf.program(warps=)`, for a number that depends on the program's keyword arguments.
+
+    It holds for the whole program, wherever it stands. Of several, the greatest counts.
     """
 
 def var(

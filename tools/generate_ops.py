@@ -23,7 +23,7 @@ OTHER_SECTIONS = {
     "Rows": "softmax log_softmax logsumexp layer_norm rms_norm attention",
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",
-    "Kernels and programs": "kernel program program_id num_programs range when scratch "
+    "Kernels and programs": "kernel program program_id num_programs use_warps range when scratch "
     "tail_mask cdiv debug",
     "Writing tensor ops": "op empty asarray copyto result_type target_of launch_rows no_replay",
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "

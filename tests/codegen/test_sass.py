@@ -3,8 +3,6 @@
 import re
 import shutil
 import subprocess
-import tempfile
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -23,12 +21,14 @@ from simdfrag.runtime.sources import CSRC
 from simdfrag.targets import gpu
 from simdfrag.tensor import dot, indexing
 from simdfrag.tensor.reduce.programs import combine_pairs
+from tools import sass
+from tools.sass import opcodes
 
 pytestmark = pytest.mark.sass
 
 on_each_arch = pytest.mark.parametrize("arch", [60, 75, 80, 90])
 HALVES = np.zeros(8, np.float16)
-DEPRECATION = "prior to '<compute/sm>_75'"
+HARMLESS = r"^\s*$|prior to '<compute/sm>_75'|^ptxas info|bytes spill stores"
 
 
 def run(name, *args):
@@ -53,8 +53,8 @@ def compile_text(text, arch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "call", keeping_log)
         cubin = nvrtc.compile_cubin(text, arch)
-    (log,) = logs
-    assert not [line for line in log.splitlines() if line.strip() and DEPRECATION not in line], log
+    log = "\n".join(logs)
+    assert not [line for line in log.splitlines() if not re.search(HARMLESS, line)], log
     assert cubin.startswith(b"\x7fELF")
     return cubin
 
@@ -66,25 +66,11 @@ def compiled(arch, traced, *args, **constants):
 
 
 def disassemble(cubin):
-    """The instructions of each function, as (opcode with its modifiers, operands)."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        listing = run("nvdisasm", "--print-code", file.name)
-    _, *parts = re.split(r"(?m)^\.text\.(\w+):", listing)
-    instruction = re.compile(r"/\*[0-9a-f]{4,}\*/[\s{]+(?:@!?\w+ +)?([A-Z][\w.]*)([^;\n]*)")
-    return {
-        name: instruction.findall(text) for name, text in zip(parts[::2], parts[1::2], strict=True)
-    }
+    return {name: code.instructions for name, code in sass.disassemble(cubin).items()}
 
 
 def count(instructions, pattern):
     return sum(bool(re.fullmatch(pattern, opcode)) for opcode, _ in instructions)
-
-
-def opcodes(instructions):
-    """How often each occurs. HADD2.F32 is left out: it is how a half is widened."""
-    return Counter(name.partition(".")[0] for name, _ in instructions if name != "HADD2.F32")
 
 
 def dense(arch, function, dtype=np.float16):

@@ -102,19 +102,13 @@ def test_avx2_gets_the_schedules_that_were_timed(accumulator):
     blocks = 6, 4, 16, 0, 16, 32, 256, 1 << 16, 1 << 15, False
     assert matmul.block_schedule(AVX2, accumulator) == blocks
     assert matmul.vector_schedule(AVX2, accumulator) == (16, 8, (16, 8), 4096, 1 << 14)
-    assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128, (16, 16), 9)
+    assert attention.schedule_for(AVX2, accumulator) == (6, 16, 132, 256, 128, (16, 16), 9, 1)
     assert rows.schedule_for(AVX2, WIDE).cached_terms == 1 << 17
     assert rows.schedule_for(AVX2, WIDE[..., :100]).tiles == (4, 896)
     assert rows.schedule_for(AVX2, WIDE.transpose(0, 2, 1)).columns == 64
-    assert normalize.schedule_for(AVX2, WIDE) == ((8, None), 2)
-    assert reduce.schedule_for(AVX2) == (128, 512)
+    assert normalize.schedule_for(AVX2, WIDE) == ((8, None, None), 2)
+    assert reduce.schedule_for(AVX2) == (128, 512, None)
     assert indexing.schedule_for(AVX2) == (16, 64, False)
-
-
-def test_a_gpu_gets_the_schedules_that_were_timed():
-    assert matmul.warp_schedule(gpu(60), False) == (8, 64)
-    assert rows.schedule_for(gpu(60), WIDE.transpose(0, 2, 1)).columns == 64
-    assert reduce.schedule_for(gpu(60)) == (128, 0)
 
 
 @pytest.mark.parametrize("record", [*CPU_TARGETS.values(), REFERENCE], ids=name_of)

@@ -26,8 +26,8 @@ class ProgramShape(NamedTuple):
 def program_shape(source: CudaSource, instances: int, arch: int, processors: int) -> ProgramShape:
     """`processors` is the card's number of multiprocessors."""
     together, blocks = 1, MAX_GRID
-    if source.warps == 1:  # so long as that leaves no multiprocessor idle
-        together = max(1, min(BLOCK_WARPS, instances // (2 * processors)))
+    if source.warps == 1:  # so long as each multiprocessor still gets several blocks
+        together = max(1, min(BLOCK_WARPS, instances // (8 * processors)))
     if source.arena and source.shared:
         together = max(1, min(together, gpu(arch).l1_bytes // source.arena))
     elif source.arena:

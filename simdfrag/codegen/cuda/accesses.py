@@ -197,7 +197,7 @@ class _Window:
         return name
 
     def keep_here(self) -> None:
-        """Each element has an address and a test. Moved out of a loop, they would fill registers."""
+        """Each element has an address and a test, which must not be moved out of a loop."""
         for i, name in enumerate(("pitch", "step")):
             if isinstance(self._strides[i], str):
                 self._values.out.line(f"const sf_i64 {name} = sf_here({self._strides[i]});")

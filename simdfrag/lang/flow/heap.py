@@ -211,6 +211,8 @@ def _attributes(owner: object) -> dict[Hashable, object]:
 
 def _is_cached(holder: object, key: Hashable) -> bool:
     kind = type(holder.owner) if isinstance(holder, _Attributes) else None
+    if kind and key == "__slotnames__":  # which `copy` and `pickle` leave on a class
+        return True
     return isinstance(getattr(kind, str(key), None), functools.cached_property)
 
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from .backends import choice
 from .backends.cuda import device as devices
-from .backends.cuda import driver, loader, nvrtc
+from .backends.cuda import driver, graphs, loader, nvrtc
 from .backends.cuda.array import DeviceArray
-from .backends.cuda.backend import CudaBackend
-from .backends.cuda.driver import CudaError
-from .backends.cuda.listing import Diverting, Launch, Lister, Model, typical_card
-from .interop import arrays
+from .backends.cuda.backend import WaitingBackend
+from .backends.cuda.driver import DEFAULT_STREAM, CudaError
+from .backends.cuda.dry import Diverting
+from .backends.cuda.listing import Launch, Lister, Model, typical_card
+from .interop import arrays, cuda_interface
 from .interop.boundary import map_nested
 from .jit.specialize import TracedFunction
 from .lang.fragments import Fragment
@@ -104,16 +105,16 @@ def to_device(x: Any, device: int | None = None) -> DeviceArray:
     """
     array = arrays.adopt(x)
     if isinstance(array, DeviceArray) and device in (None, array.device):
-        place = array._place
-        if place.allocator is None:
-            return array
-        return array._recast(DeviceArray, CudaBackend(_device(array.device), place.stream))
-    return CudaBackend(_device(device)).upload(np.asarray(arrays.to_host(array)))
+        return cuda_interface.on_default_stream(array)
+    return WaitingBackend(_device(device)).upload(np.asarray(arrays.to_host(array)))
 
 
 def synchronize(device: int | None = None) -> None:
     """Waits for all work on a GPU, and raises CudaError if any of it failed."""
-    _device(device).call("cuCtxSynchronize")
+    card = _device(device)
+    choice.no_replay()
+    graphs.forbid_waiting(card, DEFAULT_STREAM)
+    card.call("cuCtxSynchronize")
 
 
 def _device(number: int | None) -> devices.Device:

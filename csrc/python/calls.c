@@ -3,6 +3,7 @@
 #include "api.h"
 #include "family.h"
 #include "fragments.h"
+#include "gpu_plan.h"
 #include "scope.h"
 #include "tensors.h"
 
@@ -66,7 +67,7 @@ static int record(const request *r, const key *k, const family *f) {
     PyObject *arrays = sizes ? PyTuple_New(k->arrays) : NULL;
     PyObject *numbers = arrays ? PyTuple_New(k->numbers) : NULL;
     if (numbers) {
-        for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, (PyObject *)k->array[i]);
+        for (int i = 0; i < k->arrays; i++) PyTuple_SET_ITEM(arrays, i, k->array[i]);
         for (int i = 0; i < k->numbers; i++) PyTuple_SET_ITEM(numbers, i, Py_NewRef(k->number[i]));
         returned = PyObject_CallFunction(python.record, "y#OOOOOO", (const char *)k->words,
                                          (Py_ssize_t)k->length * 8, arrays, numbers, sizes, r->function,
@@ -105,7 +106,7 @@ static plan *plan_for(const request *r, key *k) {
             g = find_general(f, k, sightings);
             if (g && numbers_fit(&g->recipe, k)) return instance_of(g, k, sightings);
             const enum recording kind = g ? NO_RECORDING : note_miss(f, k, sightings);
-            if (kind) {
+            if (kind == EXACT || (kind == GENERAL && !k->on_gpu)) {
                 if (!record(r, k, kind == GENERAL ? f : NULL)) return NULL;
                 recorded = 1;
                 continue; /* with a new key, as Python code has run */
@@ -114,6 +115,11 @@ static plan *plan_for(const request *r, key *k) {
         if (!k->numbers || !(p || g || (f && f->refused))) return NULL;
         any_floats = recorded = 0;
     }
+}
+
+static inline PyObject *replay_anywhere(plan *p, const key *k, int threads, listener to) {
+    replays++;
+    return k->on_gpu ? replay_on_gpu(p, k, to) : replay(p, k, threads, to);
 }
 
 /* Replays a call on views of its tensors. NULL with no error set if it is left to Python. */
@@ -128,9 +134,8 @@ static PyObject *replay_on_tensors(request r, key *k) {
     plan *p = r.keywords ? plan_for(&r, k) : NULL;
     PyObject *tensors[KEY_ARRAYS], *returned = NULL;
     if (p) {
-        for (int i = 0; i < k->arrays; i++) tensors[i] = tensor_of(&views, (PyObject *)k->array[i]);
-        replays++;
-        returned = replay(p, k, r.threads, (listener){torch.mark_written, tensors});
+        for (int i = 0; i < k->arrays; i++) tensors[i] = tensor_of(&views, k->array[i]);
+        returned = replay_anywhere(p, k, r.threads, (listener){torch.mark_written, tensors});
         if (returned && views.count) Py_SETREF(returned, outward(&views, k, returned));
     }
     Py_XDECREF(r.args);
@@ -143,7 +148,7 @@ __attribute__((noinline))
 static PyObject *try_replay(const request *r, PyObject *note) {
     key k;
     plan *p = plan_for(r, &k);
-    if (p) return replays++, replay(p, &k, r->threads, (listener){note, (PyObject **)k.array});
+    if (p) return replay_anywhere(p, &k, r->threads, (listener){note, k.array});
     return !note && is_pytorch(k.obstacle) ? replay_on_tensors(*r, &k) : NULL;
 }
 
@@ -190,12 +195,11 @@ static PyObject *store(PyObject *Py_UNUSED(module), PyObject *args) {
     const uint64_t *key;
     const char *registers = NULL;
     Py_ssize_t key_bytes, register_bytes = 0;
-    PyObject *owners;
-    if (!PyArg_ParseTuple(args, "y#|ny#y#y#O!O!KppOy#y#y#", &key, &key_bytes, &r->steps, &r->words,
+    if (!PyArg_ParseTuple(args, "y#|ny#y#y#O!O!KppO!y#y#y#", &key, &key_bytes, &r->steps, &r->words,
                           &r->word_bytes, &r->patches, &r->patch_bytes, &r->slots, &r->slot_bytes,
                           &PyTuple_Type, &r->allocations, &PyTuple_Type, &r->results, &r->written,
-                          &r->several, &r->uninterruptible, &owners, &registers, &register_bytes,
-                          &made.code, &made.code_bytes, &made.fills, &made.fill_bytes))
+                          &r->several, &r->uninterruptible, &PyTuple_Type, &r->owners, &registers,
+                          &register_bytes, &made.code, &made.code_bytes, &made.fills, &made.fill_bytes))
         return NULL;
     if (r->allocations && PyTuple_GET_SIZE(r->allocations) > MAX_RESULTS)
         return PyErr_Format(PyExc_ValueError, "a plan has at most %d results", MAX_RESULTS);
@@ -254,6 +258,7 @@ static PyMethodDef methods[] = {
     {"configure", configure, METH_VARARGS, "Names the Python state that a call depends on."},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, "Makes, records or replays a call."},
     {"accept_tensors", accept_tensors, METH_VARARGS, "Lets replays read PyTorch's tensors in C."},
+    {"accept_device_arrays", accept_device_arrays, METH_VARARGS, "Lets calls on a GPU be replayed."},
     {"set_patience", set_patience, METH_VARARGS, "Sets the misses before a general recording."},
     {"store", store, METH_VARARGS, "Keeps the plan for a key."},
     {"forget", forget, METH_NOARGS, "Drops every plan."},
@@ -272,6 +277,8 @@ PyMODINIT_FUNC PyInit__calls(void) {
                                  .m_methods = methods};
     if (PyArray_ImportNumPyAPI() < 0 || !import_interrupts()) return NULL;
     PyObject *made = PyModule_Create(&module);
-    if (made && PyModule_AddType(made, &scope_type)) Py_CLEAR(made);
+    PyTypeObject *types[] = {&scope_type, &shelf_type, &block_type};
+    for (size_t i = 0; made && i < sizeof types / sizeof *types; i++)
+        if (PyModule_AddType(made, types[i])) Py_CLEAR(made);
     return made;
 }

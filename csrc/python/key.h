@@ -5,7 +5,7 @@
 #ifndef SIMDFRAG_KEY_H
 #define SIMDFRAG_KEY_H
 
-#include "api.h"
+#include "device_arrays.h"
 
 #define KEY_WORDS 256
 #define KEY_SIZES 384
@@ -21,11 +21,16 @@ typedef struct {
     uint64_t words[KEY_WORDS + KEY_SIZES];
     int64_t size[KEY_SIZES];
     uint8_t pair[KEY_SIZES][2];       /* the numbers of arrays whose extents meet */
-    PyArrayObject *array[KEY_ARRAYS]; /* borrowed, in the order that they were met */
+    PyObject *array[KEY_ARRAYS];      /* borrowed, in the order that they were met */
+    char *start[KEY_ARRAYS];          /* the address of each */
+    uint16_t layout[KEY_ARRAYS];      /* the first of its sizes */
+    uint8_t rank[KEY_ARRAYS], element[KEY_ARRAYS];
+    int on_gpu;                       /* how many are DeviceArrays */
+    PyObject *place;                  /* the identity of the place of those, borrowed */
     PyObject *number[KEY_NUMBERS];    /* Python floats whose values are left out */
 } key;
 
-enum tag { NONE, BOOL, INT, UNSIGNED, FLOAT, NUMBER, STRING, SCALAR, TYPE, DTYPE, ARRAY, TUPLE, LIST, PAIR };
+enum tag { NONE, BOOL, INT, UNSIGNED, FLOAT, NUMBER, STRING, SCALAR, TYPE, DTYPE, ARRAY, TUPLE, LIST, PAIR, GPU };
 
 /* The scalar types of the supported elements, with their sizes. */
 static struct {
@@ -70,15 +75,52 @@ static int put_bytes(key *k, const char *bytes, Py_ssize_t size) {
     return 1;
 }
 
+/* Its lengths and strides are to follow. */
+static inline int put_head(key *k, PyObject *array, char *start, int rank, int number, uint64_t flags) {
+    if (number < 0 || k->arrays == KEY_ARRAYS) return 0;
+    const int i = k->arrays++;
+    k->array[i] = array, k->start[i] = start, k->layout[i] = k->sizes, k->rank[i] = rank, k->element[i] = number;
+    return put_tag(k, ARRAY, flags << 16 | rank << 8 | number);
+}
+
 static int put_array(key *k, PyArrayObject *array) {
     const int rank = PyArray_NDIM(array), number = dtype_number(PyArray_DESCR(array));
     /* The high flags include the one that makes a write warn. */
     const uint64_t flags = (unsigned)PyArray_FLAGS(array) & (NPY_ARRAY_WRITEABLE | 0x80000000u);
-    if (!rank || number < 0 || k->arrays == KEY_ARRAYS || flags > NPY_ARRAY_WRITEABLE) return 0;
-    k->array[k->arrays++] = array;
-    int fits = put_tag(k, ARRAY, flags << 16 | rank << 8 | number);
+    if (!rank || flags > NPY_ARRAY_WRITEABLE) return 0;
+    int fits = put_head(k, (PyObject *)array, PyArray_BYTES(array), rank, number, flags);
     for (int axis = 0; fits && axis < rank; axis++) fits = put_size(k, PyArray_DIM(array, axis));
     for (int axis = 0; fits && axis < rank; axis++) fits = put_size(k, PyArray_STRIDE(array, axis));
+    return fits;
+}
+
+/* The device, the stream and the allocator, which all arrays of a call must have in common. */
+static int put_place(key *k, PyObject *place) {
+    PyObject *identity = place ? PyObject_GetAttr(place, device_arrays.identity) : NULL;
+    if (!identity) return PyErr_Clear(), 0;
+    Py_DECREF(identity); /* which the place keeps */
+    if (!PyBytes_CheckExact(identity)) return 0;
+    if (k->on_gpu++) return identity == k->place || PyObject_RichCompareBool(identity, k->place, Py_EQ) > 0;
+    k->place = identity;
+    return put_tag(k, GPU, 0) && put_bytes(k, PyBytes_AS_STRING(identity), PyBytes_GET_SIZE(identity));
+}
+
+__attribute__((noinline))
+static int put_device_array(key *k, PyObject *array) {
+    PyObject *shape = *device_field(array, SHAPE), *strides = *device_field(array, STRIDES);
+    PyObject *dtype = *device_field(array, ELEMENT);
+    int64_t address, size;
+    if (!read_int(*device_field(array, ADDRESS), &address) || !dtype || !PyArray_DescrCheck(dtype) ||
+        !shape || !PyTuple_CheckExact(shape) || !strides || !PyTuple_CheckExact(strides))
+        return 0;
+    const Py_ssize_t rank = PyTuple_GET_SIZE(shape);
+    const uint64_t flags = (address & (device_arrays.alignment - 1)) << 1 | (*device_field(array, WRITABLE) == Py_True);
+    int fits = rank <= NPY_MAXDIMS && rank == PyTuple_GET_SIZE(strides) && put_place(k, *device_field(array, PLACE)) &&
+               put_head(k, array, (char *)(intptr_t)address, (int)rank, dtype_number((PyArray_Descr *)dtype), flags);
+    for (int axis = 0; fits && axis < rank; axis++)
+        fits = read_int(PyTuple_GET_ITEM(shape, axis), &size) && put_size(k, size);
+    for (int axis = 0; fits && axis < rank; axis++)
+        fits = read_int(PyTuple_GET_ITEM(strides, axis), &size) && put_size(k, size);
     return fits;
 }
 
@@ -118,6 +160,7 @@ static int put_value(key *k, PyObject *value, int depth) {
             fits = put_value(k, PySequence_Fast_GET_ITEM(value, i), depth + 1);
         return fits;
     }
+    if (type == device_arrays.type) return put_device_array(k, value);
     if ((number = element_number(type)) >= 0) /* a NumPy scalar's value follows its header */
         return put_tag(k, SCALAR, number) && put_bytes(k, (char *)(value + 1), elements.size[number]);
     if (element_number(value) >= 0 || value == (PyObject *)&PyFloat_Type ||
@@ -133,17 +176,17 @@ static int put_value(key *k, PyObject *value, int depth) {
 static int put_overlaps(key *k) {
     uintptr_t low[KEY_ARRAYS], high[KEY_ARRAYS];
     for (int i = 0; i < k->arrays; i++) {
-        PyArrayObject *array = k->array[i];
-        low[i] = (uintptr_t)PyArray_DATA(array);
-        high[i] = low[i] + PyArray_ITEMSIZE(array);
-        for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
-            const npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
-            if (PyArray_DIM(array, axis)) *(reach < 0 ? &low[i] : &high[i]) += reach;
+        const int64_t *shape = k->size + k->layout[i], *strides = shape + k->rank[i];
+        low[i] = (uintptr_t)k->start[i];
+        high[i] = low[i] + elements.size[k->element[i]];
+        for (int axis = 0; axis < k->rank[i]; axis++) {
+            const int64_t reach = (shape[axis] - 1) * strides[axis];
+            if (shape[axis]) *(reach < 0 ? &low[i] : &high[i]) += reach;
         }
         for (int j = 0; j < i; j++) {
             if (low[i] >= high[j] || low[j] >= high[i]) continue;
-            const int same = array == k->array[j];
-            const uintptr_t distance = (uintptr_t)PyArray_DATA(array) - (uintptr_t)PyArray_DATA(k->array[j]);
+            const int same = k->array[i] == k->array[j];
+            const uintptr_t distance = (uintptr_t)k->start[i] - (uintptr_t)k->start[j];
             if (!put_tag(k, PAIR, i << 16 | j << 8 | same) || !put_size(k, (int64_t)distance)) return 0;
             k->pair[k->pairs][0] = i, k->pair[k->pairs++][1] = j;
         }
@@ -176,7 +219,7 @@ static inline uint64_t hash_key(const uint64_t *words, int length, uint64_t *fam
 static int make_key(key *k, uint64_t function, int threads, PyObject *backend, PyObject *args,
                     PyObject *keywords, int any_floats) {
     const Py_ssize_t count = PyTuple_GET_SIZE(args);
-    k->length = k->sizes = k->arrays = k->numbers = k->pairs = 0;
+    k->length = k->sizes = k->arrays = k->numbers = k->pairs = k->on_gpu = 0;
     k->obstacle = NULL;
     int fits = put(k, function << 16) && put(k, sf_get_mode() << 32 | (uint64_t)threads) &&
                put(k, (uintptr_t)backend) && put_tag(k, TUPLE, count);
@@ -192,7 +235,7 @@ static int make_key(key *k, uint64_t function, int threads, PyObject *backend, P
     PyObject *name, *value;
     for (Py_ssize_t at = 0; fits && PyDict_Next(keywords, &at, &name, &value);)
         fits = put_value(k, name, 0) && put_value(k, value, 0);
-    if (!fits || (k->arrays > 1 && !put_overlaps(k))) return 0;
+    if (!fits || (k->on_gpu && k->on_gpu < k->arrays) || (k->arrays > 1 && !put_overlaps(k))) return 0;
     k->words[0] |= k->length;
     for (int i = 0; i < k->sizes; i++) k->words[k->length++] = k->size[i];
     k->hash = hash_key(k->words, k->length, &k->family_hash);

@@ -51,6 +51,7 @@ typedef struct {
     Py_ssize_t word_bytes, patch_bytes, slot_bytes, steps;
     PyObject *allocations; /* for each, a dtype, a rank, and the word where its layout starts */
     PyObject *results;     /* for each, an array's number, or a scalar's dtype and word */
+    PyObject *owners;      /* keep the code loaded */
     unsigned long long written; /* a bit for each array argument */
     int several, uninterruptible;
 } recipe;
@@ -208,6 +209,18 @@ static int note_written(const recipe *r, int count, listener to) {
     return 0;
 }
 
+/* The words of one replay, from its addresses. */
+static inline void fill_words(int64_t *words, const plan *p, const key *k, char *const *bases) {
+    const recipe *r = &p->recipe;
+    memcpy(words, p->words, r->word_bytes);
+    const patch *patches = (const patch *)r->patches;
+    for (size_t i = 0; i < r->patch_bytes / sizeof *patches; i++)
+        words[patches[i].word] += (intptr_t)bases[patches[i].base];
+    const slot *slots = (const slot *)r->slots;
+    for (int i = 0; i < k->numbers; i++)
+        words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
+}
+
 /* Takes over one use of the plan. Inlined, its workspace would be on the stack once for each op
  * within an op. */
 __attribute__((noinline))
@@ -226,20 +239,15 @@ static PyObject *replay(plan *p, const key *k, int threads, listener to) {
 
     for (int i = 0; i < k->arrays; i++, count++) {
         objects[count] = Py_NewRef(k->array[i]); /* a list may lose it to another thread */
-        bases[count] = PyArray_BYTES(k->array[i]);
+        bases[count] = k->start[i];
     }
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(r->allocations); i++, count++) {
         if (!(objects[count] = allocate(PyTuple_GET_ITEM(r->allocations, i), p->words))) goto done;
         bases[count] = PyArray_BYTES((PyArrayObject *)objects[count]);
     }
 
-    int64_t *words = memcpy(bases[0], p->words, r->word_bytes);
-    const patch *patches = (const patch *)r->patches;
-    for (size_t i = 0; i < r->patch_bytes / sizeof *patches; i++)
-        words[patches[i].word] += (intptr_t)bases[patches[i].base];
-    const slot *slots = (const slot *)r->slots;
-    for (int i = 0; i < k->numbers; i++)
-        words[slots[i].word] = narrowed(float_bits(k->number[i]), &slots[i]);
+    int64_t *words = (int64_t *)bases[0];
+    fill_words(words, p, k, bases);
 
     if (to.function && note_written(r, k->arrays, to)) goto done;
     if (!announce_launch()) goto done;

@@ -191,7 +191,7 @@ static PyObject *outward(const tensor_views *views, const key *k, PyObject *valu
         return items;
     }
     for (int i = 0; i < k->arrays; i++) {
-        if ((PyObject *)k->array[i] != value) continue;
+        if (k->array[i] != value) continue;
         PyObject *tensor = tensor_of(views, value);
         return Py_NewRef(tensor ? tensor : value);
     }

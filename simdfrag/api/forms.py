@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..backends.base import Tensor
-from ..interop.arrays import adopt, has_cuda_interface, to_host
+from ..backends.layout import is_device
+from ..interop.arrays import adopt, has_cuda_interface, is_on_gpu, to_host
+from ..jit.arrays import asarray
 from ..lang import arrange, math, products
 from ..lang.fragments import Fragment
 from ..lang.memory import Memory
@@ -53,10 +55,10 @@ def dot(
     if isinstance(accum, Fragment):
         accum = _only_lane(accum)
     if a.ndim < 2 and b.ndim < 2:
-        return vectors.dot(a, b, *_typed_accum(a, b, accum), lanes)
+        return vectors.dot(a, b, *_typed_accum(a, b, _beside(a, accum)), lanes)
     if lanes is not None:
         raise TypeError("lanes= is for vectors; each output of a matrix product is one chain")
-    if np.ndim(accum := to_host(accum)):
+    if np.ndim(accum := _beside(a, accum)):
         raise ValueError(f"the accum of dot must be a scalar, not of shape {np.shape(accum)}")
     return matrix_dot(a, b, *_typed_accum(a, b, accum))
 
@@ -72,11 +74,19 @@ def _only_lane(accum: Fragment) -> np.generic:
     return lane
 
 
-def _typed_accum(a: Tensor, b: Tensor, accum: object) -> tuple[np.generic, DType]:
+def _beside(a: Tensor, accum: object) -> Any:
+    """`accum` where it is, unless that is a GPU and the operands are on the host."""
+    return adopt(accum) if is_device(a) and is_on_gpu(accum) else to_host(accum)
+
+
+def _typed_accum(a: Tensor, b: Tensor, accum: Any) -> tuple[Any, DType]:
     """`accum` as a scalar that can sum the products of two arrays, and the type of the result."""
     common = promoted(a.dtype, b.dtype)
     if type(accum) is int and not is_float(common):  # NumPy's result: sums wrap, or are logical
         return np.uint64(accum) if common.kind == "u" else np.int64(accum), common
+    if is_on_gpu(accum) and not accum.ndim:
+        dtype = products.accumulator("dot", a, b, accum.dtype.type(0)).dtype
+        return asarray(accum, dtype), dtype
     scalar = products.accumulator("dot", a, b, to_host(accum))[()]
     return scalar, scalar.dtype
 

@@ -6,7 +6,6 @@ import functools
 import os
 import platform
 from collections.abc import Iterable
-from contextvars import ContextVar
 
 import numpy as np
 
@@ -14,12 +13,12 @@ from ..runtime import compiler, native
 from ..runtime.dynamo import untraced
 from ..runtime.scopes import Scope, scope
 from ..targets import CPU_TARGETS, CUDA, built_for, general, with_pairs
+from .ambient import chosen as chosen
+from .ambient import in_place_of_chosen
+from .ambient import no_replay as no_replay
 from .base import Backend, Tensor
 from .cpu.backend import CpuBackend
 from .reference import REFERENCE
-
-chosen: ContextVar[Backend | None] = ContextVar("simdfrag_backend", default=None)
-"""The backend for host arrays. None means the default."""
 
 
 def targets() -> list[str]:
@@ -75,12 +74,7 @@ def backend_for(arrays: Iterable[Tensor]) -> Backend:
         return chosen.get() or default()
     from .cuda.base import common_backend
 
-    return _in_place_of_chosen(common_backend(resident))
-
-
-def _in_place_of_chosen(backend: Backend) -> Backend:
-    outer = chosen.get()
-    return outer.on(backend) if outer else backend
+    return in_place_of_chosen(common_backend(resident))
 
 
 def using(backend: Backend) -> Scope:
@@ -102,10 +96,4 @@ def target(name: str) -> Scope:
     On "cuda", host arrays are copied to the GPU and back. Device arrays always run on their GPU.
     """
     backend = named(name)
-    return scope(chosen, lambda: _in_place_of_chosen(backend))
-
-
-def no_replay() -> None:
-    """In an `@sf.op`, says that this call is not to be replayed: it has drawn a seed, say."""
-    if backend := chosen.get():
-        backend.no_replay()
+    return scope(chosen, lambda: in_place_of_chosen(backend))

@@ -32,18 +32,23 @@ def is_device(array: Tensor) -> bool:
 
 def address(array: Any) -> int:
     """Of the first element of a NumPy array or a DeviceArray."""
-    return int(array.address if is_device(array) else array.ctypes.data)
+    return int(array._address if is_device(array) else array.ctypes.data)
 
 
 def outline(array: Tensor, writable: bool = False) -> NDArray:
-    """A NumPy array that lies where `array` does."""
+    """A NumPy array that lies where `array` does, and keeps it alive."""
     if isinstance(array, np.ndarray):
         return array
-    return outline_at(address(array), array.shape, array.strides, array.dtype, writable)
+    return outline_at(address(array), array.shape, array.strides, array.dtype, writable, array)
 
 
 def outline_at(
-    start: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], writable: bool = False
+    start: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: np.dtype[Any],
+    writable: bool = False,
+    owner: object = None,
 ) -> NDArray:
     interface = {
         "version": 3,
@@ -52,7 +57,9 @@ def outline_at(
         "strides": strides,
         "typestr": f"u{dtype.itemsize}",
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Outline)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(
+        dtype, Outline
+    )
 
 
 def reach(array: Tensor) -> tuple[int, int]:
@@ -72,6 +79,13 @@ def span(moves: Sequence[int], itemsize: int) -> tuple[int, int]:
         else:
             high += move
     return low, high
+
+
+def lies_in(part: Tensor, whole: Tensor) -> bool:
+    """Whether all bytes of one array are between the first and the last of another."""
+    (low, high), (first, last) = reach(part), reach(whole)
+    distance = address(part) - address(whole)
+    return first <= distance + low and distance + high <= last
 
 
 def stretches(shape: Shape, wider: Shape) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import layout
+from ..backends import ambient, layout
 from ..backends.base import Proxy, Tensor
 from ..backends.choice import chosen, no_replay
 from ..ir.dtypes import BY_NUMPY, DType, NDArray, as_dtype
@@ -18,6 +18,7 @@ from .numpy import buffer_view, plain_array
 from .torch import TORCH
 
 LIBRARIES = (TORCH, CUPY)
+ambient.current_streams += (library.current_stream for library in LIBRARIES)
 
 _NUMBERS = frozenset({bool, int, float, *(dtype.type for dtype in BY_NUMPY)})
 _NO_MEMORY = (int, float, str, np.generic, list, tuple, type, np.dtype, type(None))

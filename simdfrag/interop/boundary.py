@@ -151,12 +151,12 @@ class ForeignCall:
         if result is not None and has_cuda_interface(result):
             from .cuda_interface import handed_back
 
-            return handed_back(result, self._base_of(result))
+            return handed_back(result)
         return result
 
     def _base_of(self, result: Tensor) -> Foreign | None:
-        for view, array, _ in self._views:
-            alike = type(view) is type(result) and view.dtype == result.dtype
-            if alike and result.size and layout.address(view) == layout.address(result):
+        """The argument whose memory a result on the host lies in."""
+        for view, array, _ in self._views if result.size else ():
+            if type(view) is np.ndarray and layout.lies_in(result, view):
                 return array
         return None

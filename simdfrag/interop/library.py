@@ -6,7 +6,10 @@ import abc
 import sys
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..backends.base import Tensor
+from ..ir.nodes import Shape
 
 Foreign: TypeAlias = Any
 """An object of a library that is never imported here, and so has no type to check against."""
@@ -17,6 +20,7 @@ class Library(abc.ABC):
 
     name: str
     array_class: str
+    knows_graphs: bool
 
     @property
     def module(self) -> Foreign:
@@ -30,14 +34,18 @@ class Library(abc.ABC):
         """The same memory, writable, as a NumPy array or a DeviceArray."""
 
     @abc.abstractmethod
-    def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
-        """The address and the owner of new bytes on a GPU, for use on the current stream."""
+    def allocate(self, shape: Shape, dtype: np.dtype[Any], ordinal: int) -> tuple[int, object]:
+        """The address and the owner of new memory on a GPU, for use on the current stream."""
+
+    @abc.abstractmethod
+    def current_stream(self, ordinal: int) -> int:
+        """The handle of this thread's stream on a GPU. It is 0 if the library is not in use."""
 
     @abc.abstractmethod
     def wrap(self, result: Tensor, base: Foreign | None) -> Foreign | None:
         """A result as the library's array; None if it lacks the element type.
 
-        `base` is the argument that the result is a view of, if it starts where that does.
+        `base` is the argument that the result is a view of, if it is one on the host.
         """
 
     def mark_written(self, array: Foreign) -> None:  # noqa: B027

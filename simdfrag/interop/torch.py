@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends import layout
 from ..backends.base import Tensor
 from ..ir.dtypes import BY_NUMPY, NDArray, as_dtype
+from ..ir.nodes import Shape
 from .library import Foreign, Library
 
 _BY_NAME = {dtype.name: dtype for dtype in BY_NUMPY}  # PyTorch uses NumPy's and ml_dtypes' names
@@ -59,7 +61,7 @@ _NO_CODE = 255
 
 
 class Torch(Library):
-    name, array_class = "torch", "Tensor"
+    name, array_class, knows_graphs = "torch", "Tensor", True
 
     def view(self, array: Foreign) -> Tensor:
         try:
@@ -85,9 +87,14 @@ class Torch(Library):
 
         self._check(tensor)
         dtype = numpy_dtype(tensor.dtype)
-        layout = tensor.shape, [step * dtype.itemsize for step in tensor.stride()], dtype
-        stream = self.module.cuda.current_stream(tensor.device).cuda_stream
-        return device_array(tensor, tensor.data_ptr(), *layout, tensor.device.index, stream, self)
+        strides = [step * dtype.itemsize for step in tensor.stride()]
+        fields = tensor.data_ptr(), tensor.shape, strides, dtype
+        ordinal, storage = tensor.device.index, tensor.untyped_storage()
+        array = device_array(tensor, *fields, ordinal, self.current_stream(ordinal), self)
+        end = layout.address(array) + layout.reach(array)[1]
+        if array.size and not ((first := storage.data_ptr()) and end <= first + storage.nbytes()):
+            raise TypeError("it has no storage, or one that is too small for it")
+        return array
 
     def _check(self, tensor: Foreign) -> None:
         """Raises unless a tensor's memory holds its values, and no gradient would be lost."""
@@ -134,7 +141,7 @@ class Torch(Library):
             modes = torch._C._is_tracing, torch._C._are_functorch_transforms_active
         except AttributeError:
             return None
-        from .dlpack import type_code
+        from ..backends.dlpack import type_code
 
         dtypes = {own: d for d in BY_NUMPY if (own := _torch_dtype(torch, d)) is not None}
         codes = bytes(
@@ -153,10 +160,19 @@ class Torch(Library):
             mark_written=torch.autograd.graph.increment_version,  # which skips inference tensors
         )
 
-    def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
+    def allocate(self, shape: Shape, dtype: np.dtype[Any], ordinal: int) -> tuple[int, object]:
         torch = self.module
-        tensor = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", ordinal))
+        own = _torch_dtype(torch, dtype) or _torch_dtype(torch, _CARRIERS[dtype])
+        tensor = torch.empty(shape, dtype=own, device=torch.device("cuda", ordinal))
         return tensor.data_ptr(), tensor
+
+    def current_stream(self, ordinal: int) -> int:
+        torch = sys.modules.get(self.name)
+        cuda = getattr(torch, "cuda", None)
+        if not (cuda and cuda.is_initialized()):
+            return 0
+        quick = getattr(self.module._C, "_cuda_getCurrentRawStream", None)  # it makes no Stream
+        return int(quick(ordinal) if quick else cuda.current_stream(ordinal).cuda_stream)
 
     def wrap(self, result: Any, base: Foreign | None) -> Foreign | None:
         torch = self.module
@@ -165,20 +181,21 @@ class Torch(Library):
         dtype = _torch_dtype(torch, result.dtype)
         if dtype is None:
             return None
+        on_host = isinstance(result, np.ndarray)
+        if base is not None and layout.address(result) % result.itemsize:
+            base = None  # a tensor starts a whole number of elements into its storage
         # No tensor steps backwards. One that is read-only may be an expanded view of its base.
-        if min(result.strides, default=0) < 0 or (base is None and not result.flags.writeable):
+        is_frozen = on_host and base is None and not result.flags.writeable
+        if min(result.strides, default=0) < 0 or is_frozen:
             result, base = result.copy(), None
-        if base is not None:  # so that autograd knows whose view it is
-            return base.detach().as_strided(result.shape, _steps(result))
-        if isinstance(result, np.ndarray):
-            carrier = _CARRIERS.get(result.dtype)
-            if carrier is None:
-                return torch.from_numpy(result)
-            return torch.from_numpy(result.view(carrier)).view(dtype)
-        storage = result._owner.untyped_storage()
-        offset = (result.address - storage.data_ptr()) // result.itemsize if result.size else 0
-        tensor = torch.empty(0, dtype=dtype, device=result._owner.device)
-        return tensor.set_(storage, offset, result.shape, _steps(result))
+        if not on_host:
+            return _view_of(result._owner, result, dtype)
+        if base is not None:
+            return _view_of(base, result, dtype)
+        carrier = _CARRIERS.get(result.dtype)
+        if carrier is None:
+            return torch.from_numpy(result)
+        return torch.from_numpy(result.view(carrier)).view(dtype)
 
     def mark_written(self, array: Foreign) -> None:
         """So that autograd refuses a gradient that needs the old values."""
@@ -187,8 +204,24 @@ class Torch(Library):
             graph.increment_version(array)
 
 
-def _steps(array: Tensor) -> list[int]:
-    return [stride // array.itemsize for stride in array.strides]
+def _view_of(base: Foreign, array: Tensor, dtype: Foreign) -> Foreign:
+    """The tensor where `array` lies. It has the version counter of `base`, for autograd."""
+    size, start = array.itemsize, layout.address(array)
+    steps, view = tuple([stride // size for stride in array.strides]), base.detach()
+    if (base.data_ptr(), base.dtype, base.shape, base.stride()) == (
+        start,
+        dtype,
+        array.shape,
+        steps,
+    ):
+        return view
+    storage = base.untyped_storage()
+    if base.dtype != dtype:
+        length = storage.nbytes() // size * size // base.element_size()
+        view = view.as_strided((length,), (1,), 0).view(dtype)
+    return view.as_strided(
+        array.shape, steps, (start - storage.data_ptr()) // size if array.size else 0
+    )
 
 
 TORCH = Torch()

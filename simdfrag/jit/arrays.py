@@ -66,7 +66,7 @@ def asarray(x: object, dtype: DTypeLike | None = None, *, like: Tensor | None = 
         x = array = adopt(astype(array, element))
     model: Any = None if like is None else adopt(like)
     if model is not None and layout.is_device(model) and isinstance(array, np.ndarray):
-        return cast(Tensor, model._place.upload(array))
+        return cast(Tensor, model._backend().upload(array))
     # What was made from numbers holds nothing that a backend has to follow.
     return current().expose(array) if isinstance(x, (np.ndarray, Proxy)) else array
 

@@ -134,7 +134,9 @@ def switch(cases: Any, choices: Sequence[Any], /, *, out: Any = None) -> Any:
         raise TypeError(f"the cases of switch must be integers or bools, not {dtype}")
     if not options:
         raise ValueError("switch needs at least one choice")
-    if not isinstance(cases, Traced) and (known := np.asarray(to_host(unwrap(cases)))).size:
+    # Reading the cases would wait for a GPU.
+    may_stray = not (isinstance(cases, Traced) or 0 <= dtype.lowest <= dtype.highest < len(options))
+    if may_stray and (known := np.asarray(to_host(unwrap(cases)))).size:
         for case in (int(known.min()), int(known.max())):
             if not 0 <= case < len(options):
                 raise ValueError(f"switch case {case} is out of range for {len(options)} choices")

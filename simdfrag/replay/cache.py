@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from ..backends import choice
 from ..backends.base import Tensor
 from ..backends.cpu.backend import CpuBackend
+from ..backends.layout import is_device
 from ..interop.boundary import ForeignCall, NotingWrites, is_foreign
 from ..interop.torch import TORCH
 from ..ir.dtypes import BY_NUMPY, NDArray
@@ -47,11 +48,18 @@ def _record(
 
     Given its `family`, it tries for a general plan too.
     """
-    backend, plan, store = choice.current(), Plan(arrays, floats), native.calls().store
+    backend, store = choice.current(), native.calls().store
+    on_gpu = any(map(is_device, arrays))
+    plan = Plan(() if on_gpu else arrays, floats)
     if isinstance(backend, NotingWrites):
         backend = backend.inner
 
     def exactly() -> Encoded | None:
+        if on_gpu:
+            from . import gpu
+
+            with strict_arithmetic():
+                return gpu.record(backend, arrays, floats, lambda: function(*args, **keywords))
         if not isinstance(backend, CpuBackend):
             return None
         # With a family, this call has not been made before. Its traces may warn, and only once.

@@ -39,8 +39,8 @@ class Encoded(NamedTuple):
     words: Sequence[int]
     patches: Sequence[tuple[int, int]]  # a word, and the number of the address to add to it
     slots: bytes  # where the floats go
-    allocations: tuple[tuple[np.dtype[Any], int, int], ...]  # a rank, and the word of the layout
-    results: tuple[int | tuple[np.dtype[Any], int], ...]
+    allocations: tuple[tuple[object, ...], ...]  # these two as plan.h or gpu_plan.h says
+    results: tuple[int | tuple[object, ...], ...]
     written: int  # a bit for each argument
     several: bool
     uninterruptible: bool
@@ -175,7 +175,7 @@ class Plan:
             steps=len(self._owners),
             words=words,
             patches=bases,
-            slots=b"".join(map(self._slot, self.floats)),
+            slots=b"".join(slot_for(value, self._numbers) for value in self.floats),
             allocations=tuple(allocations),
             results=results,
             written=self._written,
@@ -218,18 +218,17 @@ class Plan:
                 return number
         raise Unrepeatable
 
-    def _slot(self, value: float) -> bytes:
-        """Where a float goes, if it went to one word and nothing else depends on its value."""
-        uses = [(number, word) for number, word in self._numbers if number.value is value]
-        if len(uses) != 1 or uses[0][0].inspected:
-            raise Unrepeatable
-        number, word = uses[0]
-        least = max(2.0**dtype.min_exponent for dtype in number.types)
-        greatest = min(dtype.highest for dtype in number.types)
-        own = number.types[0]
-        return struct.pack(
-            "=4q2d", word, own.precision, own.min_exponent, own.size, least, greatest
-        )
+
+def slot_for(value: float, numbers: Iterable[tuple[Number, int]]) -> bytes:
+    """Where a float goes, if it went to one word and nothing else depends on its value."""
+    uses = [(number, word) for number, word in numbers if number.value is value]
+    if len(uses) != 1 or uses[0][0].inspected:
+        raise Unrepeatable
+    number, word = uses[0]
+    least = max(2.0**dtype.min_exponent for dtype in number.types)
+    greatest = min(dtype.highest for dtype in number.types)
+    own = number.types[0]
+    return struct.pack("=4q2d", word, own.precision, own.min_exponent, own.size, least, greatest)
 
 
 def _aligned(size: int) -> int:

@@ -32,16 +32,27 @@ def dot_blocks(x: sf.Memory, y: sf.Memory, partials: sf.Memory) -> None:
 
 
 @sf.program
-def dot_lanes(x: sf.Memory, y: sf.Memory, accum: sf.Scalar, out: sf.Memory, *, lanes: int) -> None:
+def dot_lanes(
+    x: sf.Memory, y: sf.Memory, accum: sf.Scalar | sf.Memory, out: sf.Memory, *, lanes: int
+) -> None:
+    if isinstance(accum, sf.Memory):
+        accum = accum[()]
     initial = sf.Array[out.dtype, lanes].full(identity(sf.add, out.dtype)).replace(0, accum)
     out[0] = _chains(x, y, 0, x.shape[0], initial)
 
 
 @sf.op(arrays=("x", "y"))
 def dot(
-    x: sf.Tensor, y: sf.Tensor, accum: np.generic, dtype: DType, lanes: int | None = None
+    x: sf.Tensor,
+    y: sf.Tensor,
+    accum: np.generic | sf.Tensor,
+    dtype: DType,
+    lanes: int | None = None,
 ) -> sf.Tensor:
-    """`accum` and the products of two vectors, summed in the type of `accum`, as a `dtype`."""
+    """`accum` and the products of two vectors, summed in the type of `accum`, as a `dtype`.
+
+    An `accum` that is an array has no axes, and is on the GPU of the vectors.
+    """
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"dot takes two vectors of one length, not shapes {x.shape} and {y.shape}")
     if not is_float(x.dtype):
@@ -50,7 +61,10 @@ def dot(
         blocks = sf.cdiv(x.size, BLOCK)
         partials = sf.empty((blocks,), accum.dtype, like=x)
         dot_blocks[blocks](x, y, partials)
-        total = combine(partials.reshape(1, 1, blocks), sf.add, accum)
+        last = accum if isinstance(accum, np.generic) else identity(sf.add, accum.dtype)
+        total = combine(partials.reshape(1, 1, blocks), sf.add, last)
+        if last is not accum:
+            sf.add(total, accum, out=total)
     else:
         total = sf.empty((1,), accum.dtype, like=x)
         dot_lanes[1](x, y, accum, total, lanes=lanes)

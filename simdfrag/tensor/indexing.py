@@ -81,7 +81,10 @@ def take_elements(
 def take_lanes(x: sf.Memory, indices: sf.Memory, out: sf.Memory, *, lanes: int) -> None:
     """`out[i, column] = x[indices[i], column]`"""
     first, column = sf.program_id(0) * lanes, sf.program_id(1)
-    out.store((first, column), x.gather(indices.load(first, lanes), lanes=1, start=column))
+    index = indices.load(first, lanes).astype(np.int64)
+    # Unlike a gather, this load reports no bad index, so a GPU need not be waited for.
+    taken = x.load((sf.where(index < 0, index + x.shape[0], index), column))
+    out.store((first, column), taken.reshape(lanes, 1))
 
 
 def _take_batch(x: sf.Tensor, indices: sf.Tensor, out: sf.Tensor, schedule: Schedule) -> None:

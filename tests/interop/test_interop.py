@@ -280,6 +280,8 @@ def test_a_program_marks_only_what_it_stores_to():
         lambda t: sf.add(t, t, out=t),
         lambda t: double_rows[3](X, t),
         lambda t: sf.transpose(t).zero_(),
+        lambda t: sf.op(lambda x: x[1:, 2])(t).zero_(),
+        lambda t: sf.op(lambda x: x.view("uint8")[1, 1:])(t).zero_(),
         lambda t: sf.copy(X.T, out=sf.transpose(t)),
     ],
 )

@@ -5,24 +5,27 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol, cast
 
 import numpy as np
 
 from ...ir.dtypes import NDArray, as_dtype
 from ...ir.nodes import Shape
-from .. import layout
-from ..base import Tensor
+from .. import ambient, dlpack, layout
+from ..base import Backend, Tensor, Wrapper
 from ..strides import dense_strides, is_aligned, is_sparse, reshaped_strides
-
-LEGACY_STREAM = 1  # the name of the default stream in `__cuda_array_interface__`
+from . import sharing
+from .driver import LEGACY_STREAM
 
 
 class Allocator(Protocol):
     """Another library's memory, for results that will be handed to it."""
 
-    def allocate(self, size: int, ordinal: int) -> tuple[int, object]:
-        """The address and the owner of new bytes, for use on the library's current stream."""
+    knows_graphs: bool
+    """Whether it keeps what is allocated during a capture for as long as the graph."""
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any], ordinal: int) -> tuple[int, object]:
+        """The address and the owner of new memory, for use on the library's current stream."""
 
 
 class Card(Protocol):
@@ -46,12 +49,10 @@ class Place(Protocol):
     @property
     def allocator(self) -> Allocator | None: ...
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray: ...
-    def upload(self, host: NDArray) -> DeviceArray: ...
+    def upload(self, host: NDArray, skip: int = 0) -> DeviceArray: ...
     def copy(self, array: Tensor) -> DeviceArray: ...
-    def write(self, to: DeviceArray, host: int) -> None: ...
     def read(self, array: DeviceArray, low: int, high: int) -> NDArray: ...
-    def export(self, array: DeviceArray) -> None: ...
+    def export(self, array: DeviceArray, stream: int | None = None) -> None: ...
 
 
 class DeviceArray:
@@ -61,12 +62,12 @@ class DeviceArray:
     NumPy. For arithmetic, pass it to simdfrag's functions. `numpy()` copies it to the host.
     """
 
+    # csrc/python/device_arrays.h reads and fills these.
     __slots__: ClassVar[dict[str, str | None]] = {
-        "address": "Where the first element is, in the GPU's memory.",
         "dtype": "The element type.",
         "shape": "The length of each axis.",
         "strides": "The bytes from one element to the next, along each axis.",
-        **dict.fromkeys(["_owner", "_place", "_writable", "__weakref__"]),
+        **dict.fromkeys(["_address", "_owner", "_place", "_writable", "__weakref__"]),
     }
 
     def __init__(
@@ -79,7 +80,7 @@ class DeviceArray:
         owner: Any,
         writable: bool = True,
     ) -> None:
-        self.address, self.dtype, self._place = address, dtype, place
+        self._address, self.dtype, self._place = address, dtype, place
         self._owner, self._writable = owner, writable
         self.shape = tuple(shape)
         self.strides = tuple(strides or dense_strides(self.shape, dtype.itemsize))
@@ -88,6 +89,12 @@ class DeviceArray:
                 f"a GPU needs the address ({address:#x}) and strides {self.strides} of {dtype} "
                 f"data to be multiples of {dtype.itemsize}; copy the bytes to a new array first"
             )
+
+    @property
+    def address(self) -> int:
+        """Where the first element is, in the GPU's memory."""
+        ambient.no_replay()  # of an op that asks, since its next call may have another
+        return self._address
 
     @property
     def device(self) -> int:
@@ -127,6 +134,13 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
+    def _backend(self) -> Place:
+        """Its place, or what stands in for that while calls are listed or recorded."""
+        backend = ambient.in_place_of_chosen(cast(Backend, self._place))
+        while isinstance(backend, Wrapper):
+            backend = backend.inner
+        return cast(Place, backend)
+
     def _outline(self) -> NDArray:
         return layout.outline(self, self._writable)
 
@@ -138,7 +152,7 @@ class DeviceArray:
 
     def _recast(self, kind: type[DeviceArray], place: Place) -> DeviceArray:
         fields = (self.shape, self.strides, self.dtype, place, self._owner, self._writable)
-        return kind(self.address, *fields)
+        return kind(self._address, *fields)
 
     def __getitem__(self, index: Any) -> DeviceArray:
         parts = [*map(_basic, index if isinstance(index, tuple) else (index,))]
@@ -169,11 +183,11 @@ class DeviceArray:
         if strides is None:
             return self.copy().reshape(sizes)
         fields = (self.dtype, self._place, self._owner, self._writable)
-        return type(self)(self.address, sizes, strides, *fields)
+        return type(self)(self._address, sizes, strides, *fields)
 
     def copy(self) -> DeviceArray:
         """A new array in C order, on the same device."""
-        new = self._place.copy(self)
+        new = self._backend().copy(self)
         return new._recast(type(self), new._place)
 
     def numpy(self) -> NDArray:
@@ -213,15 +227,45 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.dtype.type.__module__ != "numpy":  # so that a consumer goes on to `__dlpack__`
+            raise AttributeError(
+                f"__cuda_array_interface__ cannot name {self.dtype}; share the array with "
+                "torch.from_dlpack or cupy.from_dlpack"
+            )
         self._place.export(self)
         return {
             "version": 3,
-            "data": (self.address if self.size else 0, not self._writable),
+            "data": (self._address if self.size else 0, not self._writable),
             "shape": self.shape,
             "strides": None if self.flags.c_contiguous else self.strides,
             "typestr": self.dtype.str,
             "stream": self._place.stream or LEGACY_STREAM,
         }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule of this memory, which is ready for work on the consumer's `stream`."""
+        dtype, own = as_dtype(self.dtype), self.__dlpack_device__()
+        wanted = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        if wanted == (dlpack.CPU, 0) and copy is not False:
+            bits = self.numpy().view(dtype.bits.numpy)
+            return sharing.capsule(bits, dtype, wanted, max_version, copied=True)
+        if wanted != own:
+            raise BufferError(f"this array is on DLPack device {own}, not on {wanted}")
+        consumer, array = sharing.consumer_stream(stream), self.copy() if copy else self
+        bits = layout.outline(array.view(dtype.bits.numpy), array._writable)
+        made = sharing.capsule(bits, dtype, own, max_version, copied=bool(copy))
+        array._place.export(array, consumer)
+        return made
 
 
 def _basic(part: Any) -> Any:

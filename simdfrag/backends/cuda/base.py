@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, cast
@@ -12,15 +11,17 @@ import numpy as np
 
 from ...codegen.cuda.cu import CudaSource
 from ...ir.dtypes import NDArray, as_dtype
-from ...ir.nodes import EACH, Function, Location, Node, Shape
+from ...ir.nodes import Function, Shape
 from ...targets import TargetSpec, gpu
 from ..base import Backend, Grid, Tensor
-from . import launches
+from . import launches, plumbing
 from .array import Allocator, Card, DeviceArray
-from .device import DEFAULT_STREAM
+from .driver import DEFAULT_STREAM
 from .grids import program_shape
 from .launches import Start
 from .staging import Staging
+
+MOST_CARRIED = 4096  # the bytes from the host that may go in the arguments of launches
 
 
 class GpuBackend(Backend):
@@ -29,14 +30,18 @@ class GpuBackend(Backend):
     device: Card
     stream: int = DEFAULT_STREAM
     allocator: Allocator | None = None
+    identity: bytes | None = None
+    """Those three, for the key of a replay; or None if its calls are not to be replayed."""
+    carries = True
+    """Whether a small upload goes in launches, which need no wait and can be captured."""
 
     @abc.abstractmethod
     def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
         """A new array in C order."""
 
     @abc.abstractmethod
-    def write(self, to: DeviceArray, host: int) -> None:
-        """Fills a new contiguous array from an address on the host."""
+    def transfer(self, to: DeviceArray, host: NDArray) -> None:
+        """Fills a new contiguous array from one on the host, and waits."""
 
     @abc.abstractmethod
     def read(self, array: DeviceArray, low: int, high: int) -> NDArray:
@@ -47,8 +52,8 @@ class GpuBackend(Backend):
         """Fills a new contiguous array from another on its stream."""
 
     @abc.abstractmethod
-    def export(self, array: DeviceArray) -> None:
-        """Notes that another library is about to be given an array."""
+    def export(self, array: DeviceArray, stream: int | None = None) -> None:
+        """Readies an array for another library, and for work on its `stream` if that is known."""
 
     @abc.abstractmethod
     def prepare(self, function: Function) -> tuple[CudaSource, Sequence[int]]:
@@ -78,11 +83,26 @@ class GpuBackend(Backend):
                 return dense.transpose(np.argsort(order))
         return self.allocate(shape, dtype)
 
-    def upload(self, host: NDArray) -> DeviceArray:
+    def upload(self, host: NDArray, skip: int = 0) -> DeviceArray:
+        """A copy in C order, which starts `skip` bytes into its allocation."""
         packed = np.asarray(host, order="C")
-        array = self.allocate(packed.shape, packed.dtype)
-        self.write(array, packed.ctypes.data)
-        return array
+        size = skip + packed.nbytes
+        if self.carries and 0 < size <= MOST_CARRIED:
+            memory = self._carry(bytes(skip) + packed.tobytes())
+        else:
+            memory = self.allocate((size,), np.dtype(np.uint8))
+            self.transfer(memory[skip:], packed)
+        fields = packed.shape, None, packed.dtype, memory._place, memory._owner
+        return DeviceArray(memory._address + skip, *fields)
+
+    def _carry(self, content: bytes) -> DeviceArray:
+        count, step = -(-len(content) // 8), plumbing.PUT_WORDS
+        words = np.frombuffer(content.ljust(8 * (count + step), b"\0"), np.int64)
+        memory = self.allocate((count,), words.dtype)
+        for first in range(0, count, step):
+            scalars = (words[i, ...] for i in range(first, first + step))
+            self.launch(plumbing.put(), (1, 1, 1), [memory[first:], *scalars])
+        return memory
 
     def map(self, function: Function, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
         if outs[0].size:
@@ -113,16 +133,10 @@ class GpuBackend(Backend):
         source, new = cast(DeviceArray, array), self.allocate(array.shape, array.dtype)
         if not source.flags.c_contiguous or new._place.stream != source._place.stream:
             bits = as_dtype(source.dtype).bits.numpy
-            self.map(_identity(bits), [source.view(bits)], [new.view(bits)])
+            self.map(plumbing.identity(bits), [source.view(bits)], [new.view(bits)])
         elif source.size:
             self.duplicate(new, source)
         return new
-
-
-@functools.cache
-def _identity(dtype: np.dtype[Any]) -> Function:
-    lanes = Node("param", (), as_dtype(dtype), (EACH,), None, Location(__file__, 0))
-    return Function("copy", [lanes], [], [lanes])
 
 
 def common_backend(arrays: Sequence[Tensor]) -> GpuBackend:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import functools
-import os
+import itertools
 import struct
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from ...ir.dtypes import NDArray
 from . import driver
-from .driver import CudaError, Driver, OutOfMemoryError
+from .driver import CudaError, Driver
+from .pool import Pool
 
-DEFAULT_STREAM = 0
-ALIGNMENT = 256  # of all that the driver, PyTorch and CuPy allocate
-UNMAPPED = 1 << 60  # no memory has an address from here on
 PLAIN_SHARED = 48 << 10  # the bytes of shared memory that a block may have without asking
-IDLE_BLOCKS = 256  # the most that are kept for reuse
-IDLE_SHARE = 8  # and they take at most an eighth of the device's memory
+
+_serial_numbers = itertools.count()
 
 
 class Device:
@@ -40,18 +37,18 @@ class Device:
         name = library.ffi.new("char[256]")
         library.call("cuDeviceGetName", name, len(name), handle)
         self.name: str = library.ffi.string(name).decode(errors="replace")
-        self._handle = handle
+        self._handle, self.serial = handle, next(_serial_numbers)
         self._modules: dict[bytes, int] = {}
         self._allowed: dict[int, int] = {}  # the shared memory of entries that have asked for more
         self._lock = threading.Lock()
         self.pool = Pool(self)
 
     @functools.cached_property
-    def _context(self) -> int:
+    def context(self) -> int:
         return self.driver.get("CUcontext", "cuDevicePrimaryCtxRetain", self._handle)
 
     def call(self, name: str, *args: Any) -> None:
-        self.driver.call("cuCtxPushCurrent_v2", self._context)
+        self.driver.call("cuCtxPushCurrent_v2", self.context)
         try:
             self.driver.call(name, *args)
         finally:
@@ -82,6 +79,14 @@ class Device:
             to = self.driver.ffi.cast("void *", host.ctypes.data)
             self.call("cuMemcpyDtoHAsync_v2", to, source, host.nbytes, stream)
             self.call("cuStreamSynchronize", stream)
+
+    def captures(self, stream: int) -> bool:
+        """Whether a stream is being captured in a graph, which the default one cannot be."""
+        if not stream:
+            return False
+        status = self.driver.ffi.new("int *")
+        self.call("cuStreamIsCapturing", stream, status)
+        return bool(status[0])
 
     def order(self, earlier: int, later: int) -> None:
         """Makes one stream wait for the work now on another. The host does not wait."""
@@ -115,77 +120,6 @@ class Device:
         packed = ffi.from_buffer(struct.pack(f"={len(words)}q", *words))
         shape = (blocks, 1, 1, threads, 1, 1)
         self.call("cuLaunchKernel", entry, *shape, shared, stream, [packed], ffi.NULL)
-
-
-class Block:
-    """Device memory that goes back to its pool when nothing refers to it."""
-
-    def __init__(self, pool: Pool, size: int) -> None:
-        size += -size % 4  # an atomic on a small integer swaps its whole word
-        self.address = pool.take(size) if size else 0
-        self._exported: list[bool] = []
-        if size:
-            weakref.finalize(self, pool.give, self.address, size, self._exported).atexit = False
-
-    def export(self) -> None:
-        """Notes that another library may use this memory, on streams of its own."""
-        self._exported[:] = [True]
-
-
-class Pool:
-    """Keeps freed memory, since the driver's allocator is slow and stalls the whole device.
-
-    All work on a block is ordered with the default stream, so its next user need not wait.
-    """
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._idle: list[tuple[int, int]] = []  # size and address, oldest first
-        self._process = os.getpid()
-        self._lock = threading.RLock()  # a garbage collection may give while this thread takes
-
-    @functools.cached_property
-    def _limit(self) -> int:
-        return self._device.memory()[1] // IDLE_SHARE
-
-    def take(self, size: int) -> int:
-        with self._lock:
-            for entry in self._idle[::-1]:
-                if entry[0] == size and entry in self._idle:
-                    self._idle.remove(entry)
-                    return entry[1]
-        try:
-            return self._allocate(size)
-        except OutOfMemoryError:
-            self.trim(0)
-        return self._allocate(size)
-
-    def _allocate(self, size: int) -> int:
-        try:
-            return self._device.get("CUdeviceptr", "cuMemAlloc_v2", size)
-        except OutOfMemoryError as error:
-            free, total = self._device.memory()
-            error.args = (
-                f"device {self._device.ordinal} cannot allocate {size:,} bytes, with {free:,} of "
-                f"{total:,} free: {error}",
-            )
-            raise
-
-    def give(self, address: int, size: int, exported: Sequence[bool]) -> None:
-        if os.getpid() != self._process:  # a forked child cannot call CUDA
-            return
-        if exported:
-            self._device.call("cuCtxSynchronize")
-        with self._lock:
-            self._idle.append((size, address))
-        self.trim(self._limit)
-
-    def trim(self, limit: int) -> None:
-        """Frees the oldest idle blocks, until at most `limit` bytes are left."""
-        with self._lock:
-            while len(self._idle) > IDLE_BLOCKS or sum(size for size, _ in self._idle) > limit:
-                self._device.call("cuStreamSynchronize", DEFAULT_STREAM)
-                self._device.call("cuMemFree_v2", self._idle.pop(0)[1])
 
 
 def count() -> int:

@@ -10,6 +10,7 @@ DECLARATIONS = """
 typedef uintptr_t CUcontext, CUmodule, CUfunction, CUstream, CUevent;
 typedef unsigned long long CUdeviceptr;
 typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute, CUfunction_attribute;
+typedef int CUstreamCaptureStatus;
 
 CUresult cuInit(unsigned int flags);
 CUresult cuDriverGetVersion(int *version);
@@ -40,6 +41,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
     unsigned int grid_z, unsigned int block_x, unsigned int block_y, unsigned int block_z,
     unsigned int shared_bytes, CUstream stream, void **parameters, void **extra);
 CUresult cuStreamSynchronize(CUstream stream);
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
 CUresult cuEventCreate(CUevent *event, unsigned int flags);
 CUresult cuEventRecord(CUevent event, CUstream stream);
 CUresult cuEventDestroy_v2(CUevent event);
@@ -54,12 +56,16 @@ CUDA_ERROR_NO_DEVICE = 100
 CUDA_ERROR_INVALID_IMAGE = 200
 CUDA_ERROR_ILLEGAL_ADDRESS = 700
 CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803
+CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 CU_EVENT_DISABLE_TIMING = 2
+
+DEFAULT_STREAM = 0
+LEGACY_STREAM = 1  # its name in `__cuda_array_interface__` and DLPack
 
 _REMEDIES = {
     CUDA_ERROR_OUT_OF_MEMORY: "free some device arrays, or work on smaller pieces",
@@ -69,6 +75,7 @@ _REMEDIES = {
     CUDA_ERROR_INVALID_IMAGE: "update the NVIDIA driver, or install simdfrag's `cuda12` extra",
     CUDA_ERROR_ILLEGAL_ADDRESS: "run any program with bounds_check=False on the reference target",
     CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: "the driver was updated while in use, so reboot",
+    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: "a DeviceArray's stream cannot be captured in a graph",
 }
 
 
@@ -111,13 +118,13 @@ class Driver:
         # cffi's locks. A first lookup of a function or a type takes those, so none is left for it.
         for name in dir(self._library):
             getattr(self._library, name, None)
-        for ctype in ("CUcontext *", "size_t[2]", "const char **"):
+        for ctype in ("CUcontext *", "size_t[2]", "int *", "const char **"):
             self.ffi.typeof(ctype)
         self.call("cuInit", 0)
 
     def call(self, name: str, *args: Any) -> None:
         if code := getattr(self._library, name)(*args):
-            raise self._error(name.removesuffix("_v2"), code)
+            raise self.error(name, code)
 
     def get(self, kind: str, name: str, *args: Any) -> int:
         """The value of C type `kind` that a function writes through its first parameter."""
@@ -125,7 +132,12 @@ class Driver:
         self.call(name, value, *args)
         return int(value[0])
 
-    def _error(self, name: str, code: int) -> CudaError:
+    def entry(self, name: str) -> int:
+        """The address of a function."""
+        return int(self.ffi.cast("uintptr_t", getattr(self._library, name)))
+
+    def error(self, name: str, code: int) -> CudaError:
+        name = name.removesuffix("_v2")
         text, words = self.ffi.new("const char **"), []
         for describe in (self._library.cuGetErrorName, self._library.cuGetErrorString):
             if not describe(code, text):

@@ -5,22 +5,20 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ...codegen.cuda.cu import CudaSource
 from ...ir.dtypes import NDArray
-from ...ir.nodes import Function, Shape
+from ...ir.nodes import Function
 from .. import layout
-from ..base import Backend, Tensor, Wrapper
+from ..base import Tensor
 from ..strides import is_aligned
 from . import loader
 from .array import DeviceArray
-from .base import GpuBackend
-from .device import ALIGNMENT, UNMAPPED
+from .dry import DryBackend, Reserved
 from .launches import Start
 
 # The multiprocessors of a P100, GTX 1080 Ti, V100, T4, A100, RTX 3090, RTX 4090, H100, B200 and
@@ -67,63 +65,43 @@ class Launch:
         return loader.cubin(self.source, int(self.arch.removeprefix("sm_")))
 
 
-@dataclasses.dataclass(eq=False)
-class _Memory:
-    """Owns the addresses of an array that is nowhere."""
-
-    address: int
-    content: Callable[[], NDArray] | None = None  # on the host, until a launch writes here
-
-
-class Lister(GpuBackend):
+class Lister(DryBackend):
     """Fills `launches`."""
 
     def __init__(self, card: Model) -> None:
         self.device, self.launches = card, list[Launch]()
-        self._end = UNMAPPED
-        self._arguments: dict[int, tuple[NDArray, _Memory]] = {}
-
-    def _reserve(self, size: int, content: Callable[[], NDArray] | None = None) -> _Memory:
-        memory = _Memory(self._end, content)
-        self._end += size - size % -ALIGNMENT
-        return memory
+        self._arguments: dict[int, tuple[NDArray, Reserved]] = {}
 
     def stand_in(self, array: Tensor) -> DeviceArray:
         """An array with the same layout, and the same overlap with earlier ones."""
         address = layout.address(array)
         if not isinstance(array, np.ndarray):
-            memory = _Memory(address)
+            memory = Reserved(address)
         elif not any(array.strides) or not is_aligned(address, array):
-            return self.upload(array)
+            dense = self.allocate(array.shape, array.dtype)
+            dense._owner.content = functools.partial(np.ascontiguousarray, array)
+            return dense
         else:
             root = array
             while isinstance(root.base, np.ndarray):
                 root = root.base
             first, last = np.lib.array_utils.byte_bounds(root)
             if id(root) not in self._arguments:
-                self._arguments[id(root)] = root, self._reserve(last - first, lambda: root)
+                self._arguments[id(root)] = root, self.reserve(last - first)
+                self._arguments[id(root)][1].content = lambda: root
             memory = self._arguments[id(root)][1]
             address += memory.address - first
         fields = array.shape, array.strides, array.dtype, self, memory, array.flags.writeable
         return DeviceArray(address, *fields)
 
-    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
-        memory = self._reserve(math.prod(shape) * dtype.itemsize)
-        return DeviceArray(memory.address, shape, None, dtype, self, memory)
-
-    def upload(self, host: NDArray) -> DeviceArray:
-        array = self.allocate(host.shape, host.dtype)
-        array._owner.content = functools.partial(np.ascontiguousarray, host)
-        return array
-
-    def write(self, to: DeviceArray, host: int) -> None:
+    def transfer(self, to: DeviceArray, host: NDArray) -> None:
         pass
 
     def duplicate(self, to: DeviceArray, source: DeviceArray) -> None:
         pass
 
     def read(self, array: DeviceArray, low: int, high: int) -> NDArray:
-        memory: _Memory = array._owner
+        memory: Reserved = array._owner
         if memory.content is None:
             raise ValueError(
                 "sf.cuda.launches runs nothing, so this call cannot read an array back; give "
@@ -133,7 +111,7 @@ class Lister(GpuBackend):
         first = np.lib.array_utils.byte_bounds(content)[0] + layout.address(array) - memory.address
         return np.frombuffer(bytearray(ctypes.string_at(first + low, high - low)), np.uint8)
 
-    def export(self, array: DeviceArray) -> NoReturn:
+    def export(self, array: DeviceArray, stream: int | None = None) -> NoReturn:
         raise TypeError("under sf.cuda.launches an array has no memory to share with a library")
 
     def prepare(self, function: Function) -> tuple[CudaSource, Sequence[int]]:
@@ -148,14 +126,3 @@ class Lister(GpuBackend):
         text, arch = self.prepare(function)[0].text, f"sm_{self.device.arch}"
         shape = start.blocks, start.threads, start.shared
         self.launches.append(Launch(function.name, start.entry, arch, *shape, text))
-
-
-class Diverting(Wrapper):
-    """Gives every call on device arrays to a lister, even on those that a function closes over."""
-
-    def __init__(self, inner: Backend, lister: Lister) -> None:
-        super().__init__(inner)
-        self._lister = lister
-
-    def on(self, other: Backend) -> Backend:
-        return self._lister if isinstance(other, GpuBackend) else super().on(other)

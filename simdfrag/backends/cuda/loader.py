@@ -14,9 +14,10 @@ from ...runtime import cache, sources
 from ...runtime.fp_mode import default_arithmetic
 from ...runtime.notices import warn_once
 from ...targets import TargetSpec, gpu
-from . import nvrtc
-from .device import DEFAULT_STREAM, Block, Device
-from .driver import CudaError
+from . import graphs, nvrtc
+from .device import Device
+from .driver import DEFAULT_STREAM, CudaError
+from .pool import Block
 
 
 def generate(function: Function, target: TargetSpec, annotate: bool = False) -> cu.CudaSource:
@@ -58,7 +59,7 @@ def cubin(text: str, arch: int) -> bytes:
 def _table(device: Device, op: str, dtype: DType) -> Block:
     with default_arithmetic():
         content = reference.table(op, dtype)
-    block = Block(device.pool, content.nbytes)
+    block = device.pool.take(content.nbytes)
     device.upload(block.address, content.ctypes.data, content.nbytes, DEFAULT_STREAM)
     return block
 
@@ -74,9 +75,11 @@ class Loaded(NamedTuple):
 _loaded: weakref.WeakKeyDictionary[Function, dict[Device, Loaded]] = weakref.WeakKeyDictionary()
 
 
-def load(function: Function, device: Device) -> Loaded:
+def load(function: Function, device: Device, stream: int = DEFAULT_STREAM) -> Loaded:
+    """`stream` is the one that it is about to be launched on."""
     known = _loaded.setdefault(function, {})
     if device not in known:
+        graphs.forbid(device, [stream], "the loading of code", "make the call once beforehand")
         source = source_for(function, device.arch)
         image = cubin(source.text, device.arch)
         names = ("sf_dense", "sf_strided") if function.results else ("sf_grid",)

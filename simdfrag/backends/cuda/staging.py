@@ -8,7 +8,7 @@ import numpy as np
 
 from ...codegen.cuda.cu import VECTOR_BYTES
 from ..base import Tensor
-from ..layout import address, overlap, same_elements
+from ..layout import address, outline_at, overlap, same_elements
 from ..strides import is_aligned, is_sparse
 from .array import DeviceArray, Place
 
@@ -64,11 +64,10 @@ class Staging:
 
     def _mirror(self, place: Place, start: int, stop: int, members: Sequence[int]) -> None:
         skip = start % VECTOR_BYTES  # every array stays as aligned as it was
-        region = place.empty((skip + stop - start,), np.dtype(np.uint8))
-        place.write(region[skip:], start)
+        region = place.upload(outline_at(start, (stop - start,), (1,), np.dtype(np.uint8)), skip)
         for i in members:
             host = self._hosts[i]
-            at = region.address + skip + address(host) - start
+            at = address(region) + address(host) - start
             fields = (host.shape, host.strides, host.dtype, region._place, region._owner)
             self._staged[i] = DeviceArray(at, *fields)
 

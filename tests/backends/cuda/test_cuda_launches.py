@@ -24,6 +24,7 @@ CALLS = {
     "overlap": (lambda x, out: sf.add(x, 1, out=out), X[1:], X[:-1]),
     "matmul": (sf.matmul, X, X.T),
     "take": (sf.take, X, ROWS),
+    "upload": (lambda x: sf.take(x, [3, 0], 0), X),
     "program": (fill[24], X),
     "composed": (lambda x: sf.sum(double(x.reshape(-1))), X),
 }

@@ -1,8 +1,6 @@
 """The launch path, device arrays and other libraries' arrays, against the stand-in driver."""
 
-import gc
 import pickle
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ from hypothesis import given, strategies
 from hypothesis.extra import numpy as numpy_strategies
 from support import assert_same_bits, emulation, fake_frameworks, normal
 from support.fake_frameworks import Producer
+from support.replays import WARM
 from support.user_ops import decay, double, scale
 
 import simdfrag as sf
@@ -18,21 +17,8 @@ from simdfrag.backends.layout import overlap
 from simdfrag.cli.main import main
 
 to_device = sf.cuda.to_device
+pytestmark = pytest.mark.usefixtures("gpu")
 COPIES = ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync")
-
-
-@pytest.fixture(autouse=True)
-def gpu(emulated_gpu):
-    gc.collect()
-    yield emulated_gpu
-    assert emulated_gpu.context_depth() == emulated_gpu.control.events == 0
-
-
-@pytest.fixture(params=["torch", "cupy"])
-def library(request, monkeypatch):
-    module = getattr(fake_frameworks, f"make_{request.param}")()
-    monkeypatch.setitem(sys.modules, request.param, module)
-    return module
 
 
 @sf.kernel
@@ -280,7 +266,8 @@ def test_a_librarys_arrays_come_back_as_its_kind_on_its_device_and_stream(librar
 def test_types_that_numpy_lacks(library, dtype):
     host = np.arange(8).astype(sf.half)
     narrow = sf.astype(library.put(host), dtype)
-    assert isinstance(narrow, getattr(library, "Tensor", sf.cuda.DeviceArray))
+    lacks_it = (library.__name__, dtype) == ("cupy", sf.float8_e4m3fn)
+    assert isinstance(narrow, sf.cuda.DeviceArray if lacks_it else type(library.put(host)))
     assert_same_bits(to_device(narrow).numpy(), host.astype(dtype))
     for again in (narrow, sf.reshape(narrow, 8), sf.copy(narrow)):
         assert_same_bits(sf.astype(again, sf.half).host(), host)  # the library's kind once more
@@ -306,6 +293,67 @@ def test_autograd_hears_of_a_write_on_a_gpu_too(library):
     x, y = (library.put(normal(seed, 8)) for seed in range(2))
     sf.add(y, 1, out=x), decay(x, y), sf.copy(y, out=sf.transpose(x))
     assert (len(x.writes), len(y.writes)) == (3, 0)
+
+
+@pytest.mark.parametrize("library", ["torch"], indirect=True)
+@pytest.mark.parametrize(
+    "view", [lambda x: x.T, lambda x: x[1:, 2], lambda x: x.view("uint8")[1], lambda x: x[2, 3]]
+)
+def test_any_view_of_a_tensor_has_its_version_counter(library, view):
+    host = normal(0, (3, 5))
+    x = library.put(host)
+    result = sf.op(view)(x)
+    assert_same_bits(result.host(), np.asarray(view(host)))
+    assert result.writes is x.writes is sf.transpose(x).writes
+    first, second = sf.op(lambda x: ((y := sf.copy(x)), view(y)))(x)
+    assert first.writes is second.writes is not x.writes
+
+
+@pytest.mark.parametrize("library", ["torch"], indirect=True)
+@pytest.mark.parametrize(
+    ("address", "size", "offset"), [(0, 0, 0), (0, 0, 4), (0, 16, 0), (0, 16, 4), (None, 8, 4)]
+)
+def test_a_tensor_without_its_storage_is_refused(library, gpu, address, size, offset):
+    """A wrapper subclass has a storage of the full size at address 0."""
+    x = library.put(normal(0, 8)).as_strided((4,), (1,), offset)
+    for _ in range(WARM):
+        sf.add(x, 1)
+    x.memory = fake_frameworks.Memory(x.memory.address if address is None else address, size, 0)
+    gpu.clear_calls()
+    with pytest.raises(TypeError, match="cannot reach the memory of this Tensor"):
+        sf.add(x, 1)
+    assert not gpu.launches()
+
+
+def test_to_device_leaves_the_librarys_stream(library, gpu):
+    host = normal(0, 8)
+    library.streams[0] = 31
+    given = [library.put(host), Producer(to_device(host), stream=31)]
+    gpu.clear_calls()
+    arrays = [*map(to_device, given)]
+    log = gpu.calls("cuEventRecord", "cuStreamWaitEvent")
+    assert [call.stream for call in log] == [31, 0] * 2
+    library.streams[0] = 0
+    gpu.clear_calls()
+    for x in arrays:
+        assert x.__cuda_array_interface__["stream"] == 1
+        assert_same_bits(sf.add(x, 1).numpy(), host + 1)
+    assert {call.stream for call in gpu.calls()} == {0}
+
+
+@pytest.mark.parametrize("library", ["cupy"], indirect=True)
+def test_a_result_that_cupy_cannot_hold_keeps_its_stream_alive(library, gpu):
+    library.streams[0] = 31
+    x = library.put(normal(0, 8))
+    for _ in range(WARM):
+        narrow = sf.astype(x, sf.float8_e5m2)
+    library.streams[0] = 32
+    assert [stream.ptr for stream in library.live_streams] == [31]
+    gpu.clear_calls()
+    sf.astype(narrow, sf.half)
+    assert [call.stream for call in gpu.launches()] == [32]
+    del narrow
+    assert not library.live_streams
 
 
 @pytest.mark.parametrize("library", ["torch"], indirect=True)
@@ -349,6 +397,7 @@ def test_streams_are_ordered_before_and_after_a_launch(gpu):
         ({"typestr": ">f2"}, TypeError, "byte order"),
         ({"typestr": "<c8"}, TypeError, "unsupported element type"),
         ({"strides": (3,)}, ValueError, "multiples of 2"),
+        ({"data": (0, False)}, TypeError, "address is null"),
         ({"data": (4096, False)}, ValueError, "not device memory"),
     ],
 )
@@ -391,7 +440,7 @@ def test_each_device_gets_code_for_its_own_architecture():
 
 def test_the_callers_context_chooses_the_default_device_and_is_kept(gpu):
     card = device.get(1)
-    card.driver.call("cuCtxPushCurrent_v2", card._context)
+    card.driver.call("cuCtxPushCurrent_v2", card.context)
     try:
         assert to_device([1]).device == 1
         sf.add(to_device(normal(0, 8), device=0), 1)
@@ -407,8 +456,22 @@ def test_memory_is_reused_but_not_while_a_view_or_another_library_has_it(gpu):
     assert len({sf.add(x, 2).address for _ in range(5)}) == len(gpu.calls("cuMemAlloc")) == 1
     assert_same_bits(kept.numpy(), x.numpy()[3:] + 1)
     assert not gpu.calls("cuMemFree", "cuCtxSynchronize")
-    Producer(sf.add(x, 1))
+    shared = Producer(sf.add(x, 1)).array.address
+    assert not gpu.calls("cuCtxSynchronize")
+    assert sf.add(x, 1).address == shared
     assert gpu.calls("cuCtxSynchronize")
+
+
+def test_idle_memory_is_bounded(gpu):
+    before = gpu.control.used[0]
+    gpu.control.memory = before + (1 << 23)
+    limit = gpu.control.memory // 8
+    for share in (lambda x: x, Producer):
+        for size in range(200_000, 200_020):
+            share(to_device(np.zeros(size, np.uint8)))
+            assert gpu.control.used[0] - before <= limit
+    to_device(np.zeros(limit + 1, np.uint8))
+    assert limit // 2 < gpu.control.used[0] - before <= limit
 
 
 def test_exhausted_memory(gpu):
@@ -460,10 +523,11 @@ def test_freeing_memory_takes_none_of_cffis_locks(emulated_gpu):
     library = driver.Driver(driver.library_path())
     driver._ffi.cache_clear()
     pool = device.Device(library, 0).pool
-    address = pool.take(256)
+    block = pool.take(256)
     library.ffi._lock = None  # any use of it now raises
-    pool.give(address, 256, [True])
-    assert pool._idle == [(256, address)]
+    block.exported = True
+    del block
+    assert not pool._device.captures(5)
     pool.trim(0)
-    assert pool._idle == []
-    assert "cuMemFree" in str(library._error("cuMemFree", 1))
+    assert emulated_gpu.calls("cuMemFree")
+    assert "cuMemFree" in str(library.error("cuMemFree", 1))

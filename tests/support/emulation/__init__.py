@@ -68,6 +68,19 @@ class Gpu:
         self.control.failing = name.encode() + b"\0"
         self.control.failure, self.control.spared = code, after
 
+    @contextlib.contextmanager
+    def capture(self, stream):
+        """Gives a function that runs the launches which the block has made on the stream."""
+
+        def run():
+            assert not library().run_graph(), self.fault()
+
+        self.control.capturing, self.control.captured = stream, 0
+        try:
+            yield run
+        finally:
+            self.control.capturing = 0
+
     def context_depth(self):
         return library().context_depth()
 

@@ -25,6 +25,9 @@ typedef struct {
     char failing[64];
     int spared, failure;
     char fault[1024]; /* why the last launch failed */
+    /* Launches on this stream, unless it is 0, go to a graph. Meanwhile all that waits, copies or
+     * allocates fails, and launches on other streams run. */
+    size_t capturing, captured;
     Call *calls;
     size_t call_count;
 } Control;
@@ -33,3 +36,6 @@ extern Control control;
 
 /* How many contexts the calling thread has pushed. */
 int context_depth(void);
+
+/* Runs the `captured` launches, and gives the driver's code. */
+int run_graph(void);

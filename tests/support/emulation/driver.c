@@ -34,7 +34,7 @@ static int current(void) { return depth ? stack[depth - 1]->device : -1; }
 
 /* ---- What every call does first ---- */
 
-enum { NOTHING, INIT, CONTEXT };
+enum { NOTHING, INIT, CONTEXT, NO_CAPTURE }; /* each needs those before it too */
 
 static CUresult begin(const char *name, int needs, CUstream stream) {
     pthread_mutex_lock(&mutex);
@@ -47,7 +47,8 @@ static CUresult begin(const char *name, int needs, CUstream stream) {
         return control.failure;
     }
     if (needs >= INIT && !initialised) return CUDA_ERROR_NOT_INITIALIZED;
-    return needs == CONTEXT && !depth ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+    if (needs >= NO_CAPTURE && control.capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    return needs >= CONTEXT && !depth ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
 }
 
 static void unlock(CUresult *unused) { (void)unused, pthread_mutex_unlock(&mutex); }
@@ -80,6 +81,7 @@ static const struct { CUresult code; const char *name, *text; } errors[] = {
     KNOWN(LAUNCH_OUT_OF_RESOURCES, "too many resources for a launch"),
     KNOWN(MISALIGNED_ADDRESS, "misaligned address"),
     KNOWN(LAUNCH_FAILED, "the launch failed"),
+    KNOWN(STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture"),
     KNOWN(UNKNOWN, "unknown error"),
 };
 
@@ -192,7 +194,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxSynchronize(void) {
-    BEGIN(cuCtxSynchronize, CONTEXT, 0);
+    BEGIN(cuCtxSynchronize, NO_CAPTURE, 0);
     return CUDA_SUCCESS;
 }
 
@@ -220,7 +222,7 @@ static size_t free_bytes(void) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
-    BEGIN(cuMemAlloc, CONTEXT, 0);
+    BEGIN(cuMemAlloc, NO_CAPTURE, 0);
     REQUIRE(size, INVALID_VALUE);
     REQUIRE(size <= free_bytes(), OUT_OF_MEMORY);
     void *memory;
@@ -240,7 +242,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-    BEGIN(cuMemFree, CONTEXT, 0);
+    BEGIN(cuMemFree, NO_CAPTURE, 0);
     Allocation *a = find(address, 1);
     REQUIRE(a && a->start == address, INVALID_VALUE);
     control.used[a->device] -= this_call()->size = a->size;
@@ -269,22 +271,22 @@ static CUresult copy(size_t to, int to_device, size_t from, int from_device, siz
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-    BEGIN(cuMemcpyHtoDAsync, CONTEXT, stream);
+    BEGIN(cuMemcpyHtoDAsync, NO_CAPTURE, stream);
     return copy(to, 1, (size_t)from, 0, size);
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-    BEGIN(cuMemcpyDtoHAsync, CONTEXT, stream);
+    BEGIN(cuMemcpyDtoHAsync, NO_CAPTURE, stream);
     return copy((size_t)to, 0, from, 1, size);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    BEGIN(cuMemcpyDtoDAsync, CONTEXT, stream);
+    BEGIN(cuMemcpyDtoDAsync, NO_CAPTURE, stream);
     return copy(to, 1, from, 1, size);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
-    BEGIN(cuMemsetD8Async, CONTEXT, stream);
+    BEGIN(cuMemsetD8Async, NO_CAPTURE, stream);
     REQUIRE(!size || on_device(to, size, current()), INVALID_VALUE);
     memset((void *)(size_t)to, byte, this_call()->size = size);
     return CUDA_SUCCESS;
@@ -306,7 +308,7 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
 /* ---- Kernels ---- */
 
 CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
-    BEGIN(cuModuleLoadData, CONTEXT, 0);
+    BEGIN(cuModuleLoadData, NO_CAPTURE, 0);
     Image header;
     REQUIRE(!strncmp(bytes, "\177ELF-ptx", sizeof header.magic), INVALID_IMAGE);
     memcpy(&header, bytes, sizeof header);
@@ -354,6 +356,28 @@ static size_t allocation_at(size_t address, size_t *start) {
     return a && a->device == current() ? (*start = a->start, a->size) : 0;
 }
 
+/* The launches of the last capture, each with a copy of its one parameter. */
+static struct node { Launch launch; int device; void *parameter; } *graph;
+
+static CUresult capture(Launch launch) {
+    const size_t size = TABLE(Extent, launch.image, launch.entry->variables[PARAM])[0].size;
+    graph = realloc(graph, (control.captured + 1) * sizeof *graph);
+    graph[control.captured++] = (struct node){launch, current(), memcpy(malloc(size), launch.parameters[0], size)};
+    return CUDA_SUCCESS;
+}
+
+int run_graph(void) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < control.captured && !result; i++) {
+        Counters counters = {0};
+        graph[i].launch.parameters = &graph[i].parameter, graph[i].launch.counters = &counters;
+        stack[depth++] = &primary[graph[i].device];
+        result = run_launch(&graph[i].launch);
+        depth--;
+    }
+    return result;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid, unsigned grid_y, unsigned grid_z,
                         unsigned block, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream stream, void **parameters, void **extra) {
@@ -369,14 +393,23 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid, unsigned grid_y, uns
     REQUIRE(!entry->most_threads || block <= entry->most_threads, INVALID_VALUE);
     REQUIRE(!entry->exact_threads || block == entry->exact_threads, INVALID_VALUE);
     REQUIRE(shared <= function->dynamic_shared, INVALID_VALUE);
-    return run_launch(&(Launch){function->module->image, entry, parameters, grid, block, shared,
-                                allocation_at, &call->counters});
+    const Launch launch = {function->module->image, entry, parameters, grid, block, shared,
+                           allocation_at, &call->counters};
+    if (stream && (size_t)stream == control.capturing) return capture(launch);
+    return run_launch(&launch);
 }
 
 /* ---- Streams and events. Any number is a stream. ---- */
 
 CUresult cuStreamSynchronize(CUstream stream) {
-    BEGIN(cuStreamSynchronize, CONTEXT, stream);
+    BEGIN(cuStreamSynchronize, NO_CAPTURE, stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    BEGIN(cuStreamIsCapturing, CONTEXT, stream);
+    const int active = stream && (size_t)stream == control.capturing;
+    *status = active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
 
@@ -396,7 +429,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-    BEGIN(cuStreamWaitEvent, CONTEXT, stream);
+    BEGIN(cuStreamWaitEvent, NO_CAPTURE, stream);
     REQUIRE(event, INVALID_HANDLE);
     REQUIRE(flags == 0, INVALID_VALUE);
     return CUDA_SUCCESS;

@@ -83,8 +83,8 @@ def span(moves: Sequence[int], itemsize: int) -> tuple[int, int]:
 
 def lies_in(part: Tensor, whole: Tensor) -> bool:
     """Whether all bytes of one array are between the first and the last of another."""
-    (low, high), (first, last) = reach(part), reach(whole)
     distance = address(part) - address(whole)
+    (low, high), (first, last) = reach(part), reach(whole)
     return first <= distance + low and distance + high <= last
 
 

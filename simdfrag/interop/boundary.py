@@ -14,7 +14,7 @@ import numpy as np
 
 from ..backends import choice, layout
 from ..backends.base import Backend, Grid, Tensor, Wrapper
-from ..ir.dtypes import BY_NUMPY, DType
+from ..ir.dtypes import BY_NUMPY, DType, NDArray
 from ..ir.nodes import Function
 from . import torch
 from .arrays import adopt, has_cuda_interface, library_of
@@ -154,9 +154,9 @@ class ForeignCall:
             return handed_back(result)
         return result
 
-    def _base_of(self, result: Tensor) -> Foreign | None:
+    def _base_of(self, result: NDArray) -> Foreign | None:
         """The argument whose memory a result on the host lies in."""
         for view, array, _ in self._views if result.size else ():
-            if type(view) is np.ndarray and layout.lies_in(result, view):
+            if type(view) is np.ndarray and (result.base is view or layout.lies_in(result, view)):
                 return array
         return None

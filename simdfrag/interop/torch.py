@@ -182,7 +182,7 @@ class Torch(Library):
         if dtype is None:
             return None
         on_host = isinstance(result, np.ndarray)
-        if base is not None and layout.address(result) % result.itemsize:
+        if base is not None and not result.flags.aligned:
             base = None  # a tensor starts a whole number of elements into its storage
         # No tensor steps backwards. One that is read-only may be an expanded view of its base.
         is_frozen = on_host and base is None and not result.flags.writeable
@@ -205,23 +205,20 @@ class Torch(Library):
 
 
 def _view_of(base: Foreign, array: Tensor, dtype: Foreign) -> Foreign:
-    """The tensor where `array` lies. It has the version counter of `base`, for autograd."""
-    size, start = array.itemsize, layout.address(array)
-    steps, view = tuple([stride // size for stride in array.strides]), base.detach()
-    if (base.data_ptr(), base.dtype, base.shape, base.stride()) == (
-        start,
-        dtype,
-        array.shape,
-        steps,
-    ):
-        return view
+    """The tensor where `array` lies. It has the version counter of `base`, for autograd.
+
+    It is detached last, so that a `torch.autograd.Function` may return it to be changed in place.
+    """
+    size, view = array.itemsize, base
+    start, steps = layout.address(array), [stride // size for stride in array.strides]
+    if base.dtype == dtype and base.data_ptr() == start:
+        return view.as_strided(array.shape, steps).detach()
     storage = base.untyped_storage()
     if base.dtype != dtype:
         length = storage.nbytes() // size * size // base.element_size()
         view = view.as_strided((length,), (1,), 0).view(dtype)
-    return view.as_strided(
-        array.shape, steps, (start - storage.data_ptr()) // size if array.size else 0
-    )
+    offset = (start - storage.data_ptr()) // size if array.size else 0
+    return view.as_strided(array.shape, steps, offset).detach()
 
 
 TORCH = Torch()

@@ -293,6 +293,16 @@ def test_autograd_notices_a_write(write):
         loss.backward()
 
 
+def test_a_view_from_a_custom_function_may_be_changed_in_place():
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: sf.transpose(x * 2))
+        backward = staticmethod(lambda context, gradient: gradient.T * 2)
+
+    x = torch.ones(2, 3, requires_grad=True)
+    Doubled.apply(x).mul_(3).sum().backward()
+    assert x.grad.tolist() == [[6] * 3] * 2
+
+
 def test_inference_mode():
     with torch.inference_mode():
         t = tensor(X)

@@ -108,10 +108,11 @@ def make_torch():
         def detach(self):
             return copy.copy(self)  # which shares `writes`, as the real one does its version
 
-        def as_strided(self, shape, steps, offset):
+        def as_strided(self, shape, steps, offset=None):
             assert min(steps, default=0) >= 0
             view = self.detach()
-            view.shape, view.steps, view.offset = shape, steps, offset * self.element_size()
+            view.shape, view.steps = tuple(shape), tuple(steps)
+            view.offset = self.offset if offset is None else offset * self.element_size()
             return view
 
         def view(self, dtype):

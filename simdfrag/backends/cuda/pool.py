@@ -85,10 +85,14 @@ class Pool:
 
     def _settle(self) -> None:
         with self._lock:
-            if count := len(self._unsettled):
-                self._device.call("cuCtxSynchronize")
-            settled, self._unsettled = self._unsettled[:count], self._unsettled[count:]
-            for address, size in settled:
+            blocks, self._unsettled = self._unsettled, []
+            try:
+                if blocks:
+                    self._device.call("cuCtxSynchronize")
+            except BaseException:
+                self._unsettled += blocks
+                raise
+            for address, size in blocks:
                 self._keep(address, size)
 
     def _keep(self, address: int, size: int) -> None:

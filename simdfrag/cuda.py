@@ -59,7 +59,7 @@ def describe() -> str:
         return f"not available: {error}"
     names = ", ".join(f"{card.name} (sm_{card.arch})" for card in cards)
     return "{}; driver for CUDA {}.{}, NVRTC {}.{}".format(
-        names, major, rest // 10, *nvrtc.version()
+        names, major, rest // 10, *nvrtc.version(devices.get().arch)
     )
 
 

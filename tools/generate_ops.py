@@ -29,7 +29,8 @@ OTHER_SECTIONS = {
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
     "accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
-    "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile",
+    "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile "
+    "cuda.launches",
 }
 """The public functions outside the op table, by heading. Their docstrings describe them."""
 

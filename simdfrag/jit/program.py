@@ -101,8 +101,10 @@ class Program(TracedFunction[None]):
             arrays = [i for i in variant.function.arrays if not isinstance(given[i][1], Fragment)]
             check_together([data[i] for i in arrays])
         for number in variant.function.combined:
-            no_replay()  # which does not look at addresses
-            if isinstance(array := data[number], np.ndarray) and not array.flags.aligned:
+            if is_device(array := data[number]):
+                continue
+            no_replay()  # which does not look at a host array's address
+            if isinstance(array, np.ndarray) and not array.flags.aligned:
                 raise ValueError(
                     f"an atomic needs an aligned array; copy argument {given[number][0]}"
                 )

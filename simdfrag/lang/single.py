@@ -35,7 +35,7 @@ def function_for(
         operands = [
             Traced(trace, trace.param("param", *p)) for p in zip(types, shapes, strict=True)
         ]
-        result = node_of(Traced._compute(op, operands, attr))
+        result = trace.broadcast(node_of(Traced._compute(op, operands, attr)), (EACH,))
     function = trace.finish([result])
     for node in (*function.params, *function.body):  # it serves every line, not the first to ask
         node.loc = Location(__file__, 0)
@@ -55,13 +55,13 @@ def run(
             for x, kind, dtype in zip(inputs, kinds, types, strict=True)
         ]
     types = tuple([BY_NUMPY[x.dtype] for x in inputs])
-    if any(map(is_device, inputs)):
+    outs: list[Tensor] = [] if out is None else [adopt_writable(out, "out")]
+    if any(map(is_device, [*inputs, *outs])):
         # By value, a number needs no copy to the GPU, and leaves the arrays on the dense path.
         scalars = tuple(i for i, x in enumerate(inputs) if not (x.ndim or is_device(x)))
         function = function_for(op, types, attr, scalars)
     else:
         function = function_for(op, types, attr)
-    outs: list[Tensor] = [] if out is None else [adopt_writable(out, "out")]
     backend = backend_for([*inputs, *outs])
     return lanewise.run(backend, function, inputs, outs)[0], backend
 

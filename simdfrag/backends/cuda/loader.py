@@ -37,7 +37,7 @@ def source_for(function: Function, arch: int) -> cu.CudaSource:
 
 
 def _entry_name(text: str, arch: int) -> str:
-    stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version()))
+    stamps = (sources.header_stamp(), sources.cuda_stamp(), repr(nvrtc.version(arch)))
     return cache.entry_name("cubin", text, f"sm_{arch}", *stamps, *nvrtc.OPTIONS)
 
 

@@ -95,7 +95,7 @@ def test_source_quotes_the_python_line():
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
     [
-        (nvrtc, "version", lambda: (99, 0)),
+        (nvrtc, "version", lambda arch: (99, 0)),
         (nvrtc, "OPTIONS", ("--other",)),
         (sources, "cuda_stamp", lambda: "edited"),
         (sources, "header_stamp", lambda: "edited"),

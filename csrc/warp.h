@@ -131,6 +131,43 @@ template <int Threads> SF_INLINE void sf_zero(char *p, int size) {
     for (int i = sf_thread() % Threads * 16; i < size; i += Threads * 16) sf_write(p + i, sf_raw<16>{});
 }
 
+#if SF_ARCH >= 750
+template <int N> struct sf_matrices {
+    sf_u32 word[N];
+};
+
+#define SF_LDMATRIX(n, registers, address, ...) \
+    if constexpr (N == n && Transposed) \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x" #n ".trans.shared.b16 " registers ", [" address "];" \
+                     : __VA_ARGS__ : "r"(at) : "memory"); \
+    else if constexpr (N == n) \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x" #n ".shared.b16 " registers ", [" address "];" \
+                     : __VA_ARGS__ : "r"(at) : "memory");
+
+/* Threads 8i to 8i + 7 name the rows of matrix i, in shared memory. */
+template <int N, bool Transposed> SF_INLINE sf_matrices<N> ptx_ldmatrix(const char *row) {
+    const sf_u32 at = (sf_u32)__cvta_generic_to_shared(row);
+    sf_matrices<N> m;
+    SF_LDMATRIX(1, "{%0}", "%1", "=r"(m.word[0]))
+    SF_LDMATRIX(2, "{%0, %1}", "%2", "=r"(m.word[0]), "=r"(m.word[1]))
+    SF_LDMATRIX(4, "{%0, %1, %2, %3}", "%4", "=r"(m.word[0]), "=r"(m.word[1]), "=r"(m.word[2]),
+                "=r"(m.word[3]))
+    return m;
+}
+#endif
+
+#if SF_ARCH >= 800
+/* 16 bytes from an array to shared memory, or zeros. They are there after the next wait. */
+SF_INLINE void ptx_copy_async(char *to, const char *from, bool wanted) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"((sf_u32)__cvta_generic_to_shared(to)), "l"(from), "r"(wanted ? 16 : 0)
+                 : "memory");
+}
+
+SF_INLINE void ptx_wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#endif
+
 /* ---- Atomics. The hardware has them for 32 and 64 bits; a smaller integer swaps its word. ---- */
 
 #define SF_ATOMIC(op, native, Operand, combined) \

@@ -9,6 +9,7 @@ from .backends.choice import current_target as current_target
 from .backends.choice import no_replay as no_replay
 from .backends.choice import target as target
 from .backends.choice import targets as targets
+from .ir.tensor_cores import TensorCore as TensorCore
 from .jit.arrays import asarray as asarray
 from .jit.arrays import cdiv as cdiv
 from .jit.arrays import copyto as copyto

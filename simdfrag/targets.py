@@ -17,9 +17,14 @@ import numpy as np
 
 from .ir.dtypes import ALL, BFLOAT16, FLOAT32, HALF, INT8, UINT8, DType
 from .ir.ops import PORTABLE, Native
+from .ir.tensor_cores import GENERATIONS
 
 WARP = 32
 OLDEST_ARCH = 60  # the first with half2 arithmetic at full rate
+
+
+def _generation(arch: int) -> str:
+    return next((name for name, archs in GENERATIONS.items() if arch in archs), "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +60,11 @@ class Target:
     def shared_bytes(self) -> int:
         """The most scratch that an instance keeps in a GPU's shared memory; 0 for a CPU."""
         return _SHARED_KIB.get(self.arch, 48 if self.arch < 80 else 99) * _KIB * self.is_gpu
+
+    @property
+    def tensor_core(self) -> str | None:
+        """The generation of a GPU's own tensor cores, as `tensor_core=` names it."""
+        return _generation(self.arch) or None
 
     @property
     def is_gpu(self) -> bool:
@@ -108,13 +118,16 @@ def _lanes(count: int, *, wide: int | None = None) -> Mapping[np.dtype[Any], int
 _KIB = 1 << 10
 # What a block may ask for. The other architectures give 48 before sm_80, and 99 or more after.
 _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
-_X86_NATIVE = Native(frozenset({("mac", BFLOAT16)}), simd=True)
+_X86_NATIVE = Native(frozenset({("mac", BFLOAT16)}), simd=True, sums_tile=(2, 16))
 _NEON_HALF_OPS = (
     *("divide", "sqrt", "minimum", "maximum", "ceil", "floor", "trunc", "rint"),
     *("equal", "less", "less_equal"),
 )
 _NEON_NATIVE = Native(
-    frozenset({("mac", BFLOAT16), *((op, HALF) for op in _NEON_HALF_OPS)}), simd=True, half=True
+    frozenset({("mac", BFLOAT16), *((op, HALF) for op in _NEON_HALF_OPS)}),
+    simd=True,
+    half=True,
+    sums_tile=(2, 16),
 )
 
 # Best first.
@@ -131,7 +144,7 @@ CPU_TARGETS = {
             flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
             machines=("x86_64",),
             needs="an x86-64 CPU with AVX-512 F, BW, DQ and VL",
-            native=_X86_NATIVE,
+            native=dataclasses.replace(_X86_NATIVE, sums_tile=(4, 32)),
             balanced=True,
             shuffles_halves=True,
             optional=True,
@@ -175,6 +188,7 @@ CPU_TARGETS = {
             l1_bytes=32 * _KIB,
             l2_bytes=512 * _KIB,
             header="simd_scalar.h",
+            native=Native(sums_tile=(1, 4)),
         ),
     )
 }
@@ -209,7 +223,7 @@ def gpu(arch: int) -> TargetSpec:
         line_bytes=128,
         arch=arch,
         header="simd_sm60.cu",
-        native=Native(native, threads=True),
+        native=Native(native, threads=True, tensor_core=_generation(arch)),
     )
 
 

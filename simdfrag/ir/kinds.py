@@ -102,7 +102,7 @@ _LANES = [
     Kind("tail_mask", "count", "True in the lanes before an int64 scalar."),
     Kind("reduce", "x", "`x` folded by halves. attr: (op, axis).", folds=True),
     Kind("dot", "a b accum", "A chain of `mac`s along two fragments.", folds=True),
-    Kind("mma", "a b c", "A chain of `mac`s for each lane of a product of tiles.", folds=True),
+    Kind("mma", "a b c", "A chain for each lane of a product. attr: any TensorCore.", folds=True),
 ]
 
 _MEMORY = [

@@ -221,6 +221,10 @@ class Native:
     """Whether `pairs` has half comparisons and division, so that no exact op needs float32."""
     threads: bool = False
     """Whether lanes are dealt out to threads, each of which can do its own `take` or `atomic`."""
+    tensor_core: str = ""
+    """The generation whose `mma` is an instruction, but for float8."""
+    sums_tile: tuple[int, int] | None = None
+    """How many sums of any other tensor core's `mma` fit the registers. With None, all do."""
 
     def has(self, op: str, operand: DType) -> bool:
         return (op, operand) in self.pairs or (op in OPS and operand in OPS[op].primitive)

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 import numpy as np
 
 from ..backends.base import Backend
-from ..backends.choice import chosen, current, no_replay
+from ..backends.choice import backend_for, chosen, current, no_replay
 from ..backends.cpu.backend import CpuBackend
 from ..interop.arrays import as_array, element_type
 from ..ir import rounding
 from ..ir.dtypes import BY_NAME, DType, NDArray, as_dtype
 from ..ir.nodes import Shape, common_shape
+from ..ir.product import mma_program
+from ..ir.tensor_cores import TensorCore
 from ..runtime import native
 from ..runtime.fp_mode import default_arithmetic
 from . import single
@@ -200,8 +202,10 @@ class Fragment(Value, metaclass=_Sized):
         return from_array(np.asarray(lanes[places]))
 
     @classmethod
-    def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Any:
+    def _chain(cls, op: str, a: Any, b: Any, total: Any, unit: TensorCore | None = None) -> Any:
         left, right, total = np.asarray(a), np.asarray(b), np.asarray(total)
+        if unit:
+            return from_array(_on_a_tensor_core(unit, left, right, total))
         for k in range(left.shape[-1]):
             total = _run("mac", [left[..., k : k + 1], right[k], total])
         return from_array(total if op == "mma" else total.reshape(()))
@@ -278,6 +282,16 @@ def _run(op: str, operands: Sequence[Any], attr: Any = None, out: NDArray | None
     """An op whose result is read on the host, where no replay could follow it."""
     no_replay()
     result, backend = single.run(op, operands, attr, out)
+    backend.before_reading(result)
+    return result
+
+
+def _on_a_tensor_core(unit: TensorCore, a: NDArray, b: NDArray, c: NDArray) -> Any:
+    no_replay()
+    backend = backend_for([a, b, c])
+    result = backend.empty(c.shape, c.dtype)
+    program = mma_program(unit, *((as_dtype(x.dtype), x.shape) for x in (a, b)))
+    backend.launch(program, (1, 1, 1), [a, b, c, result])
     backend.before_reading(result)
     return result
 

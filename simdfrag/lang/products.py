@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from ..backends.base import Tensor
 from ..ir.dtypes import FLOAT32, UINT32, DType
+from ..ir.tensor_cores import TensorCore
 from .fragments import Tile
 from .math import astype
+from .memory import Memory
 from .promotion import accumulator_type, common_type, narrow
 from .trace import active
 from .traced import Traced, node_of, trace_of
 from .value import Value, family, lanes_or_scalars, shape_of, typed
+
+ARRAY_FORMS: dict[str, Callable[..., Tensor]] = {}
+"""api/ fills this in. The form for arrays is a tensor op, which is written with that for tiles."""
 
 
 def accumulator(name: str, a: Any, b: Any, accum: Any) -> Any:
@@ -43,11 +50,29 @@ def dot(a: Any, b: Any, accum: Any = 0) -> Any:
     return (family([a, b, total]) or Value)._chain("dot", a, b, total)
 
 
-def mma(a: Any, b: Any, c: Any = 0) -> Any:
-    """`a @ b + c` on tiles: each lane of `c` takes one `mac` for each k, ascending, in c's type.
+def mma_types(a: Any, b: Any, c: Any, tensor_core: str | None) -> tuple[DType, TensorCore | None]:
+    """The accumulator's type, and the unit if one is named."""
+    left, right, total = map(typed, (a, b, c))
+    if tensor_core is None:
+        return accumulator_type("mma", common_type([left, right]), total), None
+    dtype = FLOAT32 if total.weak else total.dtype
+    return dtype, TensorCore.of(tensor_core, left.dtype.numpy, right.dtype.numpy, dtype.numpy)
 
-    A scalar `c` fills the tile; a Python number means float32, or int32 for integer tiles.
+
+def mma(
+    a: Any, b: Any, c: Any = 0, *, tensor_core: str | None = None, out: Tensor | None = None
+) -> Any:
+    """`a @ b + c`: each element of `c` takes one `mac` for each k, ascending, in c's type.
+
+    It takes tiles, or arrays of the shapes (..., M, K), (..., K, N) and (..., M, N), whose batch
+    axes broadcast. A scalar `c` fills the result; a Python number means float32, or int32 for
+    integers. `tensor_core` names a generation of NVIDIA's, whose rounding then takes the place of
+    `mac`'s: "volta", "turing", "ampere", "ada", "hopper" or "blackwell".
     """
+    if not any(isinstance(x, Value | Memory) for x in (a, b, c)):
+        return ARRAY_FORMS["mma"](a, b, c, tensor_core, out=out)
+    if out is not None:
+        raise TypeError("out= is for arrays; use the tile that mma returns")
     a, b, c = lanes_or_scalars([a, b, c])
     left, right, shape = (shape_of(x) for x in (a, b, c))
     if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
@@ -55,10 +80,11 @@ def mma(a: Any, b: Any, c: Any = 0) -> Any:
     wanted = (left[0], right[1])
     if shape not in ((), wanted):
         raise ValueError(f"the accumulator of mma must have shape {wanted}, not {shape}")
-    total = accumulator("mma", a, b, c)
+    dtype, unit = mma_types(a, b, c, tensor_core)
+    total = converted(c, dtype)
     if not shape:
         total = Tile[typed(total).dtype, left[0], right[1]].full(total)
-    return (family([a, b, total]) or Value)._chain("mma", a, b, total)
+    return (family([a, b, total]) or Value)._chain("mma", a, b, total, unit)
 
 
 def mac_pairs(a: Value, b: Value, c: Value) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 from ..ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, NDArray
 from ..ir.nodes import EACH, Node, Shape
 from ..ir.ops import OPS
+from ..ir.tensor_cores import TensorCore
 from . import caller
 from . import trace as tracing
 from .caller import NO_SOURCE, TraceError
@@ -103,10 +104,10 @@ class Traced(Value):
         return Traced(trace, node)
 
     @classmethod
-    def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Traced:
+    def _chain(cls, op: str, a: Any, b: Any, total: Any, unit: TensorCore | None = None) -> Traced:
         trace = trace_of((a, b, total))
         nodes = [node_of(a), node_of(b), node_of(total)]
-        return Traced(trace, trace.emit(op, nodes, nodes[2].dtype, nodes[2].shape))
+        return Traced(trace, trace.emit(op, nodes, nodes[2].dtype, nodes[2].shape, unit))
 
     def _reduce(self, op: str, axis: int, shape: Shape) -> Traced:
         attr = op, axis if axis < 0 else -1

@@ -15,6 +15,7 @@ from ..interop.numpy import refuse_masked
 from ..ir.builder import lane_numbers
 from ..ir.dtypes import BOOL, FLOAT32, INT64, UINT64, DType, NDArray, as_dtype, promote
 from ..ir.nodes import Shape
+from ..ir.tensor_cores import TensorCore
 from . import scans
 from .promotion import WEAK, Typed, plain
 
@@ -182,7 +183,7 @@ class Value:
         raise NotImplementedError
 
     @classmethod
-    def _chain(cls, op: str, a: Any, b: Any, total: Any) -> Any:
+    def _chain(cls, op: str, a: Any, b: Any, total: Any, unit: TensorCore | None = None) -> Any:
         """`dot` or `mma`, with checked operands and `total` in the accumulator's type."""
         raise NotImplementedError
 

@@ -18,7 +18,7 @@ from ...runtime import interrupts, native
 from ...targets import TargetSpec, gpu
 from ..ambient import current_streams, no_replay
 from ..base import Grid, HostBackend, Tensor
-from . import device, graphs, loader, nvrtc
+from . import device, graphs, loader, nvrtc, probes
 from .array import Allocator, DeviceArray
 from .base import GpuBackend
 from .device import Device
@@ -32,6 +32,7 @@ class CudaBackend(GpuBackend):
     """The one that runs its launches. What it does unseen by a recording says `no_replay`."""
 
     device: Device
+    probes_first = True
 
     def __init__(
         self,
@@ -84,6 +85,8 @@ class CudaBackend(GpuBackend):
     def prepare(self, function: Function) -> tuple[CudaSource, Sequence[int]]:
         _allow_replays()
         loaded = loader.load(function, self.device, self.stream)
+        for unit in loaded.source.units if self.probes_first else ():
+            probes.check(_Prober(self.device, self.stream), self.device, unit)
         return loaded.source, loaded.tables
 
     def check_stream(self) -> None:
@@ -128,6 +131,10 @@ class WaitingBackend(CudaBackend):
     """For a call that waits in any case, and so need not compile a kernel to upload."""
 
     carries = False
+
+
+class _Prober(WaitingBackend):
+    probes_first = False
 
 
 class StagingBackend(HostBackend):

@@ -7,42 +7,19 @@ direct; where the test fails, elements move one by one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from ...ir.dtypes import INT64
 from ...ir.nodes import Access, Function, Node
-from ..layout import Chunk, Index, linear
-from ..memory import Axis, axes_of, geometry
-from .layouts import THREAD, VECTOR_BYTES, AxisLayout, coalesced
-from .values import ThreadValues, as_loaded, lane_type
-
-_NO_AXIS = Axis(0, 1, 1, 0)
+from ..memory import geometry
+from .layouts import THREAD, VECTOR_BYTES, coalesced
+from .values import ThreadValues, lane_type
+from .windows import Window, all_of, base_of, byte_offset, index_text, is_inside, narrowed
 
 
 def usual_run(access: Node, threads: int) -> int:
     """The elements that a direct access to an array is aligned to."""
     return coalesced(access.shape, access.dtype.size, threads).columns.run
-
-
-def _all(tests: Iterable[str]) -> str:
-    """None of them is worth a branch."""
-    return " & ".join(filter(None, tests)) or "true"
-
-
-def _text(index: Index) -> str:
-    return f"({index + 1} - 1)" if index == INT64.lowest else str(index)
-
-
-def _inside(index: Index, length: Index) -> str:
-    if isinstance(index, int) and isinstance(length, int):
-        return "" if 0 <= index < length else "false"
-    return f"sf_inside({_text(index)}, {length})"
-
-
-def _bytes(terms: Iterable[tuple[Index, Index]]) -> str:
-    """The sum of some indices times their strides. It wraps."""
-    products = [f"(sf_u64){_text(i)} * {stride}" for i, stride in terms if i and stride]
-    return " + ".join(products) or "0"
 
 
 def _known_factors(function: Function) -> dict[Node, int]:
@@ -81,38 +58,70 @@ class Accesses:
         if node.kind.gives_value:
             values.declare(node)
         with out.block():
-            window = _Window(values, node, self._owner(node))
+            window = Window(values, node, self._owner(node))
             run, test = self._run(node, window)
-            if not test:
-                window.move(run)
-                return
-            with out.block(f"if ({test})"):
-                window.move(run)
-            with out.block("else"):
-                window.keep_here()
-                window.move(1)
+            self._either(test, lambda: window.move(run), window.move_slowly)
 
-    def _run(self, node: Node, window: _Window) -> tuple[int, str]:
+    def _either(self, test: str, fast: Callable[[], None], slow: Callable[[], None]) -> None:
+        if not test:
+            fast()
+            return
+        with self._out.block(f"if ({test})"):
+            fast()
+        with self._out.block("else"):
+            slow()
+
+    def aligned(self, access: Node) -> int:
+        """A number of elements that its first column is a multiple of."""
+        return self._factors.get(access.args[-1], 1)
+
+    def has_long_runs(self, store: Node) -> bool:
+        """Whether a store to scratch is all in runs of 16 bytes, and no thread's share is idle."""
+        layout = self._values.over_threads(store)
+        is_idle = self._owner(store) or any(axis.is_real(axis.held - 1) for axis in layout)
+        return not is_idle and self._scratch_run(store) * store.dtype.size == VECTOR_BYTES
+
+    def copy(self, store: Node) -> None:
+        """A `load` of an array and the `store` of it, as one asynchronous copy."""
+        values, load = self._values, store.args[1]
+        run = VECTOR_BYTES // store.dtype.size
+
+        def slowly() -> None:
+            values.declare(load)
+            source.move_slowly()
+            target.move(run)
+
+        with self._out.block():
+            source, target = Window(values, load), Window(values, store, prefix="to_")
+            self._either(self._run(load, source)[1], lambda: source.copy(target, run), slowly)
+
+    def _longest_run(self, node: Node) -> int:
+        return min(self._values.over_threads(node).columns.run, VECTOR_BYTES // node.dtype.size)
+
+    def _scratch_run(self, node: Node) -> int:
+        if (run := self._longest_run(node)) == 1:
+            return run
+        shape = node.memory.attr[0]
+        if len(shape) > 1 or node.attr is Access.CHECKED:
+            run = min(run, shape[-1] & -shape[-1])
+        return min(run, self.aligned(node))
+
+    def _run(self, node: Node, window: Window) -> tuple[int, str]:
         """How many elements to move at once, and on what condition."""
-        size, memory, (rows, columns) = node.dtype.size, node.memory, window.axes
-        run = min(self._values.over_threads(node).columns.run, VECTOR_BYTES // size)
+        if node.memory.op == "scratch":
+            return self._scratch_run(node), ""
+        size, run, (rows, columns) = node.dtype.size, self._longest_run(node), window.axes
         if run == 1:
             return run, ""
-        if memory.op == "scratch":
-            width = memory.attr[0][-1]
-            whole = len(memory.attr[0]) > 1 or window.checks
-            return min(
-                run, self._factors.get(node.args[-1], 1), width & -width if whole else run
-            ), ""
         if node.attr is Access.DIRECT and run <= usual_run(node, self._threads):
             return run, ""
         origin = f"((intptr_t){window.base} + origin)"
         pitch = f" | {rows.stride}" * (rows.extent > 1)
         tests = [f"({columns.stride} == {size})", f"!(({origin}{pitch}) & {run * size - 1})"]
         if window.checks:
-            span = f"{_text(columns.start)}, {columns.extent}, {columns.length}"
+            span = f"{index_text(columns.start)}, {columns.extent}, {columns.length}"
             tests.append(f"sf_whole_runs({span}, {run})")
-        return run, _all(tests)
+        return run, all_of(tests)
 
     def _owner(self, node: Node) -> str:
         """Of the threads that hold copies of a lane, only the first writes it."""
@@ -132,9 +141,9 @@ class Accesses:
                 value, *index = (values.at(x, chunk, layout.width) + half for x in node.args[1:])
                 tests = [self._owner(node), rows.is_real(chunk.row), columns.is_real(column)]
                 if node.attr is not Access.INSIDE:
-                    tests += map(_inside, index, lengths)
-                offset = _narrowed(memory, _bytes(zip(index, strides, strict=True)))
-                place, test = f"{_base(values, memory)} + {offset}", _all(tests)
+                    tests += map(is_inside, index, lengths)
+                offset = narrowed(memory, byte_offset(zip(index, strides, strict=True)))
+                place, test = f"{base_of(values, memory)} + {offset}", all_of(tests)
                 if node.op == "take":
                     lanes.append(f"sf_read_if<{lane_type(node)}>({test}, {place}, {value})")
                 else:
@@ -142,122 +151,3 @@ class Accesses:
                     self._out.line(f"if ({test}) {atomic}({place}, {value});")
             if lanes:
                 values.assign(node, chunk, lanes, loaded=True)
-
-
-def _base(values: ThreadValues, memory: Node) -> str:
-    return values.name(memory) + ".data" * (memory.op == "array")
-
-
-def _narrowed(memory: Node, offset: str) -> str:
-    """32 bits reach all of an arena."""
-    return f"({'sf_i64' if memory.op == 'array' else 'int'})({offset})"
-
-
-class _Window:
-    """Declares where an access begins and where this thread's share does, and then moves that."""
-
-    def __init__(self, values: ThreadValues, node: Node, owner: str) -> None:
-        self._values, self._node, self.base = values, node, _base(values, node.memory)
-        self.checks = node.attr not in (Access.INSIDE, Access.DIRECT)
-        self._layout = rows, columns = values.over_threads(node)
-        if node.op == "gather":
-            height, width = geometry(values, node.memory)
-            start = values.index(node.args[2])
-            axes = [Axis(0, 2, *height), Axis(start, columns.length, *width)]  # of any rows
-            outer = []
-        else:
-            every, rank = axes_of(values, node), len(node.shape)
-            outer, axes = every[: len(every) - rank], every[len(every) - rank :]
-        self.axes = down, across = [_NO_AXIS, _NO_AXIS, *axes][-2:]
-        origin = _bytes((axis.start, axis.stride) for axis in (*outer, *axes))
-        own = [(rows.first(), 0 if node.op == "gather" else down.stride)]
-        own += [(columns.first(), across.stride)]
-        own_bytes = _bytes((f"({first})" if first else 0, stride) for first, stride in own)
-        values.out.line(f"const sf_u64 origin = {origin};")
-        offset = _narrowed(node.memory, f"origin + {own_bytes}")
-        values.out.line(f"char *const at = {self.base} + {offset};")
-        tests = [owner, *(_inside(axis.start, axis.length) for axis in outer if self.checks)]
-        self._wanted = "wanted" * any(tests)
-        if self._wanted:
-            values.out.line(f"const bool wanted = {_all(tests)};")
-        self._strides = [down.stride, across.stride]
-        self._spans = [
-            self._span("rows", down, rows) if node.op != "gather" else "",
-            self._span("columns", across, columns),
-        ]
-
-    def _span(self, name: str, axis: Axis, layout: AxisLayout) -> str:
-        """Declares the offsets from the thread's first that are inside, if any may not be."""
-        start, length = axis.start, axis.length
-        known = isinstance(start, int) and isinstance(length, int)
-        if not self.checks or (known and 0 <= int(start) <= int(length) - axis.extent):
-            return ""
-        arguments = f"{_text(start)}, {axis.extent}, {length}, {layout.first()}"
-        self._values.out.line(f"sf_span {name} = sf_span::of({arguments});")
-        return name
-
-    def keep_here(self) -> None:
-        """Each element has an address and a test, which must not be moved out of a loop."""
-        for i, name in enumerate(("pitch", "step")):
-            if isinstance(self._strides[i], str):
-                self._values.out.line(f"const sf_i64 {name} = sf_here({self._strides[i]});")
-                self._strides[i] = name
-        for name in filter(None, self._spans):
-            self._values.out.line(f"{name} = {{sf_here({name}.start), sf_here({name}.stop)}};")
-
-    def _test(self, *local: Index) -> str:
-        tests = (
-            f"{span}.has({axis.offset(index)})" if span else axis.is_real(index)
-            for span, axis, index in zip(self._spans, self._layout, local, strict=True)
-        )
-        return _all([self._wanted, *tests])
-
-    def _place(self, row: Index, column: Index, stride: Index) -> str:
-        rows, columns = self._layout
-        step = rows.offset(row)
-        if self._node.op == "gather":
-            index = self._values.at(self._node.args[1], Chunk(row, 0, 1), 1)
-            step = f"sf_from_either_end({index}, {self.axes[0].length})"
-        terms = [(step, self._strides[0]), (columns.offset(column), stride)]
-        offset = linear(*((i if isinstance(i, int) else f"({i})", s) for i, s in terms))
-        return f"at + ({offset})" if offset else "at"
-
-    def move(self, run: int) -> None:
-        values, node, out = self._values, self._node, self._values.out
-        layout, lane = values.layout(node), lane_type(node)
-        operand = "0" if node.op == "gather" else values.name(node.args[1])
-        for chunk in values.each_chunk(layout._replace(width=max(run, layout.width))):
-            if run > 1:
-                self._move_run(chunk, run, operand)
-                continue
-            lanes = []
-            for column, half in values.lanes_of(node, chunk):
-                place = self._place(chunk.row, column, self._strides[1])
-                access = f"<{lane}>({self._test(chunk.row, column)}, {place}"
-                if node.op == "store":
-                    value = values.at(node.args[1], chunk, layout.width) + half
-                    out.line(f"sf_write_if{access}, {value});")
-                else:
-                    lanes.append(f"sf_read_if{access}, {operand})")
-            if lanes:
-                values.assign(node, chunk, lanes, loaded=True)
-
-    def _move_run(self, chunk: Chunk, run: int, operand: str) -> None:
-        values, node, out = self._values, self._node, self._values.out
-        column, pack = linear((chunk.column, run)), f"sf_pack<{values.type(node)}, {run // 2}>"
-        place = self._place(chunk.row, column, node.dtype.size)
-        access = f"<{pack}>({self._test(chunk.row, column)}, {place}"
-        pairs = [
-            chunk._replace(column=linear((chunk.column, run // 2), (i, 1))) for i in range(run // 2)
-        ]
-        if node.op == "store":
-            held = ", ".join(values.at(node.args[1], pair, 2) for pair in pairs)
-            out.line(f"sf_write_if{access}, {{{{{held}}}}});")
-            return
-        fill = ", ".join([f"{values.primitive('splat', node)}({operand})"] * len(pairs))
-        with out.block():
-            out.line(f"const auto run = sf_read_if{access}, {{{{{fill}}}}});")
-            for i, pair in enumerate(pairs):
-                out.line(
-                    f"{values.at(node, pair, 2)} = {as_loaded(node, 'sfv', f'run.pair[{i}]')};"
-                )

@@ -8,13 +8,14 @@ distribution.py moves the lanes.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...ir.nodes import Function, Node, rows_and_columns
 from ...targets import WARP
 from .layouts import UNIFORM, ThreadLayout, bit_count, blocked, coalesced
+from .mma import operand_layouts, sums_layout
 
 FEW_LANES = 8 * WARP
 
@@ -37,6 +38,7 @@ class Assignment:
                 self._members.setdefault(_holder(node), []).append(node)
                 for arg in node.args:
                     self._users.setdefault(arg, []).append(node)
+        self._feeds_products = _feeds_products(nodes)
         for node in sorted((n for nodes in self._members.values() for n in nodes), key=_urgency):
             if _holder(node) not in self._layouts:
                 choose = blocked if is_outer_product(node) else coalesced
@@ -57,6 +59,8 @@ class Assignment:
         """Those that its operands must have, for it to have this one."""
         if node.op == "dot":  # each warp does all of it
             return [coalesced(arg.shape, 1, WARP) for arg in node.args]
+        if node.op == "mma":
+            return operand_layouts(node, layout)
         if node.op != "permute":
             return [layout.cut(arg.shape) for arg in node.args]
         return [
@@ -75,6 +79,8 @@ class Assignment:
         while pending:
             node, layout = pending.popleft()
             if (holder := _holder(node)) in self._members and holder not in self._layouts:
+                if node.op == "mma":  # which has no choice
+                    layout = sums_layout(node.attr, node.shape, self._threads, self._feeds_products)
                 self._layouts[holder] = layout
                 for member in self._members[holder]:
                     pending += self._neighbours(member, layout)
@@ -82,7 +88,7 @@ class Assignment:
     def _neighbours(self, node: Node, layout: ThreadLayout) -> Iterator[tuple[Node, ThreadLayout]]:
         """A layout says nothing of a larger value's, so it is not passed on to one."""
         if node.op != "permute":
-            yield from ((arg, layout.cut(arg.shape)) for arg in node.args)
+            yield from zip(node.args, self.operands(node, layout), strict=True)
         elif source := self._backward(node, layout):
             yield node.args[0], source
         size = rows_and_columns(node.shape)
@@ -114,6 +120,17 @@ def _forward(node: Node, source: ThreadLayout, origins: tuple[int, ...]) -> Thre
     return layout
 
 
+def _feeds_products(nodes: Sequence[Node]) -> bool:
+    """Whether one `mma` gives another its first factor, which it can if warps have whole rows."""
+    derived: set[Node] = set()
+    for node in nodes:
+        if node.op == "mma" and node.args[0] in derived:
+            return True
+        if node.op == "mma" or not derived.isdisjoint(node.args):
+            derived.update((node, _holder(node)))
+    return False
+
+
 def _holder(node: Node) -> Node:
     return node if node.kind.variable is None else node.args[node.kind.variable]
 
@@ -131,7 +148,7 @@ def is_outer_product(node: Node) -> bool:
 
 def _urgency(node: Node) -> tuple[int, ...]:
     """Products choose first, then the larger values, and of those the narrowest access."""
-    product = is_outer_product(node)
+    product = node.op == "mma" or is_outer_product(node)
     memory = node.memory.op if node.kind.touches_memory else ""
     return not product, -node.lanes, memory != "array", memory != "scratch", node.dtype.size
 

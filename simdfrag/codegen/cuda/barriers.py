@@ -7,7 +7,7 @@ the same bytes and one of them writes. Scalars are the same in all threads, so a
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...ir.nodes import Function, Node, access_extent, walk
@@ -29,9 +29,11 @@ _Touches: TypeAlias = frozenset[_Touch]
 _NONE: _Touches = frozenset()
 
 
-def place_barriers(function: Function, offsets: Mapping[Node, int]) -> set[Node]:
-    """The nodes that need one before them."""
-    placement = _Placement(offsets)
+def place_barriers(
+    function: Function, offsets: Mapping[Node, int], copies: Collection[Node]
+) -> set[Node]:
+    """The nodes that need one before them. `copies` are stores that make their own loads."""
+    placement = _Placement(offsets, copies)
     placement.visit(function.body, _NONE)
     return placement.barriers
 
@@ -45,8 +47,9 @@ def _conflict(earlier: _Touches, later: _Touches) -> bool:
 
 
 class _Placement:
-    def __init__(self, offsets: Mapping[Node, int]) -> None:
-        self._offsets = offsets
+    def __init__(self, offsets: Mapping[Node, int], copies: Collection[Node]) -> None:
+        self._offsets, self._copies = offsets, copies
+        self._deferred = {store.args[1] for store in copies}
         self.barriers: set[Node] = set()
         self._leaving: dict[Node, _Touches] = {}  # by the `block` that is left
         self._repeated: dict[Node, _Touches] = {}  # what each loop's trips have been seen to leave
@@ -81,7 +84,9 @@ class _Placement:
     def _touches(self, node: Node) -> _Touches:
         if node.op == "scratch" and node.attr[1]:
             return frozenset([_Touch(*self._whole(node), True)])
-        if not node.kind.touches_memory:
+        if node in self._copies:
+            return frozenset([_Touch(*_ARRAYS, False), _Touch(*self._span(node), True)])
+        if not node.kind.touches_memory or node in self._deferred:
             return _NONE
         span = _ARRAYS if node.memory.op == "array" else self._span(node)
         return frozenset([_Touch(*span, node.kind.writes)])

@@ -6,8 +6,7 @@ import numpy as np
 
 from ...ir.dtypes import NDArray
 from ...ir.nodes import Access, Node, walk
-from ...ir.ops import Native
-from ...targets import WARP
+from ...targets import WARP, TargetSpec
 from ..body import Body
 from ..groups import LONG_CALL, Group, Grouping
 from ..lanes import literal
@@ -16,11 +15,15 @@ from ..memory import geometry
 from .accesses import Accesses
 from .arena import size_of
 from .barriers import place_barriers
+from .copies import find_copies
 from .distribution import Distribution
 from .layouts import THREAD, as_function_of_thread, lanes_held, weighted_bits
+from .matrices import matrix_loads, write_matrix_load
+from .mma import write_mma
 from .shuffles import write_shuffles
 from .values import ThreadValues, lane_type
 
+LDMATRIX, ASYNC_COPIES = 75, 80  # the first architectures to have them
 UNROLLED_WORK = 1024  # instructions of arithmetic in one trip of a loop, once it is unrolled
 UNROLLED_TRIPS = 16
 BYTES_IN_FLIGHT = 128  # that a thread may have asked for and not yet used
@@ -47,14 +50,23 @@ class ThreadBody(Body):
     GROUPING = _Grouping
     values: ThreadValues
 
-    def __init__(self, program: Distribution, values: ThreadValues, native: Native) -> None:
+    def __init__(
+        self, program: Distribution, values: ThreadValues, target: TargetSpec, shared: bool
+    ) -> None:
+        """`shared` says whether the arena is shared memory."""
         function = program.function
-        super().__init__(function, values, native, "sf")
+        super().__init__(function, values, target.native, "sf")
         self._threads = function.warps * WARP
-        self._barriers = place_barriers(function, values.offsets)
         self._accesses = accesses = Accesses(function, values, self._threads)
+        self._matrices = matrix_loads(function) if shared and target.arch >= LDMATRIX else {}
+        can_copy = shared and target.arch >= ASYNC_COPIES and not self.grouping.is_long
+        self.copies = {*filter(accesses.has_long_runs, find_copies(function) if can_copy else ())}
+        self._copied = {store.args[1] for store in self.copies}
+        self._barriers = place_barriers(function, values.offsets, self.copies)
         self.statements.update(
-            dict.fromkeys(("load", "store"), accesses.window),
+            load=self._load,
+            store=lambda node: (accesses.copy if node in self.copies else accesses.window)(node),
+            mma=lambda node: write_mma(values, node),
             take=accesses.each_lane,
             atomic=accesses.each_lane,
             gather=self._gather,
@@ -67,8 +79,18 @@ class ThreadBody(Body):
 
     def write(self, group: Group) -> None:
         if group.nodes[0] in self._barriers:
+            if self.copies:
+                self.out.line("ptx_wait_for_copies();")
             self.out.line(f"sf_barrier<{self._threads}>();")
         super().write(group)
+
+    def _load(self, node: Node) -> None:
+        if node in self._matrices:
+            down_first, aligned = self._matrices[node], self._accesses.aligned(node)
+            if write_matrix_load(self.values, node, down_first, aligned):
+                return
+        if node not in self._copied:
+            self._accesses.window(node)
 
     def _value(self, node: Node, chunk: Chunk, width: int) -> str:
         if node.op == "dense":
@@ -91,7 +113,7 @@ class ThreadBody(Body):
                 if node.attr is Access.CHECKED and node.lanes > 1:
                     return 1
                 loaded += lanes * max(node.dtype.size, 4 // layout.width)
-            elif node.kind.lanewise and node.shape:
+            elif node.op == "mma" or (node.kind.lanewise and node.shape):
                 work += layout.chunks if node.dtype.size == 2 else lanes
         trips = min(UNROLLED_TRIPS, (UNROLLED_WORK + UNROLLED_TRIPS) // work)
         trips = min(trips, (BYTES_IN_FLIGHT + UNROLLED_TRIPS) // loaded)

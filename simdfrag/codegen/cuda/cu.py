@@ -19,6 +19,7 @@ from ...ir.dtypes import DType
 from ...ir.nodes import Function, Location, Node
 from ...ir.passes.lower import lower
 from ...ir.passes.reuse import reuse_loads
+from ...ir.tensor_cores import TensorCore
 from ...targets import WARP, TargetSpec
 from ..abi import tables_of
 from ..body import Body
@@ -50,6 +51,7 @@ class CudaSource(NamedTuple):
     shared: bool  # whether the arena is dynamic shared memory
     elements: int  # that a thread of sf_dense moves at a time
     warps: int = 1  # of an instance
+    units: tuple[TensorCore, ...] = ()  # that it runs on the card's own tensor cores
 
 
 def generate(function: Function, target: TargetSpec, annotate: bool = False) -> CudaSource:
@@ -66,18 +68,23 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
     program = Distribution(stage(reuse_loads(lowered)))
     values = ThreadValues(program.function, PAIR, out)
     values.layouts, values.offsets = program.layouts, place_scratch(program.function)
-    body = ThreadBody(program, values, target.native)
+    arena = max((offset + size_of(x) for x, offset in values.offsets.items()), default=0)
+    shared = arena <= target.shared_bytes
+    body = ThreadBody(program, values, target, shared)
     out.line("struct sf_instance {")
     words = write_instance(program.function, body, "SF_INLINE int operator()")
     out.line("};")
-    arena = max((offset + size_of(x) for x, offset in values.offsets.items()), default=0)
-    shared = arena <= target.shared_bytes
     bounds = _launch_bounds(body, arena * shared, target)
     with out.block(_entry("sf_grid", words + 3, bounds)):
         run = f"sf_run_grid<{threads}, {arena}, {'true' if shared else 'false'}>"
         out.line(f"{run}(words.at, words.at + {words}, sf_instance());")
+        if body.copies:
+            out.line("ptx_wait_for_copies();")
     tables = tables_of(program.function)
-    return CudaSource(prelude + out.text(), tables, body.faults, arena, shared, 2, function.warps)
+    units = tuple({node.attr: None for node in program.function.nodes() if node.op == "mma"})
+    return CudaSource(
+        prelude + out.text(), tables, body.faults, arena, shared, 2, function.warps, units
+    )
 
 
 def _launch_bounds(body: ThreadBody, shared: int, target: TargetSpec) -> str:
@@ -86,7 +93,7 @@ def _launch_bounds(body: ThreadBody, shared: int, target: TargetSpec) -> str:
     If the program then spills, backends/cuda/nvrtc.py asks for fewer.
     """
     function = body.function
-    resident = RESIDENT_THREADS[any(map(is_outer_product, function.nodes()))]
+    resident = RESIDENT_THREADS[any(n.op == "mma" or is_outer_product(n) for n in function.nodes())]
     warps = function.warps if function.warps > 1 else BLOCK_WARPS
     blocks = min(resident // (warps * WARP), target.shared_bytes // max(1, shared))
     return f"__launch_bounds__({warps * WARP}, {1 if body.grouping.is_long else max(1, blocks)}) "

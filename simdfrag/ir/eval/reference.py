@@ -17,6 +17,7 @@ from ..kinds import no_rule
 from ..nodes import EACH, Function, Node, rows_and_columns
 from ..ops import OPS
 from ..rounding import cast, round_to
+from . import tensor_cores
 
 
 def apply(name: str, *args: NDArray) -> NDArray:
@@ -131,6 +132,8 @@ def _across_lanes(node: Node, args: Sequence[NDArray]) -> NDArray:
                 folded = apply(name, lanes[:paired], lanes[half:])
                 lanes = np.concatenate([folded, lanes[paired:half]])
             return np.asarray(lanes[0])
+        case "mma" if node.attr:
+            return tensor_cores.mma(node.attr, *args)
         case "dot" | "mma":
             return _chain(node, *(cast(arg, node.dtype) for arg in args))
     raise no_rule("the reference", node.kind)

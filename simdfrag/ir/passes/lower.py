@@ -24,6 +24,7 @@ from . import indexed
 from .peel import Peeler, Run
 from .rewrite import remove_dead_code
 from .simplify import Simplifier
+from .tensor_cores import Expansion
 
 UNROLLED_DEPTH = 8
 """A `dot` or `mma` over more steps than this becomes a loop. In a long function, any does."""
@@ -109,6 +110,9 @@ class Lowering(Simplifier):
             return self._indexed.expand(op, args, shape, attr)
         elif op == "reduce":
             return self._reshape(self._reduce(args[0], *attr), shape)
+        elif op == "mma" and attr:
+            if attr.generation != self.native.tensor_core or attr.inputs == "float8":
+                return Expansion(self, attr, self.native.sums_tile).expand(*args)
         elif op == "mma" or (op == "dot" and not self._has_dot(*args)):
             return self._chain(*args, along=-1 if op == "dot" else -2)
         if expanded is not None:

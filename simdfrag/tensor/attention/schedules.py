@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ... import core as sf
 from ..accumulators import DType
-from ..matmul.schedules import TileSchedule
+from ..matmul.schedules import TileSchedule, has_unit
 from ..schedules import MIN_TILE_LANES, MULTIPROCESSORS, floats_in, register_tile
 
 # PART OF THE RESULT, on every target. These two are not for tuning; all else in this file is.
@@ -58,3 +58,19 @@ def tile_schedule(target: sf.Target, shape: tuple[int, ...], accumulator: DType)
     fills = length > 16 and tall.tiles(length, features) * outer * inner >= MULTIPROCESSORS
     # With float64, a block of values leaves room for few weights.
     return tall if fills and size == 4 else TileSchedule(16, width, 16, warps)
+
+
+def unit_schedule(
+    target: sf.Target, shape: tuple[int, ...], dtype: DType, tensor_core: str
+) -> TileSchedule:
+    """For a tensor core's arithmetic, on any target."""
+    length, features = shape[2:]
+    if not target.is_gpu:
+        return TileSchedule(
+            4 if length <= 4 else 64, KEYS if features <= KEYS else 2 * KEYS, KEYS, 1
+        )
+    if not has_unit(target, tensor_core, dtype):
+        return TileSchedule(16, KEYS, 32, 4)
+    # A warp has 16 whole rows, so that its weights stay in its registers.
+    height, width = 16 if length <= 16 else 64, KEYS if features <= KEYS else 2 * KEYS
+    return TileSchedule(height, width, KEYS, height // 16)

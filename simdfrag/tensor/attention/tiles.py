@@ -1,6 +1,7 @@
 """The first pass of programs.py for a GPU, with the same bits and all its state in registers.
 
-It has no remedies. It marks the queries that need one, and `attend` does those again.
+It has no remedies. It marks the queries that need one, and `attend` does those again. With a tensor
+core's products it is the only pass, on every target.
 """
 
 from __future__ import annotations
@@ -11,31 +12,10 @@ import numpy as np
 from ... import core as sf
 from ..matmul.operands import Matrix, corner
 from ..matmul.schedules import TileSchedule
-from ..matmul.tiles import Stage, padded
 from ..order import filled, peak_of
+from .products import Chains, Unit
 from .schedules import KEYS
 from .scores import biased, capped, scaled
-
-
-def _products(
-    q: sf.Memory, k: sf.Memory, top: sf.Scalar, first: sf.Scalar, zeros: sf.Value, depth: int
-) -> sf.Value:
-    """Of the queries from `top` on and the keys from `first` on. The chains are too short to gain
-    from reading ahead: other instances run while this one waits.
-    """
-    (queries, keys), products = padded(q, k), zeros
-    for e in sf.range(0, q.shape[3], 2 * depth):
-        tiles = [
-            (queries.load(top, start, (len(zeros), depth)), keys.load(first, start, (KEYS, depth)))
-            for start in (e, e + depth)
-        ]
-        stages = [Stage(products, depth) for _ in tiles]
-        for stage, (rows, columns) in zip(stages, tiles, strict=True):
-            stage.put_rows(rows.T)
-            stage.put_columns(columns.T)
-        for stage in stages:
-            products = stage.add_to(products)
-    return products
 
 
 def _hide_later_keys(scores: sf.Value, count: sf.Scalar, seen: sf.Scalar) -> sf.Value:
@@ -59,20 +39,22 @@ def attend_tiles(
     scale: sf.Scalar,
     softcap: sf.Scalar | None,
     out: sf.Memory,
-    failed: sf.Memory,
+    failed: sf.Memory | None,
     *,
     schedule: TileSchedule,
+    unit: Unit | None,
 ) -> None:
     """`failed` has a row for each query, and a column for each tile across `out`."""
     (height, width, depth, warps), wide = schedule, scale.dtype
     sf.use_warps(warps)
+    multiply = unit or Chains()
     top, left = corner(out, height, width)
     top = (out.shape[2] - 1) // height * height - top  # if it is causal, the longest start first
     peak, total = filled(wide, (height, 1), -np.inf), filled(wide, (height, 1), 0)
     sums, clamped = filled(wide, (height, width), 0), sf.Tile[np.bool_, height, 1].zeros()
     stop = sf.minimum(v.shape[2], sf.minimum(top + height, out.shape[2]) + reach)
     for first in sf.range(0, stop, KEYS):
-        products = _products(q, k, top, first, filled(wide, (height, KEYS), 0), depth)
+        products = multiply.scores(q, k, top, first, filled(wide, (height, KEYS), 0), depth)
         scores = scaled(products, scale)
         if softcap is not None:
             scores = scaled(capped(scores, softcap), 1)
@@ -90,14 +72,18 @@ def attend_tiles(
         base = sf.where(peak == -np.inf, 0, peak)
         decay, weights = sf.exp(earlier - base), sf.exp(scores - base)
         total = sf.mac(total, decay, weights.sum(-1, keepdims=True))
-        stage = Stage(sums, KEYS)
-        stage.put_rows(weights.T)
-        stage.put_columns(Matrix(v).load(first, left, (KEYS, width)))
-        sums = stage.add_to(sums * decay)
+        carried = multiply.weighted(weights, v, first, left, sums * decay)
+        if unit:  # 0 times infinity is NaN, so a query must take in only the blocks that it reaches
+            queries = sf.Array[np.int64, height].iota().reshape(height, 1) + top
+            carried = sf.where(queries + reach >= first, carried, sums)
+        sums = carried
 
     # Adding 0 drops the sign of a zero, which a masked value could have set.
     mean = (sums + 0) / sf.where(total == 0, 1, total)
-    out.store(Matrix(out).place(top, left), mean.astype(out.dtype))
-    fits = (abs(mean) <= float(ml_dtypes.finfo(out.dtype).max)).all(-1, keepdims=True)
     clamped &= peak == np.finfo(wide).min
-    failed.store(Matrix(failed).place(top, left // width), ~fits | clamped)
+    if failed is None:
+        mean = sf.where(clamped, np.nan, mean)
+    else:
+        fits = (abs(mean) <= float(ml_dtypes.finfo(out.dtype).max)).all(-1, keepdims=True)
+        failed.store(Matrix(failed).place(top, left // width), ~fits | clamped)
+    out.store(Matrix(out).place(top, left), mean.astype(out.dtype))

@@ -23,11 +23,14 @@ from .schedules import (
     MIN_DEPTH_TO_PAIR,
     batch_schedule,
     block_schedule,
+    has_unit,
     row_schedule,
     tile_schedule,
+    unit_schedule,
     vector_schedule,
 )
 from .tiles import matmul_row, matmul_tiles
+from .units import matmul_units
 from .vector import matmul_vector
 
 
@@ -64,6 +67,39 @@ def launch_packed(a: sf.Tensor, b: Packed, bias: sf.Tensor, out: sf.Tensor) -> N
     a, out = _stacked(a, out)
     panels = spread(panels, (len(a), *panels.shape))
     _launch(a, _Stored(panels, transposed=axis == 1, packed=True), bias, out, target)
+
+
+def launch_mma(
+    a: sf.Tensor,
+    b: sf.Tensor | Packed,
+    c: sf.Tensor | None,
+    bias: sf.Tensor,
+    out: sf.Tensor,
+    tensor_core: str | None,
+) -> None:
+    """By `sf.mma` of tiles. The chains start from `c`, if it is given."""
+    if isinstance(b, Packed) and fields(b)[2]:
+        b = spread(b.unpack(), (*a.shape[:2], *b.shape))
+    if c is None and (isinstance(b, Packed) or b.strides[1] == 0):
+        a, out = _stacked(a, out)
+    outer, inner, m, n = out.shape
+    if isinstance(b, Packed):
+        panels = fields(b)[0]
+        stored = _Stored(spread(panels, (outer, *panels.shape)), transposed=False, packed=True)
+    else:
+        stored = _Stored(*_as_stored(b[:, :inner]))
+    target, (a, a_transposed) = sf.target_of(out), _as_stored(a)
+    is_real = has_unit(target, tensor_core, a.dtype)
+    schedule = unit_schedule(target, out.shape, a.dtype, is_real=is_real, packed=stored.packed)
+    matmul_units[schedule.tiles(m, n), inner, outer](
+        *(a, stored.array, c, bias, out),
+        a_transposed=a_transposed,
+        b_transposed=stored.transposed,
+        packed=stored.packed,
+        tensor_core=tensor_core,
+        is_real=is_real,
+        schedule=schedule,
+    )
 
 
 def _stacked(a: sf.Tensor, out: sf.Tensor) -> tuple[sf.Tensor, sf.Tensor]:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ... import core as sf
-from ..accumulators import DType, Types, promoted, sum_types
+from ..accumulators import DType, Types, element_type, promoted, sum_types
 from ..packing import packed_batches
 from ..views import common_shape, spread
-from .launch import launch, launch_packed
+from .launch import launch, launch_mma, launch_packed
 from .packed import Packed
 
 if TYPE_CHECKING:
@@ -30,9 +30,12 @@ def matmul(
     accumulate: DTypeLike | None = None,
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
+    tensor_core: str | None = None,
 ) -> sf.Tensor:
     """`sf.matmul` on arrays."""
-    return _product("matmul", a, b, None, _types([a, b], dtype, accumulate), out)
+    return _product(
+        "matmul", a, b, None, _types([a, b], dtype, accumulate, tensor_core), out, tensor_core
+    )
 
 
 @sf.op(arrays=("x", "w", "bias"))
@@ -44,9 +47,10 @@ def linear(
     accumulate: DTypeLike | None = None,
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
+    tensor_core: str | None = None,
 ) -> sf.Tensor:
     """`sf.linear` on arrays."""
-    return _linear(x, w, bias, accumulate, dtype, out)
+    return _linear(x, w, bias, accumulate, dtype, out, tensor_core)
 
 
 def _linear(
@@ -56,6 +60,7 @@ def _linear(
     accumulate: DTypeLike | None,
     dtype: DTypeLike | None,
     out: sf.Tensor | None,
+    tensor_core: str | None,
 ) -> sf.Tensor:
     if w.ndim != 2 or x.shape[-1:] != w.shape[1:]:
         raise ValueError(
@@ -64,8 +69,8 @@ def _linear(
         )
     if bias is not None and bias.shape != w.shape[:1]:
         raise ValueError(f"the bias must have shape {w.shape[:1]}, not {bias.shape}")
-    types = _types([x, w] if bias is None else [x, w, bias], dtype, accumulate)
-    return _product("linear", x, w.T, bias, types, out)
+    types = _types([x, w] if bias is None else [x, w, bias], dtype, accumulate, tensor_core)
+    return _product("linear", x, w.T, bias, types, out, tensor_core)
 
 
 @sf.op(arrays=("x", "bias"))
@@ -78,9 +83,10 @@ def packed_linear(
     accumulate: DTypeLike | None = None,
     dtype: DTypeLike | None = None,
     out: sf.Tensor | None = None,
+    tensor_core: str | None = None,
 ) -> sf.Tensor:
     """`linear` on the fields of a `Packed`, which a replay can tell apart."""
-    return _linear(x, Packed(panels, outputs, axis), bias, accumulate, dtype, out)
+    return _linear(x, Packed(panels, outputs, axis), bias, accumulate, dtype, out, tensor_core)
 
 
 @sf.op(arrays=("a",))
@@ -92,10 +98,13 @@ def packed_matmul(
     accumulate: DTypeLike | None,
     dtype: DTypeLike | None,
     out: sf.Tensor | None,
+    tensor_core: str | None = None,
 ) -> sf.Tensor:
     """The same for `matmul`."""
     b = Packed(panels, outputs, axis)
-    return _product("matmul", a, b, None, _types([a, b], dtype, accumulate), out)
+    return _product(
+        "matmul", a, b, None, _types([a, b], dtype, accumulate, tensor_core), out, tensor_core
+    )
 
 
 @sf.op(arrays=("a", "b"))
@@ -109,8 +118,47 @@ def matrix_dot(a: sf.Tensor, b: sf.Tensor, accum: np.generic, dtype: DType) -> s
     return _product("dot", a, b, accum, Types(accumulator=dtype, result=dtype), out=None)
 
 
-def _types(operands: list[Weights], dtype: DTypeLike | None, accumulate: DTypeLike | None) -> Types:
+@sf.op(arrays=("a", "b", "c"))
+def mma(
+    a: sf.Tensor, b: sf.Tensor, c: sf.Tensor, tensor_core: str | None, out: sf.Tensor | None
+) -> sf.Tensor:
+    """`sf.mma` on arrays. `c` has the accumulator's type."""
+    if min(a.ndim, b.ndim) < 2:
+        raise ValueError(
+            f"mma takes arrays of the shapes (..., M, K) and (..., K, N), not {a.shape} and "
+            f"{b.shape}; use sf.matmul for vectors"
+        )
+    sides = a.shape[-2], b.shape[-1]
+    batch = _batch_shape("mma", a, b)
+    try:
+        shape = (*common_shape(batch, c.shape[:-2]), *sides)
+        c = sf.broadcast_to(c, shape)
+    except ValueError:
+        wanted = (*batch, *sides)
+        raise ValueError(
+            f"the accumulator of mma must fit the shape {wanted}, not {c.shape}"
+        ) from None
+    y = sf.empty(shape, c.dtype, like=a, out=out)
+    if y.size:
+        factors = (spread(x, (*shape[:-2], *x.shape[-2:])) for x in (a, b))
+        no_bias = sf.empty((0,), c.dtype, like=a)
+        for results, left, right, start in packed_batches(
+            [y, *factors, c], y.ndim - 2, written=[0]
+        ):
+            launch_mma(left, right, start, no_bias, results, tensor_core)
+    return y
+
+
+def _types(
+    operands: list[Weights],
+    dtype: DTypeLike | None,
+    accumulate: DTypeLike | None,
+    tensor_core: str | None,
+) -> Types:
     common = promoted(*(x.dtype for x in operands))
+    if tensor_core is not None:
+        accumulate = np.float32 if accumulate is None else element_type(accumulate)
+        sf.TensorCore.of(tensor_core, operands[0].dtype, operands[1].dtype, accumulate)
     return sum_types(common, common if dtype is None else dtype, accumulate)
 
 
@@ -138,6 +186,7 @@ def _product(
     bias: sf.Tensor | np.generic | None,
     types: Types,
     out: sf.Tensor | None,
+    tensor_core: str | None = None,
 ) -> sf.Tensor:
     """Brings vectors, matrices and batches of any rank to the four axes that the programs take."""
     batch = _batch_shape(name, a, b)
@@ -156,9 +205,15 @@ def _product(
     arrays = [y.reshape(*batch, m, n), spread(a, (*batch, m, k))]
     if isinstance(b, Packed):
         for results, left in packed_batches(arrays, len(batch), written=[0]):
-            launch_packed(left, b, wide_bias, results)
+            if tensor_core:
+                launch_mma(left, b, None, wide_bias, results, tensor_core)
+            else:
+                launch_packed(left, b, wide_bias, results)
     else:
         arrays.append(spread(b if columns else b.reshape(k, 1), (*batch, k, n)))
         for results, left, right in packed_batches(arrays, len(batch), written=[0]):
-            launch(left, right, wide_bias, results)
+            if tensor_core:
+                launch_mma(left, right, None, wide_bias, results, tensor_core)
+            else:
+                launch(left, right, wide_bias, results)
     return y

@@ -143,7 +143,7 @@ def batch_schedule(target: sf.Target, accumulator: DType) -> BatchSchedule:
 
 
 class TileSchedule(NamedTuple):
-    """For a GPU."""
+    """For a GPU, and for a tensor core's arithmetic."""
 
     rows: int  # of the tile of sums that an instance keeps in its registers
     columns: int
@@ -172,6 +172,32 @@ def row_schedule(shape: tuple[int, ...], weights: DType) -> TileSchedule:
     outer, inner, _, n = shape
     lanes = 32 if sf.cdiv(n, 32) * outer * inner >= 2 * MULTIPROCESSORS else 16
     return TileSchedule(1, lanes, 8192 // lanes // max(2, weights.itemsize), 1)
+
+
+def has_unit(target: sf.Target, tensor_core: str | None, dtype: DType) -> bool:
+    """Whether `sf.mma` is the card's own instruction."""
+    return bool(tensor_core) and target.tensor_core == tensor_core and dtype.itemsize > 1
+
+
+def unit_schedule(
+    target: sf.Target, shape: tuple[int, ...], dtype: DType, *, is_real: bool, packed: bool
+) -> TileSchedule:
+    """For a tensor core's arithmetic, on any target. Each depth is a whole number of its steps."""
+    outer, inner, m, n = shape
+    if not target.is_gpu:  # large tiles spread the cost of taking the operands apart
+        return TileSchedule(1 if m == 1 else 16 if m <= 48 else 128, PANEL, 64, 1)
+    if not is_real:
+        return TileSchedule(32, 32, 32, 4)
+    # The four stages of the large tile take 36 KiB, or twice that where two blocks have as much.
+    depth = (128 if target.shared_bytes > 3 * target.l1_bytes else 64) // dtype.itemsize
+    large = TileSchedule(128, PANEL if packed else 128, depth, 4)
+    if m > 64 and large.tiles(m, n) * outer * inner >= MULTIPROCESSORS:
+        return large
+    return (
+        TileSchedule(16, 32, 256 // dtype.itemsize, 2)
+        if m <= 16
+        else TileSchedule(64, 64, depth, 4)
+    )
 
 
 def _side(length: int, most: int, unit: int) -> int:

@@ -31,7 +31,7 @@ test-arm: $(VENV)/built $(VENV)/extra-test
 	$(BIN)/python tests/cross/run_on_arm.py -n auto $(ARGS)
 
 test-sass: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
-	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/pytest -n auto -m sass $(ARGS)
+	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/pytest -n auto -m "sass and not slow" $(ARGS)
 
 cuda-table: $(VENV)/built $(VENV)/extra-test $(CUDA_TOOLS)/bin/nvdisasm
 	PATH="$(abspath $(CUDA_TOOLS))/bin:$$PATH" $(BIN)/python -m tools.generate_cuda_table

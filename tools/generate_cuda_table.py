@@ -19,6 +19,7 @@ CALLS: dict[str, tuple[Callable[..., object], list[tuple[int, ...]]]] = {
     "`matmul`, 4096³": (sf.matmul, [SQUARE] * 2),
     "`linear`, 4096³": (sf.linear, [SQUARE] * 2),
     "`matmul`, half sums": (partial(sf.matmul, accumulate=sf.half), [SQUARE] * 2),
+    '`matmul`, `"hopper"`': (partial(sf.matmul, tensor_core="hopper"), [SQUARE] * 2),
     "14336 x 4096 by a vector": (sf.matmul, [(14336, 4096), (4096,)]),
     "`attention`, 4 x 16 x 2048 x 64": (sf.attention, [HEADS] * 3),
     "`softmax`, 4096²": (sf.softmax, [SQUARE]),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from simdfrag.backends.cuda import nvrtc
 from simdfrag.cuda import Launch
 
-ARITHMETIC = ("FFMA", "HFMA2", "DFMA", "FADD", "HADD2", "FMUL", "HMUL2")
+ARITHMETIC = ("HMMA", "FFMA", "HFMA2", "DFMA", "FADD", "HADD2", "FMUL", "HMUL2")
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/[\s{]+(?:@!?\w+ +)?([A-Z][\w.]*)([^;\n]*)|(\.L\w+):")
 
 
@@ -87,6 +87,7 @@ class Multiprocessor(NamedTuple):
 
 MULTIPROCESSORS = {
     "sm_60": Multiprocessor(64, 32, 64 << 10, 0, 2),
+    "sm_70": Multiprocessor(64, 32, 96 << 10, 0),
     "sm_75": Multiprocessor(32, 16, 64 << 10, 0),
     "sm_80": Multiprocessor(64, 32, 164 << 10, 1024),
     "sm_90": Multiprocessor(64, 32, 228 << 10, 1024),

@@ -34,7 +34,7 @@ class Schedule(NamedTuple):
 def schedule_for(target: sf.Target, x: sf.Tensor) -> tuple[Schedule, int]:
     """For the rows of (outer, inner, length), and how many of them an instance takes."""
     if target.is_gpu:  # which hides the wait for a sum with other instances
-        return Schedule(1, whole=whole_row(x)), 1
+        return Schedule(1, whole=whole_row(target, x)), 1
     tiles = tiles_for(target)
     tiles = tiles._replace(longest=2 * tiles.longest)  # there are no terms to keep
     if tiles.suit(x):

@@ -42,6 +42,19 @@ def test_the_inner_loop_of_a_product_is_nearly_all_arithmetic(name, arch, opcode
     assert share(launch, opcode) >= 0.85
 
 
+@pytest.mark.parametrize(
+    ("arch", "name", "op"), [("sm_80", "ampere", sf.matmul), ("sm_90", "hopper", sf.linear)]
+)
+def test_the_inner_loop_on_tensor_cores(arch, name, op):
+    a = np.empty(table.SQUARE, sf.half)
+    (launch,) = sf.cuda.launches(op, a, a, tensor_core=name, arch=arch)
+    found = sass.profile(launch)
+    loop = sass.opcodes(found.code.inner_loop())
+    assert loop["HMMA"] >= 32
+    assert loop["LDSM"] > 0 < loop["LDGSTS"]
+    assert not (found.local or loop["LDG"] or loop["STS"])
+
+
 def test_attention_fills_the_card():
     for launch in table.launches("`attention`, 4 x 16 x 2048 x 64", "sm_90"):
         assert sass.profile(launch).occupancy >= 0.25

@@ -59,7 +59,7 @@ def schedule_for(target: sf.Target, x: sf.Tensor, folds: int = 0) -> Schedule:
     if target.is_gpu and by_columns(x):
         return Schedule(columns=(tile := column_tile(x)).columns, column_tile=tile)
     if target.is_gpu:
-        return Schedule(whole=(whole := whole_row(x)), folds=0 if whole else folds)
+        return Schedule(whole=(whole := whole_row(target, x)), folds=0 if whole else folds)
     if (tiles := tiles_for(target)).suit(x):
         return Schedule(tiles=tiles)
     if by_columns(x):  # the chains take half of the first-level cache, and the elements the rest

@@ -20,13 +20,13 @@ MAX_WARPS = 16  # with more, a thread would have too few registers
 _NEIGHBOURS = 3  # halvings that stay within a thread's run of 16-bit elements
 
 
-def whole_row(x: sf.Tensor) -> int:
+def whole_row(target: sf.Target, x: sf.Tensor) -> int:
     """The lanes of a step that holds all of a row of (outer, inner, length), or 0 if none does.
 
     There are few such numbers, since each is a program to compile.
     """
     size, length = mean_types("a row", x.dtype).accumulator.itemsize, x.shape[2]
-    longest = MAX_WARPS * WARP * THREAD_BYTES // size
+    longest = min(MAX_WARPS * WARP * THREAD_BYTES, target.shared_bytes * 7 // 8) // size
     short = (64, 128, 256, 512, 768, 1024, 1536, 2048, 3072)
     choices = (*short, *range(BLOCK, longest + 1, BLOCK))
     return next((lanes for lanes in choices if 0 < length <= lanes), 0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections import namedtuple
 
 import cffi
@@ -28,12 +29,14 @@ def library():
 class Gpu:
     """The controls of the stand-in driver. `control` has the fields that control.h lists."""
 
-    def __init__(self, arch, memory=1 << 32, devices=2, multiprocessors=2, version=12080):
+    def __init__(
+        self, arch, memory=1 << 32, devices=2, multiprocessors=2, version=12080, rounds_as=0
+    ):
         self.control = control = library().control
         control.arch = [arch, arch] if isinstance(arch, int) else list(arch)
         control.memory, control.devices = memory, devices
         control.multiprocessors, control.version = multiprocessors, version
-        control.failing = b"\0"
+        control.failing, control.rounds_as = b"\0", rounds_as
         self.clear_calls()
 
     def calls(self, *names):
@@ -127,4 +130,4 @@ def installed(arch=60, **settings):
             gpu.control.failing = b"\0"
             for each in devices:
                 each.pool.trim(0)
-            Gpu(outer.arch, outer.memory, outer.devices, outer.multiprocessors, outer.version)
+            Gpu(**{name: getattr(outer, name) for name in inspect.signature(Gpu).parameters})

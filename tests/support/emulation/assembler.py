@@ -10,11 +10,12 @@ import re
 from collections import namedtuple
 
 from . import image, ptx
-from .instructions import form
+from .instructions import exists, form
 from .ptx import PtxError
 
 GAP = 64  # bytes around each variable, in which an access is out of bounds
 COLLECTIVES = ("SYNCWARP", "SHFL", "VOTE", "REDUX")
+WARP_WIDE = ("LDMATRIX", "MMA")  # collectives with no mask
 SPECIAL = {
     **{f"%{name}.x": name.upper() for name in ("tid", "ntid", "ctaid", "nctaid")},
     **{f"%{name}": name.upper() for name in ("laneid", "warpid", "dynamic_smem_size")},
@@ -26,6 +27,7 @@ FIXED = {
     **{f"%{name}.{axis}": 1 for name in ("ntid", "nctaid") for axis in "yz"},
     "WARP_SZ": 32,
 }
+_ADDRESS = re.compile(r"\[\s*([^\s+\]]+)\s*\+?\s*(.*?)\s*\]")  # a base and an offset
 
 Place = namedtuple("Place", "space start size")
 Callable = namedtuple("Callable", "start link results parameters registers places")
@@ -34,7 +36,7 @@ Callable = namedtuple("Callable", "start link results parameters registers place
 def assemble(text, arch):
     """The image of a module for one architecture, for the stand-in driver's cuModuleLoadData."""
     try:
-        return _Module(ptx.parse(text)).write(text, arch)
+        return _Module(ptx.parse(text), arch).write(text)
     except PtxError as error:
         if error.line:
             error.args = (f"{error}\nPTX line {error.line}: {_line(text, error.line)}",)
@@ -53,8 +55,8 @@ def _call(statement):
 
 
 class _Module:
-    def __init__(self, module):
-        self.module = module
+    def __init__(self, module, arch):
+        self.module, self.arch = module, arch
         self.code, self.constants, self.callables = [], {}, {}
         self.data, self.ends = bytearray(), collections.Counter()
         self.names = {}
@@ -126,10 +128,10 @@ class _Module:
             "variables": [writer.add("Extent", rows) for rows in places.values()],
         }
 
-    def write(self, text, arch):
+    def write(self, text):
         writer, functions = image.Writer(), self.module.functions.values()
         return writer.finish(
-            arch=arch,
+            arch=self.arch,
             dynamic_shared=self.dynamic.start,
             entries=writer.add("Entry", [self._entry(writer, f) for f in functions if f.is_entry]),
             code=writer.add("Instruction", self.code),
@@ -232,16 +234,20 @@ class _Function:
         if guard.startswith("!"):
             guard, flags = guard[1:], flags | self.known["FLAG_UNLESS"]
         op = self.known[f"OP_{kind.op}"]
+        if kind.op in WARP_WIDE:
+            members = self.module.constant(0xFFFFFFFF)
         fields = (*kind[1:6], flags, kind.count, self.value(guard), members, operands)
         self.module.code.append((statement.line, op, *fields))
 
     def statement(self, statement):
         kind, texts = form(statement.opcode), statement.operands
+        if not exists(statement.opcode, self.module.arch):
+            raise PtxError(f"sm_{self.module.arch} has no `{statement.opcode}`")
         if kind.op == "CALL":
             return self.call(statement, kind)
         if len(texts) != kind.arity:
             raise PtxError(f"unknown form of `{statement.opcode}`, with {len(texts)} operands")
-        if kind.op in ("LD", "ST", "ATOM"):
+        if kind.op in ("LD", "ST", "ATOM", "LDMATRIX", "CP_ASYNC"):
             return self.access(statement, kind)
         if kind.op == "BRA":
             self.scopes[-1].jumps.append((operands := [0], texts[0], statement.line))
@@ -253,6 +259,8 @@ class _Function:
             op = "UNPACK" if vector[0] is texts[0] else "PACK"
             kind = kind._replace(op=op, count=len(ptx.split(vector[0])))
             texts = [part for text in texts for part in ptx.split(text)]
+        elif kind.op == "MMA":
+            texts = [part for text in texts for part in ptx.split(text)]
         elif kind.op == "SHFL":
             texts = [*f"{texts[0]}|_".split("|")[:2], *texts[1:]]
         elif kind.op == "BAR" and kind.arity == 1:
@@ -262,17 +270,16 @@ class _Function:
         return self.emit(statement, kind, operands, members)
 
     def access(self, statement, kind):
-        (address,) = [text for text in statement.operands if text.startswith("[")]
-        base, offset = re.fullmatch(r"\[\s*([^\s+\]]+)\s*\+?\s*(.*?)\s*\]", address).groups()
-        texts = [p for text in statement.operands if text is not address for p in ptx.split(text)]
+        addresses = [m.groups() for m in map(_ADDRESS.fullmatch, statement.operands) if m]
+        texts = [p for text in statement.operands if text[0] != "[" for p in ptx.split(text)]
         if statement.opcode.startswith("red"):
             texts.insert(0, "_")
-        place = self.find(base)
+        place = self.find(addresses[0][0])
         if isinstance(place, Place) and kind.space in (self.known["PARAM"], self.known["GENERIC"]):
             kind = kind._replace(space=self.known[place.space.upper()])
         elif kind.space == self.known["PARAM"] and not self.function.is_entry:
             kind = kind._replace(space=self.known["LOCAL"])
-        operands = [self.value(base), self.value(offset or "0")]
+        operands = [self.value(part or "0") for address in addresses for part in address]
         self.emit(statement, kind, operands + [self.value(text, kind.literal) for text in texts])
 
     def call(self, statement, kind):

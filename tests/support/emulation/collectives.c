@@ -48,5 +48,7 @@ void run_collective(Lanes lanes) {
     case OP_SHFL: shuffle(lanes); break;
     case OP_VOTE: broadcast(lanes, vote(lanes)); break;
     case OP_REDUX: broadcast(lanes, reduce(lanes)); break;
+    case OP_LDMATRIX: run_ldmatrix(); break;
+    case OP_MMA: run_mma(); break;
     }
 }

@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     int version, devices, multiprocessors, arch[2];
+    int rounds_as;          /* unless 0, the architecture whose tensor cores both cards have */
     size_t memory, used[2]; /* bytes on each device */
     int events;             /* created and not destroyed */
     /* The function named `failing` succeeds `spared` times, and then returns `failure` once. */

@@ -394,7 +394,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid, unsigned grid_y, uns
     REQUIRE(!entry->exact_threads || block == entry->exact_threads, INVALID_VALUE);
     REQUIRE(shared <= function->dynamic_shared, INVALID_VALUE);
     const Launch launch = {function->module->image, entry, parameters, grid, block, shared,
-                           allocation_at, &call->counters};
+                           allocation_at, &call->counters,
+                           control.rounds_as ? control.rounds_as : control.arch[current()]};
     if (stream && (size_t)stream == control.capturing) return capture(launch);
     return run_launch(&launch);
 }

@@ -58,6 +58,9 @@ static inline uint64_t encode(Type type, Rounding rounding, double x) {
     return sign | (result < infinity ? result : infinity - !(away || rounding == NEAREST));
 }
 
+double decode_float(Type type, uint64_t bits) { return decode(type, bits); }
+uint64_t encode_float(Type type, Rounding rounding, double x) { return encode(type, rounding, x); }
+
 /* x + tail rounded to odd, where the tail is less than one unit in the last place of x. */
 static inline double to_odd(double x, double tail) {
     if (tail == 0 || !isfinite(x)) return x;

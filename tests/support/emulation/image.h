@@ -9,9 +9,9 @@ typedef enum {
     OP_FADD, OP_FSUB, OP_FMUL, OP_FFMA, OP_FDIV, OP_FNEG, OP_FABS, OP_FMIN, OP_FMAX, OP_FCOPYSIGN,
     OP_FRCP, OP_FSQRT, OP_FRSQRT, OP_FEX2, OP_FLG2, OP_FSIN, OP_FCOS, OP_FSETP, OP_FCVT,
     /* memory.c */
-    OP_LD, OP_ST, OP_ATOM, OP_COPY, OP_CVTA, OP_ISSPACEP,
+    OP_LD, OP_ST, OP_ATOM, OP_COPY, OP_CVTA, OP_ISSPACEP, OP_CP_ASYNC, OP_CP_WAIT,
     /* collectives.c. Each waits for the threads that its `members` names. */
-    OP_SYNCWARP, OP_SHFL, OP_VOTE, OP_REDUX,
+    OP_SYNCWARP, OP_SHFL, OP_VOTE, OP_REDUX, OP_LDMATRIX, OP_MMA,
     /* runner.c */
     OP_BRA, OP_CALL, OP_RET, OP_EXIT, OP_TRAP, OP_BAR, OP_ACTIVEMASK
 } Op;
@@ -39,7 +39,8 @@ typedef enum {
 
 typedef enum {
     FLAG_FTZ = 1, FLAG_SAT = 2, FLAG_NAN = 4, FLAG_APPROX = 8, FLAG_INTEGRAL = 16, FLAG_CC = 32,
-    FLAG_CARRY = 64, FLAG_CLAMP = 128, FLAG_VOLATILE = 256, FLAG_UNLESS = 512
+    FLAG_CARRY = 64, FLAG_CLAMP = 128, FLAG_VOLATILE = 256, FLAG_UNLESS = 512, FLAG_TRANS = 1024,
+    FLAG_A_BY_COLUMNS = 2048, FLAG_B_BY_ROWS = 4096
 } Flag;
 
 /* An operand is a register, or if negative the constant ~operand. These registers come first. */
@@ -53,11 +54,11 @@ typedef struct {
     uint8_t op, how, rounding, space;
     Type type, source;
     uint16_t flags;
-    uint16_t count;  /* of elements in a vector or a packed register */
+    uint16_t count;  /* of elements in a vector or a packed register; ldmatrix's matrices; mma's k */
     int32_t guard;   /* a predicate, or REG_SINK for none */
     int32_t members; /* the mask of a collective */
     /* As written, with vectors flattened. An address is a base and an offset, and comes first. */
-    int32_t operands[16];
+    int32_t operands[20];
 } Instruction;
 
 typedef struct {

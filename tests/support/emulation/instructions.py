@@ -74,6 +74,16 @@ _TABLE = [
     ("ATOM", 2, "red relaxed? SCOPE? global|shared? ATOMIC noftz? BITS|INT|FLOAT"),
     ("CVTA", 2, "cvta to? SPACE u64"),
     ("ISSPACEP", 2, "isspacep SPACE"),
+    ("CP_ASYNC", 4, "cp async cg shared|shared::cta global"),
+    ("CP_WAIT", 0, "cp async wait_all"),
+    ("LDMATRIX", 2, "ldmatrix sync aligned m8n8 x1|x2|x4 trans? shared|shared::cta b16"),
+    *(
+        ("MMA", 4, f"mma sync aligned {shape} {total} f16 f16 {total}")
+        for shape in ("m8n8k4 row|col row|col", "m16n8k8|m16n8k16 row col")
+        for total in ("f16", "f32")
+    ),
+    ("MMA", 4, "mma sync aligned m16n8k16 row col f32 bf16 bf16 f32"),
+    ("MMA", 4, "mma sync aligned m16n8k8 row col f32 tf32 tf32 f32"),
     ("SYNCWARP", 1, "bar warp sync"),
     ("SHFL", 5, "shfl sync up|down|bfly|idx b32"),
     ("VOTE", 3, "vote sync all|any|uni pred"),
@@ -88,6 +98,14 @@ _TABLE = [
     ("BAR", 3, "bar|barrier cta? red popc|and|or aligned? u32|pred"),
     ("ACTIVEMASK", 1, "activemask b32"),
 ]
+
+# The architectures that have an instruction, by the first pattern that it holds. From sm_80 on,
+# ptxas makes other instructions of m8n8k4, and no paper says how those round.
+_ARCHITECTURES = {
+    "m8n8k4": range(70, 80),
+    r"m16n8k16|tf32|cp\.async": range(80, 1000),
+    "m16n8k8|ldmatrix": range(75, 1000),
+}
 
 _ROUNDINGS = {"rn": "NEAREST", "rz": "TO_ZERO", "rm": "DOWNWARD", "rp": "UPWARD"}
 _KINDS = {"b": "UNSIGNED", "u": "UNSIGNED", "s": "SIGNED"}
@@ -111,12 +129,31 @@ def _patterns():
 
 
 @functools.cache
+def exists(opcode, arch):
+    return next(
+        (arch in archs for p, archs in _ARCHITECTURES.items() if re.search(p, opcode)), True
+    )
+
+
+def _mma(opcode):
+    """Its `count` is k, its `type` the sums' and its `source` the factors'."""
+    shape, a_layout, b_layout, total, factor = opcode.split(".")[3:8]
+    known, names = enums(), [name.replace("tf32", "f32") for name in (total, factor)]
+    types = [(known[name.upper()], int(name[-2:])) for name in names]
+    flags = known["FLAG_A_BY_COLUMNS"] * (a_layout == "col")
+    flags |= known["FLAG_B_BY_ROWS"] * (b_layout == "row")
+    return Form("MMA", 0, 0, 0, *types, flags, int(shape.partition("k")[2]), "f32", 4)
+
+
+@functools.cache
 def form(opcode):
     """What a name such as "fma.rn.f16x2" says."""
     rows = [row for row in _patterns() if row[2].fullmatch(f".{opcode}")]
     if not rows:
         raise PtxError(f"unknown instruction `{opcode}`")
     (op, arity, _), known = rows[0], enums()
+    if op == "MMA":
+        return _mma(opcode)
     name, *words = (word.partition("::")[0] for word in opcode.split("."))
     how = rounding = space = 0
     flags, count, types, literal = known.get(f"FLAG_{_FLAG_NAMES.get(name)}", 0), 1, [], None
@@ -127,7 +164,7 @@ def form(opcode):
             count *= 2 if kind[3] else 1
         elif word == "pred":
             types.append((known["UNSIGNED"], 1))
-        elif word in ("v2", "v4"):
+        elif word in ("v2", "v4", "x1", "x2", "x4"):
             count = int(word[1])
         elif word.removesuffix("i") in _ROUNDINGS:
             rounding = known[_ROUNDINGS[word[:2]]]

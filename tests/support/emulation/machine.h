@@ -59,6 +59,14 @@ void run_float(Lanes lanes);
 void run_memory(Lanes lanes);
 void run_collective(Lanes lanes);
 
+/* These take the whole warp. memory.c and tensor_cores.c */
+void run_ldmatrix(void);
+void run_mma(void);
+
+/* floats.c */
+double decode_float(Type type, uint64_t bits);
+uint64_t encode_float(Type type, Rounding rounding, double x);
+
 /* What an atomic or a reduction makes of two values. integers.c and floats.c */
 uint64_t combine(How how, Type type, uint64_t a, uint64_t b);
 uint64_t add_floats(Type type, unsigned count, unsigned flags, uint64_t a, uint64_t b);

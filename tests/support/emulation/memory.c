@@ -1,9 +1,10 @@
-/* Loads, stores and atomics: state spaces, bounds, alignment and counters. */
+/* Loads, stores, copies and atomics: state spaces, bounds, alignment and counters. */
 #include <string.h>
 
 #include "machine.h"
 
 enum { SPACES = PARAM + 1, JUNK = 0xa7, BANKS = 32 };
+enum { LINE = 16 }; /* the bytes of an asynchronous copy, and of a row for ldmatrix */
 
 static uint64_t window(Space space) { return (uint64_t)space << WINDOW_SHIFT; }
 
@@ -14,6 +15,13 @@ static struct {
     size_t size;
 } spaces[SPACES];
 static struct { size_t start, size; } recent; /* allocation */
+
+/* Asynchronous copies that no thread has waited for yet, for each thread of the block. */
+typedef struct {
+    uint32_t to;
+    uint8_t bytes[LINE];
+} Copy;
+static struct Pending { Copy *copies; size_t count; } pending[MAX_BLOCK];
 
 static void declare(Space space, Extent variable) {
     const size_t old = spaces[space].size, end = (size_t)variable.start + variable.size;
@@ -49,7 +57,10 @@ void memory_begin_launch(void) {
     }
 }
 
-void memory_begin_block(void) { memset(spaces[SHARED].bytes, JUNK, spaces[SHARED].size); }
+void memory_begin_block(void) {
+    memset(spaces[SHARED].bytes, JUNK, spaces[SHARED].size);
+    for (unsigned i = 0; i < machine.launch->block; i++) pending[i].count = 0;
+}
 
 static uint8_t *local(unsigned lane) {
     return spaces[LOCAL].bytes + (machine.warp->index * WARP_SIZE + lane) * spaces[LOCAL].size;
@@ -67,9 +78,8 @@ typedef struct {
     Row address;
 } Footprint;
 
-static inline uint8_t *locate(Access access, uint64_t address, unsigned size, unsigned lane,
-                              Footprint *footprint) {
-    Space space = machine.now->space;
+static inline uint8_t *locate(Access access, Space space, uint64_t address, unsigned size,
+                              unsigned lane, Footprint *footprint) {
     const uint64_t own = address >> WINDOW_SHIFT;
     int allocated = 0;
     if (space > GLOBAL) address = (uint32_t)address;
@@ -165,7 +175,7 @@ static void run_access(Lanes lanes) {
     Footprint footprint;
     footprint.global = footprint.shared = 0;
     EACH_LANE(lanes) {
-        uint8_t *at = locate(access, base[lane] + offset, size, lane, &footprint);
+        uint8_t *at = locate(access, now->space, base[lane] + offset, size, lane, &footprint);
         if (now->op == OP_ATOM) update(at, size, lane, !(footprint.shared >> lane & 1));
         else for (int i = 0; i < now->count; i++, at += each) {
             if (access == READ) operand(2 + i)[lane] = extend(now->type, get(at, each));
@@ -173,6 +183,61 @@ static void run_access(Lanes lanes) {
         }
     }
     count(access, &footprint, size);
+}
+
+/* Operands, after the address: a register for each matrix. */
+void run_ldmatrix(void) {
+    const Instruction *now = machine.now;
+    const uint16_t *rows[WARP_SIZE];
+    Footprint footprint = {0};
+    /* Before sm_80, even the addresses that name no row must be valid. */
+    const Lanes naming = (Lanes)low_bits(8u * now->count);
+    EACH_LANE(machine.launch->image->arch < 80 ? ~0u : naming)
+        rows[lane] = (uint16_t *)locate(READ, SHARED, operand(0)[lane] + operand(1)[0], LINE, lane, &footprint);
+    footprint.shared = naming;
+    count(READ, &footprint, LINE);
+    for (unsigned i = 0; i < now->count; i++) EACH_LANE(~0u) {
+        uint64_t word = 0;
+        for (unsigned half = 0; half < 2; half++) {
+            const unsigned line = lane / 4, place = lane % 4 * 2 + half, turned = now->flags & FLAG_TRANS;
+            const unsigned row = 8 * i + (turned ? place : line), column = turned ? line : place;
+            note_access(READ, SHARED, footprint.address[row] + 2 * column, 2, lane);
+            word |= (uint64_t)rows[row][column] << 16 * half;
+        }
+        operand(2 + (int)i)[lane] = word;
+    }
+}
+
+/* Operands: two addresses, the size, and the bytes to read. Until the wait the target holds junk. */
+static void begin_copies(Lanes lanes) {
+    Footprint source = {0}, target = {0}, ragged = {0};
+    EACH_LANE(lanes) {
+        const uint64_t to = operand(0)[lane] + operand(1)[0], from = operand(2)[lane] + operand(3)[0];
+        const uint32_t size = (uint32_t)operand(5)[lane];
+        if (operand(4)[lane] != LINE || size > LINE)
+            fail(CUDA_ERROR_LAUNCH_FAILED, lane, "a copy must write 16 bytes, and read no more");
+        if (size && from % LINE) fail(CUDA_ERROR_MISALIGNED_ADDRESS, lane, "a copy's source is misaligned");
+        Copy copy = {(uint32_t)to, {0}};
+        if (size == LINE) memcpy(copy.bytes, locate(READ, GLOBAL, from, LINE, lane, &source), LINE);
+        else for (unsigned i = 0; i < size; i++, machine.launch->counters->loaded++)
+            copy.bytes[i] = *locate(READ, GLOBAL, from + i, 1, lane, &ragged);
+        memset(locate(WRITE, SHARED, to, LINE, lane, &target), JUNK, LINE);
+        struct Pending *own = &pending[machine.warp->index * WARP_SIZE + lane];
+        if (own->count % 64 == 0) own->copies = resized(own->copies, (own->count + 64) * sizeof copy);
+        own->copies[own->count++] = copy;
+    }
+    count(READ, &source, LINE);
+    count(WRITE, &target, LINE);
+}
+
+/* The last lands first, since nothing orders them. */
+static void finish_copies(Lanes lanes) {
+    EACH_LANE(lanes)
+        for (struct Pending *own = &pending[machine.warp->index * WARP_SIZE + lane]; own->count;) {
+            const Copy *copy = &own->copies[--own->count];
+            note_access(WRITE, SHARED, copy->to, LINE, lane);
+            memcpy(spaces[SHARED].bytes + copy->to, copy->bytes, LINE);
+        }
 }
 
 void run_memory(Lanes lanes) {
@@ -193,6 +258,8 @@ void run_memory(Lanes lanes) {
             to[lane] = (own ? own : GLOBAL) == space;
         }
         break;
+    case OP_CP_ASYNC: begin_copies(lanes); break;
+    case OP_CP_WAIT: finish_copies(lanes); break;
     default: run_access(lanes);
     }
 }

@@ -20,6 +20,7 @@ typedef struct {
     /* The size of the allocation of the device that holds an address, or 0; and its start. */
     size_t (*allocation)(size_t address, size_t *start);
     Counters *counters;
+    int rounds_as; /* the architecture whose tensor cores the card has */
 } Launch;
 
 /* Returns a CUresult. The cause of a failure is printed, and kept in `control`. One call at a time. */

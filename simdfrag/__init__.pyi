@@ -38,6 +38,7 @@ from .core import Program as Program
 from .core import Scalar as Scalar
 from .core import Target as Target
 from .core import Tensor as Tensor
+from .core import TensorCore as TensorCore
 from .core import Tile as Tile
 from .core import TraceError as TraceError
 from .core import Value as Value
@@ -63,6 +64,7 @@ __all__ = [
     "Scalar",
     "Target",
     "Tensor",
+    "TensorCore",
     "Tile",
     "TraceError",
     "Value",
@@ -377,6 +379,7 @@ def attention(
     softcap: SupportsFloat | None = None,
     grouped: bool = False,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> _Foreign:
     """`softmax(q @ k.mT * scale + mask) @ v` in float32, rounded once, without storing the scores.
 
@@ -387,6 +390,9 @@ def attention(
     a float `mask` is added, and a bool one keeps the keys where it is true. With `causal` True or
     "upper_left", query i sees key j only if j <= i. With "lower_right", for decoding against a
     cache, it is j <= i + S - L. A query that sees no key gives zeros.
+
+    With `tensor_core`, both products are that generation's, and the weights are rounded to the
+    type of `v` for the second, as in flash attention.
     """
 
 @overload
@@ -401,6 +407,7 @@ def attention(
     softcap: SupportsFloat | None = None,
     grouped: bool = False,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> Any: ...
 @overload
 def attention(
@@ -414,6 +421,7 @@ def attention(
     softcap: SupportsFloat | None = None,
     grouped: bool = False,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> NDArray[Any]: ...
 @overload
 def bitcast(x: _Lanes, dtype: _Type, /, *, out: _Out | None = None) -> _Lanes:
@@ -1039,6 +1047,7 @@ def linear(
     accumulate: _Type | None = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> _Foreign:
     """`x @ w.T + bias`, for weights of shape (outputs, inputs).
 
@@ -1054,6 +1063,7 @@ def linear(
     accumulate: _Type | None = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> Any: ...
 @overload
 def linear(
@@ -1064,6 +1074,7 @@ def linear(
     accumulate: _Type | None = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> NDArray[Any]: ...
 def load(path: str | os.PathLike[str], names: Iterable[str] | None = None) -> Any:
     """The array, or the dict of arrays, in a .npy, .npz or .safetensors file, or a sharded index.
@@ -1180,11 +1191,13 @@ def matmul(
     accumulate: _Type | None = None,
     dtype: _Type | None = None,
     out: _Out | None = None,
+    tensor_core: str | None = None,
 ) -> Any:
     """The matrix product, with NumPy's rules for batches and vectors.
 
     Each output is one chain of `mac`s from zero, k ascending, then one cast to `dtype`. Floats
-    accumulate in float32 at least, unless `accumulate` names another type.
+    accumulate in float32 at least, unless `accumulate` names another type. With `tensor_core`,
+    the chain is that generation's, in float32 or half.
     """
 
 def max(
@@ -1252,10 +1265,20 @@ def minimum(a: _Foreign, b: _Operand, /, *, out: _Out | None = None) -> _Foreign
 def minimum(a: _Scalar, b: _Operand, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def minimum(a: _Operand, b: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
-def mma(a: _Operand, b: _Operand, c: _Operand = 0) -> Any:
-    """`a @ b + c` on tiles: each lane of `c` takes one `mac` for each k, ascending, in c's type.
+def mma(
+    a: _Operand,
+    b: _Operand,
+    c: _Operand = 0,
+    *,
+    tensor_core: str | None = None,
+    out: _Out | None = None,
+) -> Any:
+    """`a @ b + c`: each element of `c` takes one `mac` for each k, ascending, in c's type.
 
-    A scalar `c` fills the tile; a Python number means float32, or int32 for integer tiles.
+    It takes tiles, or arrays of the shapes (..., M, K), (..., K, N) and (..., M, N), whose batch
+    axes broadcast. A scalar `c` fills the result; a Python number means float32, or int32 for
+    integers. `tensor_core` names a generation of NVIDIA's, whose rounding then takes the place of
+    `mac`'s: "volta", "turing", "ampere", "ada", "hopper" or "blackwell".
     """
 
 @overload

@@ -8,6 +8,7 @@ attention/schedules.py and random/, each marked as such.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -88,6 +89,10 @@ class ColumnTile(NamedTuple):
     def warps(self) -> int:
         """A thread has eight lanes."""
         return self.height * self.columns // (8 * WARP)
+
+    def steps(self, count: sf.Scalar) -> Iterable[Index]:
+        """The first row of each tile. A short axis has one."""
+        return sf.range(0, count, self.height) if self.height == CHAINS else [0]
 
     def inside(self, count: sf.Scalar) -> sf.Value:
         """A column that is true in the rows before `count`."""

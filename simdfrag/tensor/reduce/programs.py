@@ -139,7 +139,7 @@ def column_block(x: sf.Memory, given: sf.Memory | None, result: DType, schedule:
     def in_registers(tile: ColumnTile, reducer: Reducer) -> sf.Value:
         sf.use_warps(tile.warps)
         chains, fill = reducer.start(result, *tile), identity(reducer.op, x.dtype)
-        for i in sf.range(0, count, tile.height):
+        for i in tile.steps(count):
             values = x.load((outer, first + i, left), (*tile,), fill=fill)
             place = sf.Array[np.int32, tile.height].iota().reshape(-1, 1) + i
             chains = reducer.take(chains, Elements(values, place, tile.inside(count - i), earlier))

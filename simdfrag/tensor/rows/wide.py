@@ -123,7 +123,7 @@ class ByColumnTiles(Row):
     def sum(self, term: Term) -> sf.Value:
         def block_sum(first: sf.Scalar, count: sf.Scalar) -> sf.Value:
             chains = self._full(-0.0)
-            for i in sf.range(0, count, self._step):
+            for i in self._tile.steps(count):
                 chains += sf.where(self._tile.inside(count - i), term(first + i), -0.0)
             return chains.sum(0)
 

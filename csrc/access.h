@@ -7,7 +7,18 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifndef SF_OUTLINED
 #define SF_OUTLINED static __attribute__((noinline, unused))
+#define SF_HELPER static inline __attribute__((unused))
+typedef uint64_t sf_piece __attribute__((vector_size(16)));
+#define SF_NO_MEMCPY(i) __asm__("" : "+r"(i))
+#else /* for a function that one thread of a GPU runs */
+#define SF_HELPER SF_INLINE
+typedef struct {
+    uint64_t low, high;
+} sf_piece;
+#define SF_NO_MEMCPY(i)
+#endif
 #define SF_LIKELY(test) __builtin_expect(test, 1)
 
 /* Asks for the cache line `ahead` bytes on. That may be outside the array: it cannot fault. */
@@ -25,12 +36,12 @@ typedef struct {
     int64_t pitch;
 } sf_window;
 
-static inline __attribute__((unused)) int sf_inside(int64_t start, int64_t count, int64_t length) {
+SF_HELPER int sf_inside(int64_t start, int64_t count, int64_t length) {
     return start >= 0 && start <= length - count;
 }
 
 /* The mask of the first `count` of 64 lanes. */
-static inline __attribute__((unused)) uint64_t sf_first_lanes(int64_t count) {
+SF_HELPER uint64_t sf_first_lanes(int64_t count) {
     return count <= 0 ? 0 : count >= 64 ? ~(uint64_t)0 : ((uint64_t)1 << count) - 1;
 }
 
@@ -69,7 +80,7 @@ SF_OUTLINED void sf_copy(char *to, int64_t to_stride, const char *from, int64_t 
 }
 
 /* Cuts a span down to the part inside its axis. Returns how many elements precede that part. */
-static inline __attribute__((unused)) int64_t sf_clip(sf_span *span) {
+SF_HELPER int64_t sf_clip(sf_span *span) {
     if (span->start >= span->length || span->start <= -span->count) return span->count = 0;
     const int64_t skipped = span->start < 0 ? -span->start : 0;
     span->start += skipped;
@@ -80,11 +91,9 @@ static inline __attribute__((unused)) int64_t sf_clip(sf_span *span) {
 
 /* A row's edge is a few bytes, for which a call of memcpy costs more than the work. These two go by
  * aligned pieces of the buffer, so that a CPU can hand each store on to the load that follows. */
-typedef uint64_t sf_piece __attribute__((vector_size(16)));
-#define SF_NO_MEMCPY(i) __asm__("" : "+r"(i))
 
 /* The first n < 8 bytes are those at `from`. The rest are from `fill`, which repeats an element. */
-static inline __attribute__((unused)) uint64_t sf_ragged(const char *from, int64_t n, uint64_t fill) {
+SF_HELPER uint64_t sf_ragged(const char *from, int64_t n, uint64_t fill) {
     uint16_t two;
     uint32_t four;
     if (n & 1) fill = fill << 8 | (uint8_t)from[n - 1];
@@ -94,8 +103,7 @@ static inline __attribute__((unused)) uint64_t sf_ragged(const char *from, int64
 }
 
 /* Takes n bytes, and pads them to `total`, which is whole pieces. */
-static inline __attribute__((unused)) void sf_pad(char *to, const char *from, int64_t n,
-                                                  int64_t total, uint64_t fill) {
+SF_HELPER void sf_pad(char *to, const char *from, int64_t n, int64_t total, uint64_t fill) {
     int64_t i = 0;
     for (; i + 16 <= n; i += 16) {
         SF_NO_MEMCPY(i);
@@ -105,16 +113,18 @@ static inline __attribute__((unused)) void sf_pad(char *to, const char *from, in
         uint64_t low, high = fill;
         if (n & 8) memcpy(&low, from + i, 8), high = sf_ragged(from + i + 8, n & 7, fill);
         else low = sf_ragged(from + i, n & 7, fill);
-        memcpy(to + i, &(sf_piece){low, high}, 16);
+        const sf_piece piece = {low, high};
+        memcpy(to + i, &piece, 16);
         i += 16;
     }
     for (; i < total; i += 16) {
         SF_NO_MEMCPY(i);
-        memcpy(to + i, &(sf_piece){fill, fill}, 16);
+        const sf_piece piece = {fill, fill};
+        memcpy(to + i, &piece, 16);
     }
 }
 
-static inline __attribute__((unused)) void sf_trim(char *to, const char *from, int64_t n) {
+SF_HELPER void sf_trim(char *to, const char *from, int64_t n) {
     int64_t i = 0;
     for (; i + 16 <= n; i += 16) {
         SF_NO_MEMCPY(i);
@@ -175,7 +185,8 @@ SF_OUTLINED const int64_t *sf_gather(char *buffer, char *table, const int64_t *i
         const int64_t index = indices[r];
         if (index < -rows.length || index >= rows.length) return indices + r;
         const sf_span row = {index < 0 ? index + rows.length : index, 1, rows.length, rows.stride};
-        sf_stage(buffer + r * columns.count * size, table, (sf_span[]){row, columns}, size, 0);
+        const sf_span one[2] = {row, columns};
+        sf_stage(buffer + r * columns.count * size, table, one, size, 0);
     }
     return NULL;
 }

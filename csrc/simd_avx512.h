@@ -94,8 +94,8 @@ SF_INLINE sfw_b sfw_mask_of_words(sfw_u32 words) {
 /* `compare` is given two operands and the number of a relation. */
 #define AVX512_TEST(op, T, compare, relation) \
     SF_INLINE sfw_b sfw_##op##_##T(sfw_##T a, sfw_##T b) { \
-        SF_HIDE(T, a, a[0]) \
-        SF_HIDE(T, b, b[0]) \
+        SF_HIDE(sf_##T, a, a[0]) \
+        SF_HIDE(sf_##T, b, b[0]) \
         return compare(T, a, b, relation); \
     }
 #define AVX512_TESTS(T, compare, equal_to, less_than, at_most) \

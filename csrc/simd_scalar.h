@@ -19,6 +19,8 @@
 #endif
 #endif
 
+#include "compilers.h"
+
 typedef uint8_t sf_b; /* 0 or 1 */
 typedef int8_t sf_i8;
 typedef int16_t sf_i16;
@@ -48,23 +50,10 @@ typedef double sf_f64;
 #define SF_BINARY(op, T, value) \
     SF_INLINE sf_##T sf_##op##_##T(sf_##T a, sf_##T b) { return (sf_##T)(value); }
 
-/* Clang 14 turns `x < 0 ? -0.0 : x` into `x <= 0 ? -0.0 : x`. So a float comparison hides a
- * constant operand from it, by adding a zero that it cannot see. */
-#if defined(__clang__) && !defined(SF_HIDE)
-SF_INLINE int sf_hidden_zero(void) {
-    int zero = 0;
-    __asm__("" : "+r"(zero));
-    return zero;
-}
-#define SF_HIDE(T, a, lane) \
-    if ((sf_##T)0.5 != 0 && __builtin_constant_p(lane)) a += (sf_##T)sf_hidden_zero();
-#elif !defined(SF_HIDE)
-#define SF_HIDE(T, a, lane)
-#endif
 #define SF_COMPARE(op, T, value) \
     SF_INLINE sf_b sf_##op##_##T(sf_##T a, sf_##T b) { \
-        SF_HIDE(T, a, a) \
-        SF_HIDE(T, b, b) \
+        SF_HIDE(sf_##T, a, a) \
+        SF_HIDE(sf_##T, b, b) \
         return value; \
     }
 

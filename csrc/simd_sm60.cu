@@ -101,9 +101,12 @@ SF_INLINE void sf_hide(double &a) { asm("" : "+d"(a)); }
 
 #include "simd_scalar.h"
 
-/* These are never fused with an add, whatever --fmad says. */
+/* These are never fused or approximated, whatever --fmad, --prec-div and --prec-sqrt say. */
 #define sf_multiply_f32 __fmul_rn
 #define sf_multiply_f64 __dmul_rn
+#define sf_divide_f32 __fdiv_rn
+#define sf_divide_f64 __ddiv_rn
+#define sf_sqrt_f32 __fsqrt_rn
 
 /* ---- Pairs ---- */
 

@@ -11,26 +11,9 @@
 #define SFV_TYPE(T, U) typedef sf_##T V(T) __attribute__((vector_size(SF_LANES * sizeof(sf_##T))));
 SF_EACH_NUMBER(SFV_TYPE)
 
-/* Lane i of the result is lane `index i` of a and b laid end to end. I is their type in unsigned. */
-#if defined(__clang__) || __GNUC__ >= 12
-#define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
-#endif
 #define SFV_SHUFFLE SFV_BUILTIN_SHUFFLE
-
-/* From eight lanes to sixteen, of which the new ones hold anything, and back. */
-#if defined(__clang__) || __GNUC__ >= 12
-#define SFV_WIDEN(T, a) \
-    __builtin_shufflevector(a, a, 0, 1, 2, 3, 4, 5, 6, 7, -1, -1, -1, -1, -1, -1, -1, -1)
-#define SFV_NARROW(T, a) ({ \
-    const sfw_##T whole = a; \
-    __builtin_shufflevector(whole, whole, 0, 1, 2, 3, 4, 5, 6, 7); \
-})
-#else
-#define SFV_WIDEN(T, a) (((union { sfv_##T parts[2]; sfw_##T whole; }){{a}}).whole)
-#define SFV_NARROW(T, a) (((union { sfw_##T whole; sfv_##T part; }){a}).part)
-#endif
+#define SFV_WIDEN(T, a) SFV_BUILTIN_WIDEN(sfv_##T, sfw_##T, a)
+#define SFV_NARROW(T, a) SFV_BUILTIN_NARROW(sfv_##T, sfw_##T, a)
 
 #define SFV_REPEAT_4(a) a, a, a, a
 #define SFV_REPEAT_8(a) a, a, a, a, a, a, a, a
@@ -73,15 +56,6 @@ SF_EACH_NUMBER(SFV_TYPE)
         } \
     }
 
-/* GCC 12 crashes if it loads a vector, widens it to 64-bit lanes, and then reads one lane's bits as
- * another kind of number, as a store of one lane does. So an empty asm hides the load from it. */
-#if defined(__clang__)
-#define SFV_HIDE_LOAD(a)
-#elif defined(__aarch64__)
-#define SFV_HIDE_LOAD(a) __asm__("" : "+w"(a))
-#else
-#define SFV_HIDE_LOAD(a) __asm__("" : "+v"(a))
-#endif
 #define SFV_CONVERTED(T, a) ({ \
     if (sizeof(sf_##T) == 8 && sizeof a[0] == 4) { SFV_HIDE_LOAD(a); } \
     __builtin_convertvector(a, V(T)); \
@@ -111,7 +85,8 @@ SF_EACH_NUMBER(SFV_NUMBER)
 SF_EACH_NUMBER(SFV_CONVERSIONS)
 
 SF_INLINE V(u32) V(pairs_u32)(V(u16) low, V(u16) high) {
-    return ((union { V(u16) parts[2]; V(u32) whole; }){{low, high}}).whole;
+    const union { V(u16) parts[2]; V(u32) whole; } both = {{low, high}};
+    return both.whole;
 }
 
 #define SFV_LOOKUP(T) SFV_BY_LANE(lookup, T, (const sf_##T *table, V(T) a), (table, a[i]))
@@ -139,8 +114,8 @@ SF_EACH_SIGNED(SFV_TRUTH)
 
 #define SFV_COMPARE(op, T, U, value) \
     SFV_TEST(op, T) { \
-        SF_HIDE(T, a, a[0]) \
-        SF_HIDE(T, b, b[0]) \
+        SF_HIDE(sf_##T, a, a[0]) \
+        SF_HIDE(sf_##T, b, b[0]) \
         return __builtin_convertvector((V(truth_##U))(value), V(b)); \
     }
 #define SFV_MASKS(T, U) \

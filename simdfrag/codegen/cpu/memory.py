@@ -163,8 +163,8 @@ class Memory:
         with self.out.block():
             values.array("sf_i64", "indices", count + values.lanes, 8)
             moves.spill(values, indices, "indices")
-            spans = _spans(Axis(0, count, *height), Axis(values.name(start), columns, *width))
-            operands = f"{name}_at, {address(values, node, [])}, indices, {spans}"
+            self._spans(Axis(0, count, *height), Axis(values.name(start), columns, *width))
+            operands = f"{name}_at, {address(values, node, [])}, indices, spans"
             self.out.line(f"const int64_t *const bad = sf_gather({operands}, {size});")
             with self.out.block("if (bad)"):
                 self.out.line(f"*fault = (sf_fault){{{len(self.faults)}, *bad, {height[0]}}};")
@@ -217,10 +217,14 @@ class Memory:
         plane = address(self.values, node, outer)
         if outer:
             plane = f"{' && '.join(map(_inside, outer))} ? {plane} : NULL"
-        spans = _spans(*[Axis(0, 1, 1, 0), *inner][-2:])
         name = self.values.name(node)
         with self.out.block(f"if (!{name}_direct)"):
-            self.out.line(f"{helper}({name}_buffer, {plane}, {spans}, {node.dtype.size}, {last});")
+            self._spans(*[Axis(0, 1, 1, 0), *inner][-2:])
+            self.out.line(f"{helper}({name}_buffer, {plane}, spans, {node.dtype.size}, {last});")
+
+    def _spans(self, *axes: Axis) -> None:
+        spans = (f"{{{axis.start}, {axis.extent}, {axis.length}, {axis.stride}}}" for axis in axes)
+        self.out.line(f"const sf_span spans[2] = {{{', '.join(spans)}}};")
 
     def _move(self, op: str, node: Node, chunk: Chunk, *value: str) -> str:
         width = self.values.layout(node).width
@@ -268,8 +272,3 @@ def _scalar_operands(access: Node) -> tuple[Node, ...]:
 
 def _inside(axis: Axis) -> str:
     return f"sf_inside({axis.start}, {axis.extent}, {axis.length})"
-
-
-def _spans(*axes: Axis) -> str:
-    spans = (f"{{{axis.start}, {axis.extent}, {axis.length}, {axis.stride}}}" for axis in axes)
-    return f"(sf_span[]){{{', '.join(spans)}}}"

@@ -1,6 +1,6 @@
 """PyTorch's ops whose bits may vary, done by simdfrag's. Each takes the arguments of its namesake.
 
-One gives NotImplemented for a case that it does not cover.
+One gives NotImplemented for a case that it does not cover. products.py has the matrix products.
 """
 
 from __future__ import annotations
@@ -24,11 +24,11 @@ def _floats(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
+def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _tensor(result: object, like: Tensor) -> Tensor:
+def as_tensor(result: object, like: Tensor) -> Tensor:
     return result if isinstance(result, Tensor) else torch.as_tensor(result, device=like.device)
 
 
@@ -36,7 +36,7 @@ def _operands(a: Number, b: Number, dtype: torch.dtype) -> list[Tensor]:
     """In the type to work in. A number keeps the precision of that, and an array does not."""
     device = next((x.device for x in (a, b) if isinstance(x, Tensor) and x.ndim), None)
     narrowed = (x.to(dtype) if isinstance(x, Tensor) and x.ndim else x for x in (a, b))
-    return [torch.as_tensor(x, dtype=_wide(dtype), device=device) for x in narrowed]
+    return [torch.as_tensor(x, dtype=widened(dtype), device=device) for x in narrowed]
 
 
 def _exactly(function: Callable[[Tensor, Tensor], Tensor], swaps: bool = False) -> Cover:
@@ -61,7 +61,7 @@ def _function(function: Cover, in_float64: bool = False) -> Cover:
     def cover(x: Tensor, **options: object) -> object:
         if x.dtype == torch.float64 and not in_float64:
             return NotImplemented
-        return _tensor(function(_floats(x), **options), x)
+        return as_tensor(function(_floats(x), **options), x)
 
     return cover
 
@@ -81,12 +81,12 @@ def _cube(x: core.Value) -> core.Value:
 
 def power(a: Number, b: Number) -> object:
     if type(b) in (int, float) and b in (2, 3) and isinstance(a, Tensor) and a.is_floating_point():
-        return a * a if b == 2 else _tensor(_cube(a), a)
+        return a * a if b == 2 else as_tensor(_cube(a), a)
     dtype = torch.result_type(a, b)
     if dtype == torch.float64:
         return NotImplemented
     first, second = _operands(a, b, dtype)
-    return _tensor(core.pow(first, second), first).to(dtype)
+    return as_tensor(core.pow(first, second), first).to(dtype)
 
 
 def _axes(x: Tensor, dim: Axes) -> tuple[int, ...] | int | None:
@@ -97,7 +97,7 @@ def _reduction(function: Cover) -> Cover:
     def cover(
         x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
     ) -> Tensor:
-        return _tensor(function(x.to(dtype) if dtype else x, _axes(x, dim), keepdims=keepdim), x)
+        return as_tensor(function(x.to(dtype) if dtype else x, _axes(x, dim), keepdims=keepdim), x)
 
     return cover
 
@@ -116,7 +116,7 @@ def _spread(function: Cover) -> Cover:
     ) -> Tensor:
         dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
         ddof = int(unbiased) if correction is None else correction
-        return _tensor(function(x, _axes(x, dim), ddof=ddof, keepdims=keepdim), x)
+        return as_tensor(function(x, _axes(x, dim), ddof=ddof, keepdims=keepdim), x)
 
     return cover
 
@@ -133,7 +133,7 @@ def vector_norm(
         return NotImplemented
     x = x.to(dtype) if dtype else x
     function = ops.norm if order == 2 else ops.sum
-    return _tensor(function(x.abs(), axis=_axes(x, dim), keepdims=keepdim), x)
+    return as_tensor(function(x.abs(), axis=_axes(x, dim), keepdims=keepdim), x)
 
 
 def _along(function: Cover, in_float64: bool = False) -> Cover:
@@ -141,7 +141,7 @@ def _along(function: Cover, in_float64: bool = False) -> Cover:
         x = x.to(torch.float32 if dtype is True else dtype) if dtype else x
         if x.dtype == torch.float64 and not in_float64:
             return NotImplemented
-        return function(x, dim) if x.ndim else _tensor(function(x[None], 0), x)[0]
+        return function(x, dim) if x.ndim else as_tensor(function(x[None], 0), x)[0]
 
     return cover
 
@@ -159,7 +159,7 @@ def _norm(
     if len(shape) == 1:
         return function(x, weight, bias, eps)
     flat = (None if p is None else p.flatten() for p in (weight, bias))
-    return _tensor(function(x.flatten(-len(shape)), *flat, eps), x).view(x.shape)
+    return as_tensor(function(x.flatten(-len(shape)), *flat, eps), x).view(x.shape)
 
 
 def layer_norm(
@@ -176,54 +176,8 @@ def layer_norm(
 def rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    eps = torch.finfo(_wide(x.dtype)).eps if eps is None else eps
+    eps = torch.finfo(widened(x.dtype)).eps if eps is None else eps
     return _norm(ops.rms_norm, x, shape, weight, None, eps)
-
-
-def check_types(*tensors: Tensor | None) -> None:
-    """As PyTorch does, where simdfrag would promote."""
-    if len(types := {x.dtype for x in tensors if x is not None}) > 1:
-        raise RuntimeError(
-            f"a product expects operands of the same dtype, not {sorted(map(str, types))}"
-        )
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    check_types(a, b)
-    return _tensor(ops.matmul(a, b), a)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
-    check_types(x, weight, bias)
-    if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
-        return matmul(x, weight.t()) + (0 if bias is None else bias)
-    return ops.linear(x, weight, bias)
-
-
-def add_product(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> object:
-    check_types(a, b, c)
-    if beta == alpha == 1 and b.ndim == 2 and c.shape == b.shape[1:]:
-        return ops.linear(a, b.t(), c)
-    wide = _wide(c.dtype)
-    product = _tensor(ops.matmul(a, b, dtype=wide), a) * alpha
-    return (product + c.to(wide) * beta if beta else product).to(c.dtype)
-
-
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> object:
-    check_types(query, key, value)
-    if dropout_p or query.dtype == torch.float64:
-        return NotImplemented
-    return ops.attention(query, key, value, attn_mask, bool(is_causal), scale, grouped=enable_gqa)
 
 
 def nll_loss(
@@ -232,13 +186,13 @@ def nll_loss(
     """`reduction` is 0 for none, 1 for the mean and 2 for the sum."""
     if x.ndim != 2 or target.shape != x.shape[:1]:
         return NotImplemented
-    is_kept, wide = target != ignored, _wide(x.dtype)
+    is_kept, wide = target != ignored, widened(x.dtype)
     classes = target.where(is_kept, 0).long()
     weights = (is_kept if weight is None else weight[classes] * is_kept).to(wide)
     losses = (-x.gather(1, classes[:, None])[:, 0] * weights).where(is_kept, 0)
     if reduction:
-        count = _tensor(ops.sum(weights), x) if reduction == 1 else 1
-        losses = _tensor(ops.sum(losses), x) / count
+        count = as_tensor(ops.sum(weights), x) if reduction == 1 else 1
+        losses = as_tensor(ops.sum(losses), x) / count
     return losses.to(x.dtype)
 
 
@@ -276,10 +230,6 @@ COVERED: dict[str, Cover] = {
     **dict.fromkeys(("log_softmax", "_log_softmax"), _along(ops.log_softmax)),
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), matmul),
-    "linear": linear,
-    **dict.fromkeys(("addmm", "baddbmm"), add_product),
-    "scaled_dot_product_attention": attention,
     "nll_loss": nll_loss,
     "arange": arange,
 }

@@ -29,6 +29,7 @@ from ..lang import caller
 from . import covered, scripts
 from .covered import COVERED, EXACT, GIVE_FLOATS, INEXACT_WITH, Cover
 from .packing import PackedWeights
+from .products import Products
 
 _COMPILED = BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 _HARMLESS = {
@@ -46,15 +47,21 @@ class UncoveredOpError(NotImplementedError):
 
 
 @contextlib.contextmanager
-def reproducible(*, strict: bool = True, pack: bool = True) -> Iterator[list[str]]:
+def reproducible(
+    *, strict: bool = True, pack: bool = True, tensor_core: str | None = None, tf32: bool = True
+) -> Iterator[list[str]]:
     """In this block and thread, a row's bits depend on no other row, thread count or target.
 
     Nor do they depend on right padding, or on whether a token is prefilled or decoded. An op that
     may vary and is not covered raises `UncoveredOpError`. With `strict=False` it runs, and its name
     goes to the list that the block yields, and to a warning. No gradients are recorded. With
     `pack`, the weights that are used for decoding get a second, packed copy until the block ends.
+
+    With `tensor_core`, every matrix product and attention has that generation's arithmetic, and one
+    of a type that it lacks is not covered. float32 goes in as tf32, unless `tf32` is false: then it
+    keeps the chain of `mac`s.
     """
-    ops = _Ops(strict, PackedWeights())
+    ops = _Ops(strict, PackedWeights(), Products(tensor_core, tf32))
     with torch.no_grad(), _one_thread(), scripts.noticing(ops.refuse), _Calls(ops, pack):
         yield ops.uncovered
     if ops.uncovered:
@@ -79,9 +86,10 @@ def _has_floats(tensors: Sequence[Tensor]) -> bool:
 
 
 class _Ops(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, strict: bool, weights: PackedWeights) -> None:
+    def __init__(self, strict: bool, weights: PackedWeights, products: Products) -> None:
         super().__init__()
         self._strict, self.weights, self.uncovered = strict, weights, list[str]()
+        self.products, self._covers = products, COVERED | products.covers
 
     def __torch_dispatch__(
         self,
@@ -101,8 +109,8 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         is_plain = all(
             x.layout == torch.strided and not (x.is_complex() or x.is_meta) for x in operands
         )
-        if name in COVERED and is_plain and (has_floats or name in GIVE_FLOATS):
-            result = self._cover(COVERED[name], args, options, written)
+        if name in self._covers and is_plain and (has_floats or name in GIVE_FLOATS):
+            result = self._cover(self._covers[name], args, options, written)
             if result is not NotImplemented:
                 return result
         elif (
@@ -112,11 +120,12 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         ):
             return op(*args, **options)
         is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
-        if is_composite and name not in COVERED:
+        if is_composite and name not in self._covers:
             with self:  # not `op.decompose`, whose steps depend on what has been imported
                 return op._op_dk(_COMPOSITE, *args, **options)
         if _has_floats(operands) or is_random(op, (args, options)):
-            self.refuse(f"{op.namespace}.{name_of(op)}")
+            reason = self.products.shortfall(operands[0]) if name in self.products.covers else ""
+            self.refuse(f"{op.namespace}.{name_of(op)}", reason)
         result = op(*args, **options)
         if _has_floats(tensors_in(result)):
             self.refuse(f"{op.namespace}.{name_of(op)}")
@@ -145,11 +154,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             raise RuntimeError(f"a {result.dtype} result cannot be cast to {target.dtype}")
         return target.copy_(result)
 
-    def refuse(self, name: str) -> None:
+    def refuse(self, name: str, reason: str = "") -> None:
         if self._strict:
+            why = f": {reason}" if reason else " for these arguments, and its result may vary"
             message = (
-                f"{name} is not covered for these arguments, and its result may vary. "
-                "reproducible(strict=False) would run it, and list it"
+                f"{name} is not covered{why}. reproducible(strict=False) would run it, and list it"
             )
             raise UncoveredOpError(caller.located(message, line_in_model()))
         if name not in self.uncovered:
@@ -179,7 +188,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._shortcuts: dict[object, tuple[Cover, set[str]] | None] = {
             functional.linear: (_on_floats(self._linear), set()),
             functional.scaled_dot_product_attention: (
-                _on_floats(covered.attention),
+                _on_floats(ops.products.attention),
                 {"attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa"},
             ),
             functional.silu: (
@@ -193,13 +202,15 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._harmless: set[object] = set()
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
+        products = self._ops.products
         is_plain = type(weight) is Parameter and weight.ndim == 2 and weight.dtype is x.dtype
         if (
             self._packs
             and is_plain
+            and not products.shortfall(x)
             and (bias is None or (bias.dtype is x.dtype and bias.shape == weight.shape[:1]))
         ):
-            return self._ops.weights.linear(x, weight, bias)
+            return self._ops.weights.linear(x, weight, bias, products.unit_for(x))
         return NotImplemented
 
     def __torch_function__(

@@ -29,7 +29,9 @@ class PackedWeights:
         self._exposed: set[int] = set()
         self._storages: set[int] = set()
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> object:
+    def linear(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, tensor_core: str | None
+    ) -> object:
         """For a matrix that is a parameter."""
         entry = self._entries.get(id(weight))
         version = 0 if weight.is_inference() else weight._version
@@ -41,7 +43,7 @@ class PackedWeights:
             entry.uses += 1
             if entry.uses > USES and weight.untyped_storage().data_ptr() not in self._exposed:
                 entry.packed = pack(weight)
-        return linear(x, entry.packed or weight, bias)
+        return linear(x, entry.packed or weight, bias, tensor_core=tensor_core)
 
     def forget(self, tensor: Tensor, for_good: bool = False) -> None:
         """Its storage is being written or, `for_good`, handed to code that could write unseen."""

@@ -217,4 +217,5 @@ class Blame:
         for key in sorted(causes, key=rank):
             (site, kind), (loc, column), cause = key, places[key], causes[key]
             name = str(kind.name).lower()
-            yield Finding(name, site.op, *loc, loc.text, cause.count, cause.example, column)
+            found = name, site.op, *loc, loc.text, cause.count, cause.example, column
+            yield Finding(*found, tensor_core=site.unit)

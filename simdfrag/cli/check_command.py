@@ -22,6 +22,7 @@ from ..accuracy.reports.wording import ulps
 from ..interop.torch import is_module
 from ..io.contents import listed
 from ..ir.dtypes import BY_NAME, FLOATS, as_dtype
+from ..ir.tensor_cores import GENERATIONS
 from ..jit.program import Program
 from . import importing, inputs
 
@@ -57,6 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=[dtype.name for dtype in FLOATS], metavar="TYPE",
         help="convert every float array to this: %(choices)s "
         "(default: float64 becomes half, or a module's type, and others stay)")  # fmt: skip
+    add("--tensor-core", choices=[*GENERATIONS], metavar="NAME",
+        help="pass this as the function's tensor_core=: %(choices)s")  # fmt: skip
     add("--reference", metavar="NAME",
         help="a function beside it that gives the truth from float64 inputs")  # fmt: skip
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
@@ -69,6 +72,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"expected FILE.py:NAME or MODULE:NAME, not {options.function!r}")
     name = unicodedata.normalize("NFKC", name)  # as Python does with the names in a file
     given = [*map(inputs.parse, options.input)]
+    if options.tensor_core:
+        given.append(inputs.Input("tensor_core", options.tensor_core))
     with contextlib.ExitStack() as stack:
         with _user_code(f"cannot run {place}", importing.source_of(place)):
             module = stack.enter_context(importing.imported(place))

@@ -7,11 +7,13 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..io.contents import LONE_NAME, listed
 from ..io.files import load, opened
 from ..ir.dtypes import NDArray
+
+Argument: TypeAlias = float | str | NDArray
 
 
 class Stored(NamedTuple):
@@ -23,7 +25,7 @@ class Stored(NamedTuple):
 
 class Input(NamedTuple):
     parameter: str | None
-    value: float | Stored | dict[str, Stored]
+    value: float | str | Stored | dict[str, Stored]
     path: Path | None = None
 
 
@@ -77,12 +79,12 @@ def _only(arrays: dict[str, Stored], what: str) -> Stored:
 
 def bind(
     function: Callable[..., object], name: str, given: Sequence[Input]
-) -> tuple[list[float | NDArray], dict[str, float | NDArray]]:
+) -> tuple[list[Argument], dict[str, Argument]]:
     """The arguments and keywords of the call. Only the arrays among them are read, once each."""
     bound = _assign(inspect.signature(function), name, given)
     arrays: dict[Stored, NDArray] = {}
 
-    def read(value: float | Stored) -> float | NDArray:
+    def read(value: float | str | Stored) -> Argument:
         if not isinstance(value, Stored):
             return value
         if value not in arrays:

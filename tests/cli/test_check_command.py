@@ -220,3 +220,21 @@ def test_progress_goes_to_stderr_once_a_run_is_long(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "checking length" in (bar := shown(0))
     assert "\x1b[" in bar
+
+
+def test_a_tensor_core_goes_to_the_function(capsys):
+    Path("g.py").write_text(
+        "import simdfrag as sf\n"
+        "def square(x, tensor_core=None):\n"
+        "    return sf.matmul(x, x, tensor_core=tensor_core)\n"
+    )
+    assert run("g.py:square --input single.npy") == 0
+    assert run("g.py:square --input single.npy --tensor-core ampere") == 1
+    assert "rounding in matmul on ampere" in capsys.readouterr().out
+    for rest, message in [
+        ("g.py:square --tensor-core volta", "does not multiply float32"),
+        ("g.py:square --tensor-core pascal", "invalid choice"),
+        ("f.py:squared --tensor-core ada", "unexpected keyword argument 'tensor_core'"),
+    ]:
+        assert run(f"{rest} --input single.npy") == 2
+        assert message in capsys.readouterr().err

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...ir.dtypes import BY_NAME
 from ...ir.rounding import round_number
+from ...ir.tensor_cores import TensorCore
 from ...runtime.fp_mode import in_default_mode
 
 KINDS = ("overflow", "underflow", "absorption", "cancellation", "invalid", "rounding")
@@ -83,6 +84,8 @@ class Finding:
     own result."""
     effect: float | None = None
     """In a model, the part of the output's normwise error that is this finding's."""
+    tensor_core: TensorCore | None = None
+    """The unit that the op runs on, if it names one."""
 
 
 @dataclass(frozen=True)

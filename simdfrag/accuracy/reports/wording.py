@@ -6,6 +6,7 @@ import linecache
 import math
 from typing import NamedTuple
 
+from ...ir.tensor_cores import TensorCore
 from .results import Contents, Errors, Finding
 
 
@@ -143,7 +144,8 @@ def outputs(report: Contents) -> list[tuple[str, str]]:
 
 
 def title(finding: Finding) -> str:
-    return f"{finding.kind} in {finding.op}" + f" of {finding.module}" * bool(finding.module)
+    unit = f" on {finding.tensor_core.generation}" if finding.tensor_core else ""
+    return f"{finding.kind} in {finding.op}{unit}" + f" of {finding.module}" * bool(finding.module)
 
 
 def extent(finding: Finding) -> str:
@@ -152,8 +154,41 @@ def extent(finding: Finding) -> str:
     return f"{counted(finding.count, 'element')}, up to {ulps(finding.example.ulp)} ulp"
 
 
+def _on_a_unit(finding: Finding, unit: TensorCore) -> Explanation:
+    """The usual advice, to use float32, is of no help where the unit has that already."""
+    is_half, otherwise = unit.accumulator == "half", "or leave out tensor_core=."
+    if way := {"overflow": "down", "underflow": "up"}.get(finding.kind):
+        if is_half:
+            otherwise = "or give the tensor core a float32 accumulator."
+        elif finding.op not in ("mma", "attention"):  # the others may narrow their sums
+            otherwise = "or ask for a wider result."
+        cause = EXPLANATIONS[finding.kind].cause
+        return Explanation(cause, f"Scale the operands {way} first, {otherwise}")
+    if is_half:
+        return Explanation(
+            f"The tensor core rounds its sum to half after every {unit.products} products.",
+            "Give the tensor core a float32 accumulator.",
+        )
+    if unit.inputs == "tf32" and finding.kind == "rounding":
+        return Explanation(
+            "tf32 drops the low 13 bits of each float32 operand, so products err toward zero.",
+            f"Split each operand into its high and low bits and add three products, {otherwise}",
+        )
+    if finding.op == "attention":
+        return Explanation(
+            "The weights are rounded to the type of v, and the tensor core cuts its sums.",
+            f"Use a type with more bits for q, k and v, {otherwise}",
+        )
+    return Explanation(
+        f"The tensor core cuts each term toward zero, {unit.fraction_bits} bits below the largest "
+        "of its step, so errors of one sign add up.",
+        f"Start short runs of k from zero and add their results in float32, {otherwise}",
+    )
+
+
 def details(finding: Finding) -> list[tuple[str, str]]:
-    cause, hint = EXPLANATIONS[finding.kind]
+    unit = finding.tensor_core
+    cause, hint = _on_a_unit(finding, unit) if unit else EXPLANATIONS[finding.kind]
     if finding.op == "constant":
         hint = "Choose a constant that the type can hold, or widen the operand beside it."
     if finding.module is not None:

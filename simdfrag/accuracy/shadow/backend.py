@@ -16,7 +16,7 @@ from ...lang import caller
 from ...runtime.fp_mode import default_arithmetic
 from ...targets import CPU_TARGETS, TargetSpec
 from .arrays import ShadowArray, handed_out
-from .bit_tricks import misread
+from .bit_tricks import hinges_on_bits, misread
 from .losses import OWN, SUMS, Loss, Outcome, injected
 from .machine import prepared
 from .run import Run
@@ -97,6 +97,7 @@ class _Launch:
         self._given, self._arrays = given, [*map(np.asarray, given)]
         self._prepared = prepared(function)
         self._is_ours = self._prepared.steps.is_ours
+        self._unit = self._prepared.steps.unit
         self._tensor_op = caller.tensor_op()
 
     def perform(
@@ -115,17 +116,25 @@ class _Launch:
                 shadow(form, exact, self._is_ours)
             real()
             with default_arithmetic():
+                if self._unit and self._is_ours and not self._tensor_op:
+                    self._leave_as_tile(exact[-1], self._arrays[-1])
                 for i in self._written if losses else ():
                     if (dtype := as_dtype(self._arrays[i].dtype)).is_float:
                         actual = self._run.memory.widened(self._arrays[i])
                         accumulates = self._accumulates(dtype)
                         outcome = Outcome(
-                            self._op, dtype, actual, unrounded[i], before, accumulates
+                            self._op, dtype, actual, unrounded[i], before, accumulates, self._unit
                         )
                         exact[i][...] = injected(outcome, exact[i], losses)
                 stack.close()
         for i in self._written:
             self._run.has_written(self._arrays[i])
+
+    def _leave_as_tile(self, exact: NDArray, real: NDArray) -> None:
+        """An eager tile has no shadow, and a unit may err even where its type holds the truth."""
+        if hinges_on_bits(exact, real.astype(float), as_dtype(real.dtype)):
+            reason = "a tensor core's error goes into tiles that are no positional arguments"
+            self._run.distrust(reason, hopeless=True)
 
     @property
     def _is_one_op(self) -> bool:
@@ -139,6 +148,8 @@ class _Launch:
 
     def _accumulates(self, result: DType) -> bool:
         """Whether it has a running sum that is no more precise than its result."""
+        if self._unit and self._unit.inputs == "tf32":  # which loses far more than any sum
+            return False
         sums = self._prepared.steps.running_sums
         return any(node.dtype.precision <= result.precision for node in sums)
 
@@ -148,7 +159,7 @@ class _Launch:
         possible = OWN if self._prepared.steps.sites else Loss.NONE
         if self._op in SUMS and not self._tensor_op:
             possible |= Loss.CANCELLATION
-        return self._run.losses_at(self._tensor_op or self._op, possible)
+        return self._run.losses_at(self._tensor_op or self._op, possible, unit=self._unit)
 
     def _operands(self, stack: contextlib.ExitStack) -> tuple[Form, list[NDArray]]:
         """Those of the shadow. An array that has none, and is only read, comes as it is."""

@@ -14,6 +14,7 @@ from ...ir.dtypes import FLOAT64, DType, NDArray
 from ...ir.expr import Expr, where
 from ...ir.nodes import Location, Span, span_of
 from ...ir.rounding import round_to, spacing
+from ...ir.tensor_cores import TensorCore
 
 SUMS = ("add", "subtract", "mac")
 ABSORBED = 16  # an addend this many times below the sum is being absorbed
@@ -41,10 +42,11 @@ class Site(NamedTuple):
     loc: Location
     span: Span | None
     op: str
+    unit: TensorCore | None  # that it runs on
 
     @classmethod
-    def at(cls, loc: Location, op: str) -> Site:
-        return cls(loc, span_of(loc), op)
+    def at(cls, loc: Location, op: str, unit: TensorCore | None = None) -> Site:
+        return cls(loc, span_of(loc), op, unit)
 
 
 @dataclass
@@ -91,6 +93,11 @@ def rounded(x: Expr, dtype: DType) -> Expr:
     return where(abs(nearest) > dtype.highest, x * math.inf, nearest)
 
 
+def has(losses: Expr, loss: Loss) -> Expr:
+    """Whether a run-time mask names a loss."""
+    return ~(losses & loss.value).equals(0)
+
+
 def suffered(
     op: str,
     compute: Callable[..., Expr],
@@ -103,28 +110,26 @@ def suffered(
 
     To be quick, it has code only for the `possible` ones.
     """
-
-    def has(loss: Loss) -> Expr:
-        return ~(losses & loss.value).equals(0)
-
     result = exact = compute(*operands)
-    size, applies = abs(exact), has(Loss.ROUNDING)
+    size, applies = abs(exact), has(losses, Loss.ROUNDING)
     if op in SUMS:
         first = abs(operands[0] * operands[1] if op == "mac" else operands[0])
         second = abs(operands[-1])
         absorbed = where(first < second, first, second) * ABSORBED <= size
-        applies = where(absorbed, has(Loss.ABSORPTION), applies)
+        applies = where(absorbed, has(losses, Loss.ABSORPTION), applies)
     if op in SUMS and possible & Loss.CANCELLATION:
         cancels = (size + size < first) | (size + size < second)
         for i, x in enumerate(operands):
             result += abs(compute(*operands[:i], rounded(x, dtype), *operands[i + 1 :]) - exact)
-        result = where(cancels & has(Loss.CANCELLATION), result, exact)
+        result = where(cancels & has(losses, Loss.CANCELLATION), result, exact)
     if possible & OWN:
-        applies = where(size < math.ldexp(1, dtype.min_exponent), has(Loss.UNDERFLOW), applies)
-        applies = where(size > dtype.highest, has(Loss.OVERFLOW), applies)
+        applies = where(
+            size < math.ldexp(1, dtype.min_exponent), has(losses, Loss.UNDERFLOW), applies
+        )
+        applies = where(size > dtype.highest, has(losses, Loss.OVERFLOW), applies)
         result = where(applies, rounded(exact, dtype), result)
     if possible & Loss.INVALID:
-        mended = has(Loss.INVALID) & result.isnan()
+        mended = has(losses, Loss.INVALID) & result.isnan()
         for operand in operands:
             mended = mended & operand.equals(operand)
         result = where(mended, 1.0, result)
@@ -140,11 +145,12 @@ class Outcome(NamedTuple):
     unrounded: NDArray  # what float64 makes of the same operands
     operands: Sequence[NDArray] = ()  # if it is lane-wise: those of the float64 run
     accumulates: bool = False
+    unit: TensorCore | None = None
 
 
 def injected(outcome: Outcome, exact: NDArray, losses: Loss) -> NDArray:
     """`exact`, the op's result in the float64 run, plus those of its real errors that are named."""
-    op, dtype, actual, unrounded, operands, accumulates = outcome
+    op, dtype, actual, unrounded, operands, accumulates, unit = outcome
     error, size = gap(actual, unrounded), np.abs(unrounded)
     vast = error > spacing(np.nan_to_num(unrounded), dtype)
     absorbed = vast & accumulates
@@ -157,6 +163,8 @@ def injected(outcome: Outcome, exact: NDArray, losses: Loss) -> NDArray:
             cancels = 2 * np.abs(exact) < np.maximum(first, second)
             exact = exact + np.where(cancels, gap(_terms(op, stored), terms).sum(axis=0), 0)
     underflow = (size < math.ldexp(1, dtype.min_exponent)) & ~absorbed
+    if unit:  # whose accumulator may have less range than the result
+        underflow |= np.maximum(size, np.abs(actual)) < math.ldexp(1, unit.total.min_exponent)
     kind = np.select(
         [np.isfinite(unrounded) & ~np.isfinite(actual), underflow | (actual == 0) & vast, absorbed],
         [Loss.OVERFLOW.value, Loss.UNDERFLOW.value, Loss.ABSORPTION.value],

@@ -16,6 +16,7 @@ from ...backends.base import Grid
 from ...ir.dtypes import BY_NUMPY, FLOAT64, DType, NDArray, as_dtype
 from ...ir.nodes import Function, Location
 from ...ir.rounding import round_to
+from ...ir.tensor_cores import TensorCore
 from ...lang import caller
 from .bit_tricks import Misread, misread
 from .losses import OWN, Loss, Outcome, Site, Switch, Traits, injected
@@ -123,7 +124,8 @@ class Run:
         dtype = BY_NUMPY[array.dtype]
         if storage is None and array.size and dtype.is_float and dtype is not FLOAT64:
             root = root_of(array)
-            is_known = id(root) in self.survey.constants or _is_literal(array, self.survey.numbers)
+            number = array if any(array.strides) else array.flat[:1]  # it may be broadcast
+            is_known = id(root) in self.survey.constants or _is_literal(number, self.survey.numbers)
             if self.is_beyond_escape and not is_known:
                 self.distrust(f"a {dtype} value arrives that may have been rounded out of sight")
             elif self.mode is Mode.REAL and not is_known:
@@ -268,9 +270,11 @@ class Run:
         for site, traits in steps.traits.items():
             self.survey.sites.setdefault(_site_of_user(site), traits)
 
-    def losses_at(self, op: str, possible: Loss, accumulates: bool = False) -> Loss:
+    def losses_at(
+        self, op: str, possible: Loss, accumulates: bool = False, unit: TensorCore | None = None
+    ) -> Loss:
         """Those that are switched on for an op that the user's current line calls."""
-        site = Site.at(caller.user_location(), op)
+        site = Site.at(caller.user_location(), op, unit)
         if self.switch is not None:
             return self.switch.of(site) if possible else Loss.NONE
         self.survey.lines[site.loc] = None
@@ -292,7 +296,7 @@ def _of_user(loc: Location) -> Location:
 
 
 def _site_of_user(site: Site) -> Site:
-    return Site.at(caller.user_location(), site.op) if caller.is_ours(site.loc) else site
+    return Site.at(caller.user_location(), site.op, site.unit) if caller.is_ours(site.loc) else site
 
 
 def _is_literal(array: NDArray, known: Iterable[float]) -> bool:

@@ -19,8 +19,9 @@ from ...ir.ops import OPS
 from ...ir.passes.rewrite import remove_dead_code
 from ...lang import caller
 from .bit_tricks import BitTricks
-from .losses import Loss, suffered
+from .losses import OWN, Loss, suffered
 from .steps import Steps
+from .tensor_cores import exact_mma, suffered_mma
 
 MOST_TRIPS = 1 << 26
 """Of a `while`. One that ends in a narrow type need not end in float64."""
@@ -120,6 +121,9 @@ class _Widening(BitTricks):
             return compute(*operands).node
         chosen, own, others = (Expr(self, param) for param in self._switch)
         losses = where(chosen.equals(self._numbers[self._steps.sites[node]]), own, others)
+        if node.op == "mma":
+            is_felt = self._form.switched & OWN
+            return (suffered_mma(node, operands, losses) if is_felt else compute(*operands)).node
         result = suffered(node.op, compute, operands, node.dtype, losses, self._form.switched)
         return self.broadcast(result.node, node.shape)
 
@@ -133,6 +137,8 @@ class _Widening(BitTricks):
             return x.call("clip", node.dtype.lowest, node.dtype.highest) if node.attr else x
         if node.op == "mac" and is_float and node.dtype is not FLOAT64:
             return operands[0] * operands[1] + operands[2]  # far quicker on the reference
+        if node.op == "mma":
+            return exact_mma(*operands)
         if node.op == "mac_pairs":
             *pairs, total = operands
             for shift in (0, 16):

@@ -23,7 +23,7 @@ from ...lang.python_scalars import Narrowing
 from ...lang.trace import Trace
 from ...lang.traced import Traced, node_of
 from ...lang.value import is_scalar
-from ..shadow.steps import op_name
+from ..shadow.steps import op_name, unit_of
 from .editor import Editor, narrows_number
 
 Tunable: TypeAlias = Kernel | Program
@@ -191,7 +191,8 @@ def _outline(sites: list[Node]) -> tuple[Site, ...]:
 def _possible(sites: list[Node]) -> Iterator[Change]:
     inside = set(sites)
     for number, node in enumerate(sites):
-        if any(value.dtype.is_narrow for value in (node, *node.args)):
+        may_widen = (node,) if unit_of(node) else (node, *node.args)
+        if any(value.dtype.is_narrow for value in may_widen):
             yield Change(number)
         if node.op in ("add", "subtract"):
             for place, arg in enumerate(node.args):

@@ -9,11 +9,13 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from ...ir.builder import Builder
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64
 from ...ir.nodes import Node, walk
+from ...ir.tensor_cores import TensorCore
 from ...lang import caller
 from ...lang.memory import MAX_SCRATCH_BYTES
 from ...lang.promotion import narrow
 from ...lang.trace import Trace
 from ...lang.traced import Traced
+from ..shadow.steps import unit_of
 
 _HOLDERS = ("var", "scratch")
 
@@ -129,6 +131,11 @@ class Editor(Builder):
     def _compute(self, node: Node, read: Callable[[Node], Node], product: int | None) -> Node:
         if node.op == "cast":
             return self.cast(read(node.args[0]), FLOAT32)
+        if unit := unit_of(node):  # the factors keep their types, since those choose the unit
+            a, b = map(self._as_own, node.args[:2])
+            c = read(node.args[2])
+            unit = TensorCore.of(unit.generation, a.dtype.numpy, b.dtype.numpy, c.dtype.numpy)
+            return self.emit("mma", [a, b, c], c.dtype, node.shape, unit)
         if product is None:
             args = [*map(read, node.args)]
             floats = [arg.dtype for arg in args if arg.dtype.is_float]

@@ -104,6 +104,13 @@ def _tune(original: Tunable, call: Call, bound: float) -> tuple[ChangeSet, Tunin
             after = Measurement(_ulps(score), all_cases.seconds(candidate(changes)))
     limits = limits_of(original, all_cases, is_within=after.max_ulp <= bound)
     notes = tuple(f"{loc}: {why}" for loc, why in all_cases.subject.untracked.items())
+    if after.max_ulp > bound:
+        notes += tuple(
+            f"{site.loc}: no edit takes {site.op} off the {site.unit.generation} tensor core, "
+            f"or widens its {site.unit.inputs} operands"
+            for site in all_cases.subject.survey.sites
+            if site.unit
+        )
     return chosen, Tuning(bound, current_target(), tuple(edits), before, after, limits, notes)
 
 

@@ -26,6 +26,7 @@ def probes(unit: TensorCore) -> tuple[NDArray, NDArray, NDArray]:
     """a, b and c. The terms span so many binades that the cut and the length of a step show.
 
     In the first row, the greatest term has a subnormal factor, whose exponent then sets the cut.
+    The lower rows end in two large terms that cancel, so that the cut shows even in a half.
     """
     dtype, count = _TYPES[unit.inputs], np.arange(1, 1 + (2 * DEPTH + SIDE) * SIDE)
     mixed = count**3 * 2654435761 % (1 << 32)
@@ -33,8 +34,10 @@ def probes(unit: TensorCore) -> tuple[NDArray, NDArray, NDArray]:
     a, b, c = np.split(values, [SIDE * DEPTH, 2 * SIDE * DEPTH])
     a, b, c = a.reshape(SIDE, DEPTH), b.reshape(DEPTH, SIDE), c.reshape(SIDE, SIDE)
     least = 2.0**dtype.min_exponent
-    a[0], c[0], b[0], b[1] = 0, 0, 2.0**15, (1 + 2.0**-7) * 2.0**-14
+    a[0], a[:, 0], c[0], b[0], b[1] = 0, 0, 0, 2.0**15, (1 + 2.0**-7) * 2.0**-14
     a[0, :2] = least * 2.0**-7, least * (1 + 2.0**-7)
+    a[:, -2:], b[-2:] = 0, 2.0 ** (np.arange(SIDE) // 2)
+    a[SIDE // 2 :, -2:] = 2.0**15, -(2.0**15)
     return cast(a, dtype), cast(b, dtype), cast(c, unit.total)
 
 

@@ -87,6 +87,11 @@ def test_tiles_and_lane_operations(machine, dtype):
     conformance.check_tiles(machine.running, dtype)
 
 
+@pytest.mark.parametrize("name", conformance.TENSOR_CORES)
+def test_tensor_cores(machine, name):
+    conformance.check_tensor_core(machine.running, name)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs(machine, seed):
     conformance.check_random_program(machine.running, seed)

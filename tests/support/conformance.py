@@ -13,6 +13,8 @@ from simdfrag.ir.dtypes import ALL, BFLOAT16, BOOL, FLOAT32, FLOAT64, HALF, INT8
 from simdfrag.ir.ops import OPS
 from simdfrag.lang.math import apply
 from support import any_bits, assert_same_bits, bits, hard_halves, normal, random_programs
+from support.unit_cases import cases
+from support.units import UNITS
 
 
 def both(running, call):
@@ -248,6 +250,15 @@ def check_tiles(running, dtype):
         run(x, (0, 1, 2, 21))
 
 
+# Between them: both accumulators, every kind of input, and a result of 13 bits.
+TENSOR_CORES = ["hopper-bf16-f32", "volta-f16-f16", "ampere-tf32-f32", "ada-f8-f32"]
+
+
+def check_tensor_core(running, name):
+    unit = UNITS[name]
+    assert_conforms(running, lambda: [unit.mma(*cases(unit))])
+
+
 def check_random_program(running, seed):
     program, grid, arguments = random_programs.make(seed)
     with sf.target("reference"):
@@ -280,6 +291,7 @@ VECTORS = {
         for accumulator in (HALF, FLOAT32)
         for depths in DEPTHS
     },
+    **_vectors("tensor_core", check_tensor_core, "name", TENSOR_CORES),
     **_vectors("signed_zeros", check_signed_zeros, "dtype", [t for t in ALL if t.is_float]),
     **_vectors("every_op", check_every_op, "dtype", ALL),
     **_vectors("every_cast", check_every_cast, "dtype", ALL),

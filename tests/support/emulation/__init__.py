@@ -13,7 +13,9 @@ from simdfrag.backends.cuda import device, driver, nvrtc
 from . import build
 
 Call = namedtuple("Call", "name device stream size entry grid block")
-Counters = namedtuple("Counters", "loaded stored bank_conflicts instructions")
+Counters = namedtuple(
+    "Counters", "loaded stored bank_conflicts instructions mmas ldmatrices async_copies"
+)
 
 _library_paths = nvrtc.library_paths
 

@@ -5,6 +5,7 @@ typedef struct {
     size_t loaded, stored; /* bytes of allocations */
     size_t bank_conflicts; /* passes over shared memory beyond the fewest possible */
     size_t instructions;   /* each for a warp, or the part of one that is in step */
+    size_t mmas, ldmatrices, async_copies; /* those instructions among them */
 } Counters;
 
 typedef struct {

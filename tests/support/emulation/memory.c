@@ -195,6 +195,7 @@ void run_ldmatrix(void) {
     EACH_LANE(machine.launch->image->arch < 80 ? ~0u : naming)
         rows[lane] = (uint16_t *)locate(READ, SHARED, operand(0)[lane] + operand(1)[0], LINE, lane, &footprint);
     footprint.shared = naming;
+    machine.launch->counters->ldmatrices++;
     count(READ, &footprint, LINE);
     for (unsigned i = 0; i < now->count; i++) EACH_LANE(~0u) {
         uint64_t word = 0;
@@ -226,6 +227,7 @@ static void begin_copies(Lanes lanes) {
         if (own->count % 64 == 0) own->copies = resized(own->copies, (own->count + 64) * sizeof copy);
         own->copies[own->count++] = copy;
     }
+    machine.launch->counters->async_copies++;
     count(READ, &source, LINE);
     count(WRITE, &target, LINE);
 }

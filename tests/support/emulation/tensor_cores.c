@@ -104,6 +104,7 @@ static void multiply(Lanes lanes, int rows, Cell (*cell)(Matrix, int, int)) {
 }
 
 void run_mma(void) {
+    machine.launch->counters->mmas++;
     if (machine.now->count != 4) multiply(~0u, 16, cell_of_m16n8);
     else for (int pair = 0; pair < 4; pair++) multiply(0x000f000fu << 4 * pair, 8, cell_of_m8n8k4);
 }

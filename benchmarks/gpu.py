@@ -80,7 +80,8 @@ class Run:
         self.workers = options.jobs or worker_count()
         self.pool = Pool(self.workers, options.emulate)
         self.pytest = [f"--emulate-cuda={options.emulate}"] if options.emulate else []
-        self.checks, self.timings = map(importlib.import_module, ("gpu_checks", "gpu_speed"))
+        modules = map(importlib.import_module, ("gpu_checks", "gpu_speed", "gpu_units"))
+        self.checks, self.timings, self.units = modules
 
     def chosen(self, jobs: Iterable[Job]) -> list[Job]:
         return [job for job in jobs if self.options.match.search(job.check)]
@@ -96,7 +97,8 @@ class Run:
         return self.pool.run(self.chosen(jobs), self.limit)
 
     def sizes(self) -> Iterator[Row]:
-        return self.pool.run(self.chosen(self.timings.size_jobs(self.size)), self.limit)
+        jobs = [*self.timings.size_jobs(self.size), *self.units.unit_jobs(self.size)]
+        return self.pool.run(self.chosen(jobs), self.limit)
 
     def speed(self) -> Iterator[Row]:
         self.pool.close()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from gpu_checks import support, uploader
-from gpu_works import COPY, FLOAT32, PEAK, Work, host_array, works
+from gpu_works import COPY, FLOAT32, PEAK, Work, generation, host_array, works
 from timing import race
 from verdicts import MET, MISSED, NOT_RUN, Job, Row
 
@@ -130,6 +130,9 @@ def rivals(work: Work, arrays: list[Any]) -> dict[str, Callable[[], Any]]:
 
 def timed(name: str, size: int) -> Iterator[Row]:
     work = works(size)[name]
+    if work.on_tensor_cores and not generation():
+        yield Row(name, "the card has none", NOT_RUN)
+        return
     arrays = [device_array(*each) for each in enumerate(work.shapes)]
     moved = sum(x.nbytes for x in [*arrays, work.ours(*arrays)])
     times = seconds({OURS: lambda: work.ours(*arrays), **rivals(work, arrays)})

@@ -11,6 +11,8 @@ import numpy as np
 from workloads import blend
 
 import simdfrag as sf
+from simdfrag.backends.cuda import device
+from simdfrag.targets import gpu
 
 PERIOD = 1_000_003  # of the data, which would be slow to draw in full
 
@@ -26,6 +28,12 @@ class Work(NamedTuple):
     floor: float | None = 0.9  # as a share of the yardstick
     operations: int = 0  # multiplications and additions
     speedup_floor: float = 0  # times the speed of eager PyTorch
+    on_tensor_cores: bool = False
+
+
+def generation() -> str | None:
+    """Of the card's tensor cores, if there is a card and it has them."""
+    return gpu(device.get().arch).tensor_core if sf.cuda.is_available() else None
 
 
 def works(size: int) -> dict[str, Work]:
@@ -55,6 +63,14 @@ def works(size: int) -> dict[str, Work]:
             lambda a, b: sf.matmul(a, b, accumulate=sf.half),
             lambda f, a, b: a @ b,
             *(PEAK, 0.5, cube),
+        ),
+        "matmul, tensor cores": Work(
+            (square,) * 2,
+            lambda a, b: sf.matmul(a, b, tensor_core=generation()),
+            lambda f, a, b: a @ b,
+            *(FLOAT32, None, cube),
+            speedup_floor=0.5,
+            on_tensor_cores=True,
         ),
         "linear": Work((square,) * 2, sf.linear, lambda f, *x: f.linear(*x), FLOAT32, None, cube),
         "attention": Work(

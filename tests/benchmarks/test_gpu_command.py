@@ -12,14 +12,16 @@ import gpu
 import gpu_checks
 import gpu_speed
 import gpu_tests
+import gpu_units
 import gpu_works
 import numpy as np
 import pytest
 from gpu_pool import Pool
-from support import ROOT, Library, fake_frameworks, gpu_jobs
+from support import ROOT, Library, emulation, fake_frameworks, gpu_jobs
 from verdicts import Job
 
 import simdfrag as sf
+from simdfrag.backends.cuda import probes
 
 pytestmark = pytest.mark.integration
 
@@ -218,6 +220,27 @@ def test_a_librarys_failures_are_named(monkeypatch):
     assert passed == ("CuPy arrays, 1 of 1", "1 calls", "passed")
 
 
+def unit_rows(arch, **settings):
+    with emulation.installed(arch, **settings):
+        return [row for job in gpu_units.unit_jobs(SIZE) for row in job.function(*job.args)]
+
+
+def test_each_unit_of_the_card_gets_wild_cases():
+    verdicts = {row.check.partition(", ")[2]: row.verdict for row in unit_rows(75)}
+    assert [pair for pair in verdicts if verdicts[pair] == "passed"] == [
+        "f16 into f32",
+        "f16 into f16",
+    ]
+    assert {*verdicts.values()} == {"passed", "not run"}
+    assert {row.verdict for row in unit_rows(60)} == {"not run"}
+
+
+def test_a_unit_that_passes_the_probes_but_rounds_otherwise_is_found(monkeypatch):
+    monkeypatch.setattr(probes, "check", lambda *args: None)
+    with pytest.raises(AssertionError, match="differ"):
+        unit_rows(75, rounds_as=90)
+
+
 def test_each_test_of_the_libraries_is_a_job():
     collect = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", gpu_tests.CHOICE]
     listing = subprocess.check_output([*collect, gpu_tests.FRAMEWORKS], cwd=ROOT, text=True)
@@ -239,6 +262,11 @@ def test_pytorch_does_the_same_work(name):
 
 
 @pytest.mark.usefixtures("emulated_gpu")
+def test_a_card_without_tensor_cores_has_no_goal_for_them():
+    assert [row.verdict for row in gpu_speed.timed("matmul, tensor cores", SIZE)] == ["not run"]
+
+
+@pytest.mark.parametrize("emulated_gpu", [90], indirect=True)
 @pytest.mark.parametrize(
     ("name", "result", "verdict"),
     [
@@ -252,10 +280,11 @@ def test_pytorch_does_the_same_work(name):
         ("softmax", "50.0% of the copy", "goal missed"),
         ("matmul", "75.0% of PyTorch's float32 (floor 70%)", "goal met"),
         ("matmul, half accumulator", "25.0% of the half2 peak (floor 50%)", "goal missed"),
+        ("matmul, tensor cores", "2.50 times the speed of PyTorch's half (floor 0.5)", "goal met"),
         ("attention", "75.0% of PyTorch's float32, 2.50 times", ""),
     ],
 )
-def test_the_floors(monkeypatch, name, result, verdict):
+def test_the_floors(emulated_gpu, monkeypatch, name, result, verdict):
     """A long array takes 1 s to read or write, and so does a product of 8^3 at the peak."""
     times = {gpu_speed.OURS: 4, gpu_speed.EAGER: 10, gpu_works.FLOAT32: 3}
     monkeypatch.setattr(gpu_speed, "seconds", lambda calls: dict(times))

@@ -36,9 +36,8 @@ def report(side: int, seconds: float) -> bool:
         best = timing.race({"plain": product, **calls}, seconds / len(TYPES))
         for name in calls:
             shares.append(share := best["plain"] / best[name])
-            print(
-                f"{name:36}{1e3 * best[name]:8.2f} ms  1/{1 / share:.1f}{' MISSED' * (share < FLOOR)}"
-            )
+            verdict = " MISSED" * (share < FLOOR)
+            print(f"{name:36}{1e3 * best[name]:8.2f} ms  1/{1 / share:.1f}{verdict}")
     return min(shares) >= FLOOR
 
 

@@ -18,6 +18,32 @@
 #endif
 #endif
 
+/* A product that no sum is fused with. GCC obeys a pragma for that, but Clang's -ffp-contract=fast
+ * does not, so there each register of it passes through an empty asm. */
+#if !defined(__clang__)
+#define SF_ROUNDED(product) (product)
+#else
+#if defined(__x86_64__)
+#define SF_VECTOR_REGISTER "+v"
+#define SF_REGISTER_BYTES(size) ((size) > 32 ? 32 : (size) < 16 ? 16 : (size))
+#elif defined(__aarch64__)
+#define SF_VECTOR_REGISTER "+w"
+#define SF_REGISTER_BYTES(size) 16
+#else
+#define SF_VECTOR_REGISTER "+m"
+#define SF_REGISTER_BYTES(size) 16
+#endif
+#define SF_ROUNDED(product) ({ \
+    __typeof__(product) rounded = product; \
+    typedef float piece __attribute__((vector_size(SF_REGISTER_BYTES(sizeof rounded)))); \
+    piece pieces[(sizeof rounded + sizeof(piece) - 1) / sizeof(piece)] = {{0}}; \
+    memcpy(pieces, &rounded, sizeof rounded); \
+    for (unsigned k = 0; k < sizeof pieces / sizeof(piece); k++) __asm__("" : SF_VECTOR_REGISTER(pieces[k])); \
+    memcpy(&rounded, pieces, sizeof rounded); \
+    rounded; \
+})
+#endif
+
 /* Lane i of the result is lane `index i` of a and b laid end to end. I is their type in unsigned. */
 #if defined(__clang__) || __GNUC__ >= 12
 #define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

@@ -24,7 +24,7 @@ OTHER_SECTIONS = {
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",
     "Kernels and programs": "kernel program program_id num_programs use_warps range when scratch "
-    "tail_mask cdiv debug",
+    "tail_mask cdiv debug export",
     "Writing tensor ops": "op empty asarray copyto result_type target_of launch_rows no_replay",
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
     "accuracy.ulp_error accuracy.assert_ulp",

@@ -13,6 +13,7 @@ from ..tensor.rows import Row
 from ..tensor.shapes import copy, tile
 from ..tensor.softmax import softmax
 from .casts import astype
+from .export import export
 from .forms import (
     all,
     any,
@@ -34,9 +35,10 @@ from .random import dropout, normal, uniform
 
 __all__ = [
     "Packed", "Row", "all", "any", "arange", "argmax", "argmin", "astype", "attention", "concat",
-    "copy", "cumsum", "dot", "dropout", "full", "gather", "launch_rows", "layer_norm", "linear",
-    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "pack", "prod",
-    "repeat", "rms_norm", "softmax", "std", "sum", "take", "tile", "uniform", "var", "zeros",
+    "copy", "cumsum", "dot", "dropout", "export", "full", "gather", "launch_rows", "layer_norm",
+    "linear", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "norm", "normal", "pack",
+    "prod", "repeat", "rms_norm", "softmax", "std", "sum", "take", "tile", "uniform", "var",
+    "zeros",
 ]  # fmt: skip
 
 # A pickle then holds the public name, which outlives any move of the code.

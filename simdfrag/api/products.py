@@ -69,7 +69,7 @@ def _mma_of_arrays(
 ) -> Tensor:
     dtype, _ = products.mma_types(a, b, c, tensor_core)
     start = products.converted(c, dtype) if typed(c).weak else c
-    return ops.mma(a, b, asarray(start, dtype.numpy, like=a), tensor_core, out)
+    return cast(Tensor, ops.mma(a, b, asarray(start, dtype.numpy, like=a), tensor_core, out))
 
 
 products.ARRAY_FORMS["mma"] = _mma_of_arrays

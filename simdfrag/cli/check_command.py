@@ -6,11 +6,8 @@ import argparse
 import contextlib
 import inspect
 import math
-import os
-import traceback
 import types
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +17,10 @@ from ..accuracy import Report, check
 from ..accuracy.progress import shown
 from ..accuracy.reports.wording import ulps
 from ..interop.torch import is_module
-from ..io.contents import listed
 from ..ir.dtypes import BY_NAME, FLOATS, as_dtype
 from ..ir.tensor_cores import GENERATIONS
 from ..jit.program import Program
-from . import importing, inputs
+from . import inputs, user_code
 
 OUTSIDE_BOUND = 1
 
@@ -67,20 +63,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    place, _, name = options.function.rpartition(":")
-    if not place or not name:
-        raise ValueError(f"expected FILE.py:NAME or MODULE:NAME, not {options.function!r}")
-    name = unicodedata.normalize("NFKC", name)  # as Python does with the names in a file
+    place, name = user_code.split(options.function)
     given = [*map(inputs.parse, options.input)]
     if options.tensor_core:
         given.append(inputs.Input("tensor_core", options.tensor_core))
     with contextlib.ExitStack() as stack:
-        with _user_code(f"cannot run {place}", importing.source_of(place)):
-            module = stack.enter_context(importing.imported(place))
-        file = vars(module).get("__file__")
-        path = Path(file) if file else None
+        module, path = user_code.load(stack, place)
         read = [p for p in (path, *(each.path for each in given)) if p]
-        _check_outputs([p for p in (options.json, options.html) if p], read)
+        user_code.check_outputs([p for p in (options.json, options.html) if p], read)
         function = _find(module, place, name, options.grid)
         args, keywords = inputs.bind(
             function.forward if is_module(function) else function, name, given
@@ -92,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
             args = [_for_narrowing(arg, dtype) for arg in args]
         if options.grid:
             function = function[options.grid]
-        with _user_code(f"cannot check {name}", path), shown(f"checking {name}") as progress:
+        with user_code.running(f"cannot check {name}", path), shown(f"checking {name}") as progress:
             report = check(
                 function, *args, reference=reference, dtype=dtype, progress=progress, **keywords
             )
@@ -125,22 +115,6 @@ def _verdicts(
             yield f"The {name}, is {side} the bound of {bound:g}.", error <= bound
 
 
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """Refuses a slip before the run, which may be long, and before either file is written."""
-    taken = {os.path.realpath(path) for path in inputs}
-    for path in outputs:
-        real = Path(os.path.realpath(path))
-        if str(real) in taken:
-            raise ValueError(f"cannot write {path}: it is also an input or the other report")
-        if not real.parent.is_dir():
-            raise ValueError(f"cannot write {path}: there is no folder {real.parent}")
-        if real.exists() and not real.is_file():
-            raise ValueError(f"cannot write {path}: it is not a regular file")
-        if not all(os.access(p, os.W_OK) for p in (real, real.parent) if p.exists()):
-            raise ValueError(f"cannot write {path}: permission denied")
-        taken.add(str(real))
-
-
 def _check_keywords(keywords: Iterable[str], name: str) -> None:
     own = inspect.signature(check).parameters
     if clash := [k for k in keywords if k in own and own[k].kind is own[k].KEYWORD_ONLY]:
@@ -154,33 +128,8 @@ def _for_narrowing(value: Any, dtype: np.dtype[Any]) -> Any:
     return value
 
 
-@contextlib.contextmanager
-def _user_code(what: str, path: Path | None) -> Iterator[None]:
-    """No failure here may exit with 0 or 1, which are verdicts."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        # The last line that ran in the file, or at the top of a module that was being imported.
-        own = path and os.path.realpath(path)
-        lines = [
-            f"{os.path.relpath(frame.filename)}:{frame.lineno}: "
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.name == "<module>" or os.path.realpath(frame.filename) == own
-        ]
-        where = lines[-1] if lines else ""
-        raise ValueError(f"{what}: {where}{type(error).__name__}: {error}") from error
-
-
 def _find(module: types.ModuleType, place: str, name: str, grid: tuple[int, ...] | None) -> Any:
-    with _user_code(f"cannot get {name} from {place}", None):  # a module may have `__getattr__`
-        found = hasattr(module, name)
-    if not found:
-        origins = {key: getattr(value, "__module__", "") for key, value in vars(module).items()}
-        own = [key for key, origin in origins.items() if origin == module.__name__]
-        raise ValueError(f"{place} has no {name!r}; it defines {listed(own)}")
-    function = getattr(module, name)
-    if not callable(function):
-        raise ValueError(f"{name} in {place} is of type {type(function).__name__}, not a function")
+    function = user_code.find(module, place, name)
     if isinstance(function, Program) and not grid:
         raise ValueError(f"{name} is a program, so it needs --grid")
     if grid and not isinstance(function, Program):

@@ -1,4 +1,4 @@
-"""The `--input`s of `simdfrag check`, and the parameters that they go to."""
+"""The `--input`s of a command, and the parameters that they go to."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..io.contents import LONE_NAME, listed
 from ..io.files import load, opened
 from ..ir.dtypes import NDArray
 
-Argument: TypeAlias = float | str | NDArray
+Default: TypeAlias = Callable[[inspect.Parameter], object]
+"""The value for a positional parameter that has neither an input nor a default of its own."""
 
 
 class Stored(NamedTuple):
@@ -23,9 +24,15 @@ class Stored(NamedTuple):
     key: str
 
 
+class Given(NamedTuple):
+    """A value that is in no file."""
+
+    value: object
+
+
 class Input(NamedTuple):
     parameter: str | None
-    value: float | str | Stored | dict[str, Stored]
+    value: float | str | Given | Stored | dict[str, Stored]
     path: Path | None = None
 
 
@@ -78,13 +85,18 @@ def _only(arrays: dict[str, Stored], what: str) -> Stored:
 
 
 def bind(
-    function: Callable[..., object], name: str, given: Sequence[Input]
-) -> tuple[list[Argument], dict[str, Argument]]:
+    function: Callable[..., object],
+    name: str,
+    given: Sequence[Input],
+    default: Default | None = None,
+) -> tuple[list[Any], dict[str, Any]]:
     """The arguments and keywords of the call. Only the arrays among them are read, once each."""
-    bound = _assign(inspect.signature(function), name, given)
+    bound = _assign(inspect.signature(function), name, given, default)
     arrays: dict[Stored, NDArray] = {}
 
-    def read(value: float | str | Stored) -> Argument:
+    def read(value: object) -> object:
+        if isinstance(value, Given):
+            return value.value
         if not isinstance(value, Stored):
             return value
         if value not in arrays:
@@ -96,7 +108,7 @@ def bind(
 
 
 def _assign(
-    signature: inspect.Signature, name: str, given: Sequence[Input]
+    signature: inspect.Signature, name: str, given: Sequence[Input], default: Default | None
 ) -> inspect.BoundArguments:
     """Inputs with a name go to that parameter. The others fill what is left, in order."""
     parameters = signature.parameters
@@ -119,6 +131,8 @@ def _assign(
             break
         if p.name in named or unnamed:
             args.append(named.pop(p.name) if p.name in named else unnamed.pop(0))
+        elif default:
+            args.append(default(p) if p.default is p.empty else p.default)
         else:
             break
     try:

@@ -15,7 +15,7 @@ from ..accuracy.reports.wording import printable
 from ..backends.choice import current_target, targets
 from ..runtime import cache, compiler, folders
 from ..runtime.threads import get_num_threads
-from . import check_command, demo
+from . import check_command, demo, export_command
 
 USAGE_ERROR = 2
 
@@ -87,6 +87,11 @@ def parser() -> argparse.ArgumentParser:
     )
     check_command.add_arguments(checked)
     checked.set_defaults(run=check_command.run)
+    exported = commands.add_parser(
+        "export", help="write a kernel or a program as a C or CUDA header"
+    )
+    export_command.add_arguments(exported)
+    exported.set_defaults(run=export_command.run)
     return top
 
 

@@ -56,6 +56,7 @@ class TensorCore:
 
     @property
     def total(self) -> DType:
+        """The accumulator's type, as the compiler's record. `total.numpy` is NumPy's."""
         return HALF if self.accumulator == HALF.name else FLOAT32
 
     @property

@@ -52,7 +52,7 @@ def test_the_inner_loop_on_tensor_cores(arch, name, op):
     loop = sass.opcodes(found.code.inner_loop())
     assert loop["HMMA"] >= 32
     assert loop["LDSM"] > 0 < loop["LDGSTS"]
-    assert not (found.local or loop["LDG"] or loop["STS"])
+    assert found.local == loop["LDG"] == loop["STS"] == 0
 
 
 def test_attention_fills_the_card():
@@ -89,8 +89,9 @@ def test_occupancy(arch, threads, registers, shared, expected):
 
 
 def spills(source, arch):
+    """The bytes of local memory, be it for spills or for tiles that a loop indexes."""
     log = nvrtc.compile_verbosely(source, arch).log
-    return sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+    return sum(map(int, re.findall(r"(\d+) bytes stack frame", log)))
 
 
 def square_many_times(x, *, lanes):
@@ -152,8 +153,7 @@ OTHER_SHAPES = {
 @pytest.mark.parametrize(
     ("arch", "dtype"),
     [
-        (90, sf.float32),
-        *(slow(90, dtype) for dtype in (sf.half, sf.bfloat16, sf.float64)),
+        *(slow(90, dtype) for dtype in (sf.half, sf.bfloat16, sf.float32, sf.float64)),
         *(slow(arch, dtype) for arch in (60, 80) for dtype in (sf.half, sf.bfloat16, sf.float32)),
     ],
 )
@@ -165,6 +165,23 @@ def test_nor_does_it_at_other_shapes(arch, dtype, kind):
         if spills(launch.source, arch)
     ]
     assert not spilling
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype"),
+    [
+        (90, np.int64),
+        *(
+            slow(arch, t)
+            for arch in (60, 61, 90)
+            for t in (sf.half, sf.bfloat16, np.int8, np.int32, bool)
+        ),
+    ],
+)
+def test_nor_does_a_product_in_another_accumulator(arch, dtype):
+    a = np.empty(table.SQUARE, dtype)
+    (launch,) = sf.cuda.launches(sf.linear, a, a, accumulate=dtype, arch=f"sm_{arch}")
+    assert not spills(launch.source, arch)
 
 
 @pytest.mark.parametrize("warps", [1, 8])

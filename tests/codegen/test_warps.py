@@ -201,3 +201,13 @@ def test_random_moves_of_lanes(seed, emulated_gpu):
         expected = launch()
     for actual, right in zip(launch(to_device), expected, strict=True):
         assert_same_bits(actual.numpy(), right)
+
+
+def test_more_arguments_than_a_launch_has_room_for():
+    @sf.program
+    def first(*arrays):
+        arrays[0][(0,) * 6] = 1
+
+    arrays = [np.zeros((1,) * 6) for _ in range(45)]
+    with pytest.raises(ValueError, match="4728 bytes, and a launch on sm_60 has 4096"):
+        shape_of(first, 1, *arrays, arch="sm_60")

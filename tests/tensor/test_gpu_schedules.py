@@ -164,3 +164,18 @@ def test_columns(emulated_gpu, name, length, dtype):
     x[:, 7] *= np.finfo(dtype).max / 8
     x[:, 8] = -0.0
     check(partial(COLUMNS[name], axis=0), x)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(("axis", "length", "written"), [(1, 4097, 4160), (0, 100, 100)])
+def test_a_longer_result_gets_no_more_written_than_on_a_cpu(emulated_gpu, axis, length, written):
+    @sf.program
+    def mark(x, y, *, walk):
+        row = walk(x)
+        for j in row.steps():
+            row.store(y, j, row.load(x, j) + 1)
+
+    shapes = ([37, n] if axis else [n, 37] for n in (length, 2 * length))
+    x, y = (sf.cuda.to_device(np.zeros(shape, half)) for shape in shapes)
+    sf.launch_rows(mark, x, y, axis=axis)
+    assert np.count_nonzero(y.numpy()) == 37 * written

@@ -34,7 +34,9 @@ def prelude(target: TargetSpec) -> str:
     return "".join(f'#include "{name}"\n' for name in (target.header, "abi.h", "access.h"))
 
 
-def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool = False) -> Source:
+def generate(
+    function: Function, target: TargetSpec, symbol: str, annotate: bool = False, linkage: str = ""
+) -> Source:
     """The definition of `symbol`, to follow the target's prelude."""
     lowered = lower(function, target.native)
     if target.balanced:
@@ -51,7 +53,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
         # The macro would not reach the functions that a long kernel calls.
         directed = target.rounds_down and not body.grouping.is_long and _only_narrow_macs(lowered)
         with (
-            out.block(f"void {symbol}(int64_t n, char *const *operands)"),
+            out.block(f"{linkage}void {symbol}(int64_t n, char *const *operands)"),
             _rounding_down(out, lowered.body[-1].dtype.code)
             if directed
             else contextlib.nullcontext(),
@@ -59,7 +61,7 @@ def generate(function: Function, target: TargetSpec, symbol: str, annotate: bool
             _Kernel(lowered, body, target.line_bytes).write()
     else:
         body = ProgramBody(lowered, values, Memory(values, symbol, target), target.native, symbol)
-        write_instance(lowered, body, f"int {symbol}", "sf_meter *meter")
+        write_instance(lowered, body, f"{linkage}int {symbol}", "sf_meter *meter")
     cost = _cost([step for node in lowered.body if node.shape for step in body.steps(node)])
     return Source(out.text(), tables_of(lowered), body.faults, values.arena, cost)
 

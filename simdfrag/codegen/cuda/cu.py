@@ -38,6 +38,7 @@ from .values import PAIR, ThreadValues, as_loaded, lane_type
 MAX_RANK = 6  # with 64 operands, the most that fits CUDA's 4 KiB of arguments
 BLOCK_WARPS = 4  # the most instances of one warp each that share a block
 RESIDENT_THREADS = 768, 512  # with 80 registers each, and with 128 for a product of tiles
+ARGUMENT_BYTES = 4096, 32764  # before sm_70, and from then on
 MAX_INLINED = 300  # nodes; a longer kernel is called, not copied for each pair
 
 
@@ -74,6 +75,11 @@ def generate(function: Function, target: TargetSpec, annotate: bool = False) -> 
     out.line("struct sf_instance {")
     words = write_instance(program.function, body, "SF_INLINE int operator()")
     out.line("};")
+    if 8 * (words + 3) > (most := ARGUMENT_BYTES[target.arch >= 70]):
+        raise ValueError(
+            f"the arguments of {function.name} take {8 * (words + 3)} bytes, and a launch on "
+            f"sm_{target.arch} has {most}; pass fewer arrays, or arrays with fewer axes"
+        )
     bounds = _launch_bounds(body, arena * shared, target)
     with out.block(_entry("sf_grid", words + 3, bounds)):
         run = f"sf_run_grid<{threads}, {arena}, {'true' if shared else 'false'}>"

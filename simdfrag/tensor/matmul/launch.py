@@ -112,20 +112,22 @@ def _stacked(a: sf.Tensor, out: sf.Tensor) -> tuple[sf.Tensor, sf.Tensor]:
 
 def _launch(a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor, target: sf.Target) -> None:
     if target.is_gpu:
-        _launch_tiles(a, b, bias, out)
+        _launch_tiles(a, b, bias, out, target)
     elif out.shape[2] == 1:
         _launch_vector(a, b, bias, out, target)
     else:
         _launch_blocks(a, b, bias, out, target)
 
 
-def _launch_tiles(a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor) -> None:
+def _launch_tiles(
+    a: sf.Tensor, b: _Stored, bias: sf.Tensor, out: sf.Tensor, target: sf.Target
+) -> None:
     outer, inner, m, n = out.shape
     constants = {"b_transposed": b.transposed, "packed": b.packed, "accumulator": bias.dtype}
     if m == 1:
         program, schedule = matmul_row, row_schedule(out.shape, b.array.dtype)
     else:
-        program, schedule = matmul_tiles, tile_schedule(out.shape, bias.dtype, b.packed)
+        program, schedule = matmul_tiles, tile_schedule(target, out.shape, bias.dtype, b.packed)
         a, constants["a_transposed"] = _as_stored(a)
     launch = program[schedule.tiles(m, n), inner, outer]
     launch(a, b.array, bias, out, schedule=schedule, **constants)

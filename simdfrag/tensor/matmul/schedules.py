@@ -6,8 +6,8 @@ import functools
 from typing import NamedTuple
 
 from ... import core as sf
-from ..accumulators import DType
-from ..schedules import MIN_TILE_LANES, MULTIPROCESSORS, floats_in, register_tile
+from ..accumulators import DType, is_float
+from ..schedules import MIN_TILE_LANES, MULTIPROCESSORS, WARP, floats_in, register_tile
 from .operands import PANEL
 
 BLOCK_HEIGHT = 192  # at most. To pack `b` again for each so many rows adds about 2%
@@ -154,13 +154,17 @@ class TileSchedule(NamedTuple):
         return sf.cdiv(m, self.rows) * sf.cdiv(n, self.columns)
 
 
-def tile_schedule(shape: tuple[int, ...], accumulator: DType, packed: bool) -> TileSchedule:
+def tile_schedule(
+    target: sf.Target, shape: tuple[int, ...], accumulator: DType, packed: bool
+) -> TileSchedule:
     """The largest tile that the results, of this shape, have enough of to fill the card."""
     outer, inner, m, n = shape
     size = accumulator.itemsize
     # Where it can, a thread has 64 registers of sums. 16 steps of half are a sector of memory.
     large = TileSchedule(128, PANEL if packed else 128, 16, 4 if packed or size == 2 else 8)
-    for schedule in [large] * (size <= 4) + [TileSchedule(64, 64, 16, 4)]:
+    is_quick = size == 4 or (target.lanes[accumulator] > WARP and target.arch != 61)
+    medium = [TileSchedule(64, 64, 16, 4)] * (size < 8 or is_float(accumulator))
+    for schedule in [large] * is_quick + medium:  # a `mac` of many instructions needs registers too
         fits = 2 * m > schedule.rows and 2 * n > schedule.columns
         if fits and schedule.tiles(m, n) * outer * inner >= MULTIPROCESSORS:
             return schedule

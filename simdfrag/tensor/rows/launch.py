@@ -54,8 +54,12 @@ class Schedule(NamedTuple):
         return ByRows(x, sf.program_id(0), segment, self.cached_terms)
 
 
-def schedule_for(target: sf.Target, x: sf.Tensor, folds: int = 0) -> Schedule:
-    """For the rows of (outer, inner, length)."""
+def schedule_for(
+    target: sf.Target, x: sf.Tensor, folds: int = 0, *, overruns: bool = False
+) -> Schedule:
+    """For the rows of (outer, inner, length). `overruns` says that another array's are longer."""
+    if target.is_gpu and overruns:  # a wide step would write far more of them
+        return Schedule(columns=CHAINS if by_columns(x) else 0)
     if target.is_gpu and by_columns(x):
         return Schedule(columns=(tile := column_tile(x)).columns, column_tile=tile)
     if target.is_gpu:
@@ -102,7 +106,8 @@ def launch_rows(
     target, rank = sf.target_of(x), len(order) - 1
 
     def launches(views: Sequence[sf.Tensor]) -> Iterator[tuple[int, list[object], Schedule]]:
-        walk = schedule_for(target, views[0], folds)
+        overruns = target.is_gpu and any(view.shape[2] > views[0].shape[2] for view in views)
+        walk = schedule_for(target, views[0], folds, overruns=overruns)
         laid = (view.transpose(0, 2, 1) if walk.columns else view for view in views)
         args = [next(laid) if i in arrays else a for i, a in enumerate(given)]
         for count, partials in segments.launches(views[0], folds) if walk.folds else [(1, None)]:

@@ -1,0 +1,105 @@
+"""`sf.export`: a kernel or a program as a header for C, C++ or CUDA."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..backends.choice import current_target
+from ..jit.kernel import Kernel
+from ..jit.program import Program
+from ..jit.source import target_named
+from ..runtime import compiler
+from ..runtime.dynamo import untraced
+from ..runtime.fp_mode import default_arithmetic
+from ..runtime.sources import CSRC
+from ..targets import REFERENCE, TargetSpec
+
+if TYPE_CHECKING:
+    from ..codegen.export.signature import Signature
+
+
+class _Sources:
+    def read(self, name: str) -> str:
+        return (CSRC / name).read_text()
+
+    def expand(self, text: str) -> str:
+        if (command := compiler.find()) is None:
+            raise compiler.CompileError("export needs a C preprocessor: set CC to GCC or Clang")
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "expanded")
+            options = ["-E", "-C", "-P", "-undef", "-nostdinc", "-ffreestanding", "-w"]
+            compiler.run(command, text, output, options)
+            return output.read_text()
+
+
+@untraced
+def export(
+    function: Kernel | Program,
+    /,
+    *example_arguments: object,
+    target: str | None = None,
+    name: str | None = None,
+    **constants: object,
+) -> str:
+    """A kernel or a program as the text of one header, which needs no other file and no Python.
+
+    The arguments give the types, as in a call, and any other keywords are built in. `target` is a
+    CPU target or an architecture such as "sm_80", which need not run here; the default is the
+    current one. The entry is called `name`, or else as the function is.
+    """
+    from ..codegen.export import cpu, cuda, names
+
+    _check_exportable(function)
+    entry = names.check_entry(function.__name__ if name is None else name)
+    target = current_target() if target is None else target
+    record = target_named("scalar" if target == REFERENCE.name else target)
+    signature = _signature(function, entry, example_arguments, constants, record)
+    with default_arithmetic():
+        return (cuda if record.is_gpu else cpu).write(signature, record, _Sources())
+
+
+def _check_exportable(function: Callable[..., object]) -> None:
+    if isinstance(function, Kernel | Program):
+        return
+    if isinstance(function, functools.partial):
+        raise TypeError("export takes a program without its grid, which the entry is given")
+    if not callable(function):
+        raise TypeError(f"export takes a kernel or a program, not {type(function).__name__}")
+    raise TypeError(
+        f"{getattr(function, '__name__', function)} is not an @sf.kernel or an @sf.program, which "
+        "are all that can be exported. A tensor op or a plain function is Python, which allocates "
+        "and chooses launches by shape. Export its programs, or wrap lane-wise math in a kernel"
+    )
+
+
+def _signature(
+    function: Kernel | Program,
+    entry: str,
+    args: Sequence[object],
+    constants: dict[str, object],
+    target: TargetSpec,
+) -> Signature:
+    from ..codegen.export import signature
+
+    args, constants = function._bind(args, constants)
+    variant, data, _ = function._specialize_bound(args, constants, target=target)
+    given = [name for name, arg in zip(_names(function), args, strict=False) if arg is not None]
+    if isinstance(function, Program):
+        return signature.of_program(entry, variant.function, given, variant.lengths)
+    results = [shape for _, shape in variant.results.types]
+    shapes = [*(x.shape for x in data), *results]
+    return signature.of_kernel(entry, variant.function, given, shapes, len(results))
+
+
+def _names(function: Kernel | Program) -> Iterator[str]:
+    """Of the positional arguments."""
+    for name, parameter in function._signature.parameters.items():
+        if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
+            yield from (f"{name}{number}" for number in itertools.count())
+        yield name

@@ -1,0 +1,1 @@
+"""A function as a header that needs nothing of simdfrag."""

@@ -106,6 +106,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "export",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -767,6 +768,21 @@ def expm1(x: _Foreign, /, *, out: _Out | None = None) -> _Foreign: ...
 def expm1(x: _Scalar, /, *, out: _Out | None = None) -> Any: ...
 @overload
 def expm1(x: _Operand, /, *, out: _Out | None = None) -> NDArray[Any]: ...
+def export(
+    function: Kernel | Program,
+    /,
+    *example_arguments: object,
+    target: str | None = None,
+    name: str | None = None,
+    **constants: object,
+) -> str:
+    """A kernel or a program as the text of one header, which needs no other file and no Python.
+
+    The arguments give the types, as in a call, and any other keywords are built in. `target` is a
+    CPU target or an architecture such as "sm_80", which need not run here; the default is the
+    current one. The entry is called `name`, or else as the function is.
+    """
+
 @overload
 def floor(x: _Lanes, /, *, out: _Out | None = None) -> _Lanes:
     """The greatest whole number not above `x`.

@@ -12,6 +12,7 @@ import ctypes
 import functools
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -40,22 +41,14 @@ def gated(x: sf.Value, y: sf.Value) -> sf.Value:
 def share(kernel: sf.Kernel, x: sf.Tensor, y: sf.Tensor, compiler: str, seconds: float) -> float:
     text = sf.export(kernel, x, y, name="entry") + "void *address = (void *)entry;\n"
     with tempfile.TemporaryDirectory() as folder:
-        words = [
-            compiler,
-            "-O2",
-            "-shared",
-            "-fPIC",
-            "-xc",
-            "-",
-            "-o",
-            path := Path(folder, "k.so"),
-        ]
-        subprocess.run([*words, "-lm"], input=text, text=True, check=True)
-        address = ctypes.c_void_p.in_dll(ctypes.CDLL(str(path)), "address").value or 0
+        path = str(Path(folder, "kernel.so"))
+        words = [compiler, "-O2", "-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
+        subprocess.run(words, input=text, text=True, check=True)
+        address = ctypes.c_void_p.in_dll(ctypes.CDLL(path), "address").value or 0
     entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(address)
     expected = kernel(x, y)
     out = np.zeros_like(expected)
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "exported": functools.partial(
             entry, x.size, *(np.asarray(a).ctypes.data for a in (x, y, out))
         ),

@@ -61,7 +61,7 @@ def export(
     record = target_named("scalar" if target == REFERENCE.name else target)
     signature = _signature(function, entry, example_arguments, constants, record)
     with default_arithmetic():
-        return (cuda if record.is_gpu else cpu).write(signature, record, _Sources())
+        return (cuda.write if record.is_gpu else cpu.write)(signature, record, _Sources())
 
 
 def _check_exportable(function: Callable[..., object]) -> None:
@@ -88,10 +88,11 @@ def _signature(
     from ..codegen.export import signature
 
     args, constants = function._bind(args, constants)
-    variant, data, _ = function._specialize_bound(args, constants, target=target)
     given = [name for name, arg in zip(_names(function), args, strict=False) if arg is not None]
     if isinstance(function, Program):
-        return signature.of_program(entry, variant.function, given, variant.lengths)
+        traced = function._specialize_bound(args, constants, target=target)[0]
+        return signature.of_program(entry, traced.function, given, traced.lengths)
+    variant, data, _ = function._specialize_bound(args, constants, target=target)
     results = [shape for _, shape in variant.results.types]
     shapes = [*(x.shape for x in data), *results]
     return signature.of_kernel(entry, variant.function, given, shapes, len(results))

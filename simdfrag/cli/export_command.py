@@ -13,7 +13,7 @@ import numpy as np
 
 from ..api.export import export
 from ..io.atomic_write import atomic_write
-from ..ir.dtypes import BY_NAME
+from ..ir.dtypes import BOOL, BY_NAME, HALF
 from ..ir.tensor_cores import GENERATIONS
 from ..jit.kernel import Kernel
 from ..jit.program import Program
@@ -23,6 +23,7 @@ from . import inputs, user_code
 _TYPE = re.compile(
     r"(?:(\w+)=)?(?:(Array|Tile)\[(\w+)((?:, *\d+)+)\]|(\w+)(?:(\(\))|\[([\d, ]*)\])?)"
 )
+_TYPES = {**BY_NAME, "float16": HALF, "bool": BOOL}
 _NUMBERS = {"float": 1.0, "int": 1, "bool": True}
 _WORDS = {
     **_NUMBERS,
@@ -53,9 +54,8 @@ def run(options: argparse.Namespace) -> int:
         read = [p for p in (path, *(each.path for each in given)) if p]
         user_code.check_outputs([options.output] if options.output else [], read)
         function = user_code.find(module, place, name)
-        args, keywords = [], {}
-        if isinstance(function, Kernel | Program):
-            args, keywords = inputs.bind(function, name, given, _default)
+        is_traced = isinstance(function, Kernel | Program)  # or export says what it is
+        args, keywords = inputs.bind(function, name, given, _default) if is_traced else ([], {})
         if taken := keywords.keys() & {"target", "name"}:
             raise ValueError(f"the keyword {taken.pop()} of {name} is also export's own; rename it")
         hint = " (--input gives the types and axes)" * isinstance(function, Program)
@@ -70,15 +70,14 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _example(text: str) -> inputs.Input:
-    match = _TYPE.fullmatch(text)
-    parameter, family, lane, lanes, word, is_scalar, shape = match.groups() if match else [None] * 7
+    if not (match := _TYPE.fullmatch(text)):
+        return inputs.parse(text)
+    parameter, family, lane, lanes, word, is_scalar, shape = match.groups()
     if word in _WORDS and not is_scalar and shape is None:
         return inputs.Input(parameter, inputs.Given(_WORDS[word]))
-    if (
-        dtype := BY_NAME.get({"float16": "half", "bool": "bool_"}.get(lane or word, lane or word))
-    ) is None:
+    if (dtype := _TYPES.get(lane or word)) is None:
         return inputs.parse(text)
-    sizes = [*map(int, re.findall(r"\d+", "1" if (lanes or shape) is None else lanes or shape))]
+    sizes = [1] if (lanes or shape) is None else [*map(int, re.findall(r"\d+", lanes or shape))]
     array = np.broadcast_to(np.zeros((), dtype.numpy), sizes)
     value = from_array(array.copy()) if family else dtype.numpy.type(0) if is_scalar else array
     return inputs.Input(parameter, inputs.Given(value))

@@ -142,6 +142,14 @@ class _Draw:
         a[-1:], b[:, -2:] = vast[-1:], tiny[:, -2:]
         return a, b, c
 
+    def tiny_from_zero(self):
+        """Only the factors say that this needs more than 32-bit lanes."""
+        a, b, c = self.within((-56, -50), (-56, -50), (0, 0))
+        return a, b, c * 0
+
+    def vast_from_tame(self):
+        return self.within((60, 63), (60, 63), (90, 100))
+
     def arbitrary(self):
         """Bits in their own types. As tf32, a NaN with only low bits is an infinity."""
         a, b, c = (any_bits(self.rng, *each) for each in zip(self.shapes, self.types, strict=True))
@@ -154,7 +162,7 @@ _KINDS = [
     *(_Draw.ordinary, _Draw.zeros, _Draw.minus_zeros, _Draw.subnormal_factors, _Draw.underflow),
     *(_Draw.floor, _Draw.overflow, _Draw.near_the_largest, _Draw.carries, _Draw.cancelling),
     *(_Draw.specials, _Draw.infinite_starts, _Draw.vast_among_tame, _Draw.arbitrary),
-    _Draw.cancelling_in_each_step,
+    *(_Draw.cancelling_in_each_step, _Draw.tiny_from_zero, _Draw.vast_from_tame),
 ]
 
 

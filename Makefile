@@ -57,6 +57,7 @@ generated: $(VENV)/built $(VENV)/extra-lint
 	$(BIN)/python tools/generate_ops.py
 	$(BIN)/python tools/generate_stub.py
 	$(BIN)/python tools/list_public_api.py
+	$(BIN)/python tools/generate_macro_guards.py
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace

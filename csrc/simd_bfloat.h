@@ -7,7 +7,7 @@
 SF_INLINE sf_f32 sf_off_tie(sf_f32 a, sf_f32 b, sf_f32 c, sf_f32 sum) {
     if ((sf_bits_f32(sum) & 0xffff) != 0x8000) return sum;
     const sf_f64 product = (sf_f64)a * b;
-    const sf_f64 error = fabs(product) > fabs(c) ? product - sum + c : c - (sf_f64)sum + product;
+    const sf_f64 error = fabs(product) > fabs((sf_f64)c) ? product - sum + c : c - (sf_f64)sum + product;
     return sf_view_f32(sf_bits_f32(sum) + (error * sum > 0) - (error * sum < 0));
 }
 SF_INLINE sf_f32 sf_sticky_mac_f32(sf_f32 a, sf_f32 b, sf_f32 c) {

@@ -49,6 +49,7 @@ from .lang.products import mma as mma
 from .lang.value import Scalar as Scalar
 from .lang.value import Value as Value
 from .runtime.compiler import CompileError as CompileError
+from .runtime.include import get_include as get_include
 from .runtime.threads import get_num_threads as get_num_threads
 from .runtime.threads import set_num_threads as set_num_threads
 from .targets import Target as Target

@@ -29,6 +29,7 @@ OTHER_SECTIONS = {
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
     "accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
+    "C and C++": "get_include",
     "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile "
     "cuda.launches",
 }

@@ -225,7 +225,7 @@ def test_the_primitives_compile_alone(arch, tmp_path):
 @on_each_arch
 def test_the_documented_cpp_kernel(arch, tmp_path):
     """Built with nvcc's default of fusing whatever it may."""
-    (text,) = re.findall(r"(?s)```cuda\n(.*?)```", (ROOT / "docs/guide/cuda.md").read_text())
+    *_, text = re.findall(r"(?s)```cuda\n(.*?)```", (ROOT / "docs/guide/cpp.md").read_text())
     source = tmp_path / "user.cu"
     source.write_text(text)
     found = opcodes(disassemble(nvcc(arch, source, tmp_path / "user.cubin", "-cubin"))["blend"])

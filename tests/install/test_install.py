@@ -5,6 +5,7 @@ Three builds cover both compilers, and the oldest and newest of Python and of ea
 
 import functools
 import json
+import os
 import re
 import shutil
 import sys
@@ -18,7 +19,7 @@ from environments import METADATA, PROJECT, PYTHONS, Environment, interpreter, o
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
-from support import ROOT, source_files
+from support import ROOT, cmake, source_files
 
 import simdfrag as sf
 
@@ -26,6 +27,11 @@ pytestmark = pytest.mark.install
 
 OLDEST = oldest(PROJECT["dependencies"])
 BRIDGE = "3.12"  # a Python with wheels of both the oldest NumPy and the newest
+FOR_CPP = [
+    "simdfrag/array.hpp",
+    "cmake/simdfrag-config.cmake",
+    "cmake/simdfrag-config-version.cmake",
+]
 LITTER = [  # what work leaves in a checkout
     "simdfrag/_native.cpython-39-x86_64-linux-gnu.so",
     "simdfrag/ir/__pycache__/ops.cpython-39.pyc",
@@ -143,6 +149,7 @@ def test_the_sdist_holds_the_sources_and_nothing_else(sdist):
         names = {member.name.partition("/")[2] for member in archive if member.isfile()}
     names = {name for name in names if not name.startswith("simdfrag.egg-info/")}
     assert names - {"PKG-INFO", "setup.cfg"} == {n for n in source_files() if n[0] != "."}
+    assert {f"csrc/{name}" for name in FOR_CPP} <= names
 
 
 def test_the_package_is_its_sources_and_one_extension(installed):
@@ -153,7 +160,23 @@ def test_the_package_is_its_sources_and_one_extension(installed):
     sources = [name for name in source_files() if name.startswith(("simdfrag/", "csrc/"))]
     expected = {name.removeprefix("simdfrag/") for name in sources}
     assert {str(p.relative_to(folder)) for p in files if p != extension} == expected
-    assert {"py.typed", "csrc/abi.h"} <= expected
+    assert {"py.typed", "csrc/abi.h", *(f"csrc/{name}" for name in FOR_CPP)} <= expected
+
+
+def test_cpp_finds_the_installed_headers(installed):
+    folder = Path(installed.python("import simdfrag; print(simdfrag.get_include())").strip())
+    assert package_folder(installed) in folder.parents
+    run(
+        "g++",
+        "-std=c++17",
+        "-fsyntax-only",
+        "-xc++",
+        f"-I{folder}",
+        "-include",
+        FOR_CPP[0],
+        os.devnull,
+    )
+    assert cmake.found_version(folder, installed.folder / "cmake") == sf.__version__
 
 
 def test_the_extension_names_its_compiler_but_no_folder(installed):

@@ -140,7 +140,7 @@ NO_ARRAYS = {
     *("interleave", "mma", "range", "when", "scratch", "program_id", "num_programs", "Carry"),
     *("target", "targets", "current_target", "get_num_threads", "set_num_threads", "load"),
     *("accuracy.sweep", "tail_mask", "cdiv", "no_replay", "mac_pairs", "debug", "use_warps"),
-    "export",
+    *("export", "get_include"),
 }
 
 FOR_OP_BODIES = {"empty", "asarray", "copyto", "result_type", "target_of", "launch_rows"}

@@ -74,6 +74,13 @@ template <class T, int N, class... Rest> struct FirstArray<Array<T, N>, Rest...>
     using type = Array<T, N>;
 };
 
+template <class A> constexpr bool is_array = false;
+template <class T, int N> constexpr bool is_array<Array<T, N>> = true;
+
+template <class... Operands> struct FirstFloat16 {};
+template <class A, class... Rest> struct FirstFloat16<A, Rest...> : FirstFloat16<Rest...> {};
+template <class F, class... Rest> struct FirstFloat16<Float16<F>, Rest...> { using type = Float16<F>; };
+
 } // namespace detail
 
 #define SIMDFRAG_OPERATOR(symbol, Op) \
@@ -109,11 +116,12 @@ static SIMDFRAG_INLINE Result mac(A a, B b, C c) {
     return detail::apply<detail::primitives::Mac>(Result(a), Result(b), Result(c));
 }
 
-template <class Format>
-static SIMDFRAG_INLINE Float16<Format> mac(Float16<Format> a, detail::Undeduced<Float16<Format>> b,
-                                           detail::Undeduced<Float16<Format>> c) {
+// The same on scalars, of which at least one is a half or a bfloat16.
+template <class A, class B, class C, class T = typename detail::FirstFloat16<A, B, C>::type,
+          detail::If<!detail::is_array<A> && !detail::is_array<B> && !detail::is_array<C>> = 0>
+static SIMDFRAG_INLINE T mac(A a, B b, C c) {
     using namespace detail::primitives;
-    return Float16<Format>::from_bits(One::run(Format{}, Mac{}, a.bits, b.bits, c.bits));
+    return T::from_bits(One::run(detail::Format<T>{}, Mac{}, T(a).bits, T(b).bits, T(c).bits));
 }
 
 // accum = mac(a[i], b[i], accum) for i ascending, in the type of the arrays.

@@ -4,12 +4,13 @@ import sys
 
 import pytest
 from fragments import WARNINGS, run
+from packaging.version import Version
 from support import ROOT, cmake
 
 import simdfrag as sf
 
 pytestmark = pytest.mark.wide
-MAJOR, MINOR, PATCH = map(int, sf.__version__.split("."))
+MAJOR, MINOR, PATCH = Version(sf.__version__).release
 
 
 @pytest.mark.parametrize(
@@ -35,5 +36,6 @@ def test_the_example_builds_and_runs(tmp_path):
     cmake.run("-S", ROOT / "examples/cmake", "-B", tmp_path, *settings)
     cmake.run("--build", tmp_path)
     x, y = sf.half(999 / 7), sf.half(100 - 999 / 3)
-    last = float(sf.mac(y - x, 0.3, x))
+    with sf.target("reference"):
+        last = float(sf.mac(y - x, 0.3, x))
     assert run(tmp_path / "blend").decode() == f"1000 of 1000 are equal; the last is {last:g}\n"

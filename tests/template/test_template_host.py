@@ -50,10 +50,11 @@ def test_the_cases_catch_a_fused_product_and_a_mac_that_rounds_twice():
         rows, dots = fragments.expected(*case)
         assert np.count_nonzero(abs(rows["mac"]) > abs(rows["a * b + c"])) > 50
         assert np.count_nonzero(np.isfinite(dots)) > 50
-    a, b, c = fragments.operands(*CASES[1]).transpose(1, 0, 2)
-    with np.errstate(all="ignore"):
-        twice = (a.astype(sf.float32) * b + c).astype(sf.half)
-    assert np.count_nonzero(abs(twice) > abs(fragments.expected(*CASES[1])[0]["mac"]))
+    for case in CASES[1], CASES[3]:
+        a, b, c = fragments.operands(*case).astype(float).transpose(1, 0, 2)
+        with np.errstate(all="ignore"):
+            twice = (a * b + c).astype(sf.float32).astype(TYPES[case[0]])
+        assert np.count_nonzero(abs(twice) > abs(fragments.expected(*case)[0]["mac"]))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,7 @@ int main() {
     float sum = 0;
     for (bfloat16 x : astype<bfloat16>(a * 65)) sum += float(x);
     assert(sum == -324 + 195 + 260 && a.size() == 3);
-    assert(float(mac(half(3), 683, 0x1p-20)) == 2050);
+    assert(float(mac(3, half(683), 0x1p-20)) == 2050);
     const Array<float, 1> one(5), zero{};
     assert(mac(2, 3, one + zero)[0] == 11);
 }

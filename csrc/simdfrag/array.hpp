@@ -40,13 +40,21 @@ template <class T, int N> struct alignas(detail::alignment<T, N>) Array {
     template <class Element> static SIMDFRAG_INLINE Array load(const Element *from) {
         static_assert(sizeof(Element) == sizeof(T), "load converts nothing: use astype");
         Array a;
+#ifdef __CUDA_ARCH__ // where memcpy would go a byte at a time
         for (int i = 0; i < N; i++) a[i] = detail::bit_cast<T, Element>(from[i]);
+#else
+        memcpy((void *)&a, (const void *)from, sizeof a);
+#endif
         return a;
     }
     template <class Element> SIMDFRAG_INLINE void store(Element *to) const {
         static_assert(sizeof(Element) == sizeof(T), "store converts nothing: use astype");
+#ifdef __CUDA_ARCH__
         const Array a = *this; // which `to` cannot overlap
         for (int i = 0; i < N; i++) to[i] = detail::bit_cast<Element>(a[i]);
+#else
+        memmove((void *)to, (const void *)this, sizeof *this);
+#endif
     }
 
     static SIMDFRAG_INLINE constexpr int size() { return N; }
@@ -60,10 +68,20 @@ template <class T, int N> struct alignas(detail::alignment<T, N>) Array {
 
 namespace detail {
 
-template <class Op, class T, int N, class... Rest>
-static SIMDFRAG_INLINE Array<T, N> apply(Array<T, N> a, Rest... rest) {
-    Array<T, N> result;
-    lanewise<N, Op>(result.lanes, a.lanes, rest.lanes...);
+// A GPU reads a copy in the fewest loads. GCC would make a copy one lane at a time.
+#ifdef __CUDA_ARCH__
+template <class A> using Operand = A;
+#else
+template <class A> using Operand = const A &;
+#endif
+
+template <class A, class B, If<same<A, B>> = 0>
+static SIMDFRAG_INLINE Operand<A> spread(const B &a) { return a; }
+template <class A> static SIMDFRAG_INLINE A spread(typename A::value_type a) { return A(a); }
+
+template <class Op, class A, class... Operands> static SIMDFRAG_INLINE A apply(const Operands &...operands) {
+    A result;
+    lanewise<A::size(), Op>(result.lanes, spread<A>(operands).lanes...);
     return result;
 }
 
@@ -85,19 +103,19 @@ template <class F, class... Rest> struct FirstFloat16<Float16<F>, Rest...> { usi
 
 #define SIMDFRAG_OPERATOR(symbol, Op) \
     template <class T, int N> \
-    static SIMDFRAG_INLINE Array<T, N> operator symbol(Array<T, N> a, Array<T, N> b) { \
-        return detail::apply<detail::primitives::Op>(a, b); \
+    static SIMDFRAG_INLINE Array<T, N> operator symbol(const Array<T, N> &a, const Array<T, N> &b) { \
+        return detail::apply<detail::primitives::Op, Array<T, N>>(a, b); \
     } \
     template <class T, int N> \
-    static SIMDFRAG_INLINE Array<T, N> operator symbol(Array<T, N> a, detail::Undeduced<T> b) { \
+    static SIMDFRAG_INLINE Array<T, N> operator symbol(const Array<T, N> &a, detail::Undeduced<T> b) { \
         return a symbol Array<T, N>(b); \
     } \
     template <class T, int N> \
-    static SIMDFRAG_INLINE Array<T, N> operator symbol(detail::Undeduced<T> a, Array<T, N> b) { \
+    static SIMDFRAG_INLINE Array<T, N> operator symbol(detail::Undeduced<T> a, const Array<T, N> &b) { \
         return Array<T, N>(a) symbol b; \
     } \
     template <class T, int N, class B> \
-    static SIMDFRAG_INLINE Array<T, N> &operator symbol##=(Array<T, N> &a, B b) { \
+    static SIMDFRAG_INLINE Array<T, N> &operator symbol##=(Array<T, N> &a, const B &b) { \
         return a = a symbol b; \
     }
 SIMDFRAG_OPERATOR(+, Add)
@@ -112,8 +130,8 @@ template <class T, int N> static SIMDFRAG_INLINE Array<T, N> operator-(Array<T, 
 
 // a*b + c, rounded once. One or two of the operands may be scalars.
 template <class A, class B, class C, class Result = typename detail::FirstArray<A, B, C>::type>
-static SIMDFRAG_INLINE Result mac(A a, B b, C c) {
-    return detail::apply<detail::primitives::Mac>(Result(a), Result(b), Result(c));
+static SIMDFRAG_INLINE Result mac(const A &a, const B &b, const C &c) {
+    return detail::apply<detail::primitives::Mac, Result>(a, b, c);
 }
 
 // The same on scalars, of which at least one is a half or a bfloat16.

@@ -67,15 +67,15 @@ def expected(name, lanes, count):
     """The rows and the dots. SoftFloat has no bfloat16."""
     op, dtype = by_reference if name == "bfloat16" else by_softfloat, TYPES[name]
     a, b, c = operands(name, lanes, count).transpose(1, 0, 2)
-    product, difference = op("mul", a, b), op("sub", a, b)
+    difference = op("sub", a, b)
     with np.errstate(all="ignore"):
         rows = {
             "a + b": op("add", a, b),
             "a - b": difference,
-            "a * b": product,
+            "a * b": op("mul", a, b),
             "mac": op("mul_add", a, b, c),
-            "a * b + c": op("add", product, c),
-            "c - a * b": op("sub", c, product),
+            "a * c + b": op("add", op("mul", a, c), b),
+            "a - b * c": op("sub", a, op("mul", b, c)),
             "-a": -a,
             "b[0] - a": op("sub", b[:, :1], a),
             "a * 0.1": op("mul", a, dtype(0.1)),

@@ -27,8 +27,8 @@ static EVERYWHERE void operate(const Operands<T, N> &in, Results<T, N> &out, flo
     *row++ = a - b;
     *row++ = a * b;
     *row++ = mac(a, b, c);
-    *row++ = a * b + c;
-    *row++ = c - a * b;
+    *row++ = a * c + b; // a product with a second use would not be fused anyway
+    *row++ = a - b * c;
     *row++ = -a;
     *row++ = b[0] - a;
     *row++ = a * 0.1;

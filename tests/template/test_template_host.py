@@ -48,7 +48,9 @@ def build_and_run(text, folder, *flags, **options):
 def test_the_cases_catch_a_fused_product_and_a_mac_that_rounds_twice():
     for case in CASES[1], CASES[3], CASES[5]:
         rows, dots = fragments.expected(*case)
-        assert np.count_nonzero(abs(rows["mac"]) > abs(rows["a * b + c"])) > 50
+        a, b, c = fragments.operands(*case).transpose(1, 0, 2)
+        fused = fragments.by_reference("mul_add", a, c, b)
+        assert np.count_nonzero(abs(fused) > abs(rows["a * c + b"])) > 50
         assert np.count_nonzero(np.isfinite(dots)) > 50
     for case in CASES[1], CASES[3]:
         a, b, c = fragments.operands(*case).astype(float).transpose(1, 0, 2)

@@ -144,7 +144,7 @@ class _Draw:
 
     def tiny_from_zero(self):
         """Only the factors say that this needs more than 32-bit lanes."""
-        a, b, c = self.within((-56, -50), (-56, -50), (0, 0))
+        a, b, c = self.within((-60, -54), (-60, -54), (0, 0))
         return a, b, c * 0
 
     def vast_from_tame(self):

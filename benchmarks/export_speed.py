@@ -2,7 +2,8 @@
 
     python benchmarks/export_speed.py
 
-Each header is built with `-O2` and nothing else. The exit status is 1 if one is below the floor.
+Each header is built with `-O2` and nothing else, by the compiler that the library uses: set `CC`
+for another. The exit status is 1 if one is below the floor.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import numpy as np
 import timing
 
 import simdfrag as sf
+from simdfrag.runtime import compiler
 
 FLOOR = 0.95
 
@@ -38,11 +40,13 @@ def gated(x: sf.Value, y: sf.Value) -> sf.Value:
     return sf.exp(x) * sf.tanh(y)
 
 
-def share(kernel: sf.Kernel, x: sf.Tensor, y: sf.Tensor, compiler: str, seconds: float) -> float:
+def share(
+    kernel: sf.Kernel, x: sf.Tensor, y: sf.Tensor, command: list[str], seconds: float
+) -> float:
     text = sf.export(kernel, x, y, name="entry") + "void *address = (void *)entry;\n"
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "kernel.so"))
-        words = [compiler, "-O2", "-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
+        words = [*command, "-O2", "-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
         subprocess.run(words, input=text, text=True, check=True)
         address = ctypes.c_void_p.in_dll(ctypes.CDLL(path), "address").value or 0
     entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(address)
@@ -63,16 +67,17 @@ def share(kernel: sf.Kernel, x: sf.Tensor, y: sf.Tensor, compiler: str, seconds:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--compiler", default="gcc")
     parser.add_argument("--size", type=int, default=1 << 20, help="in elements")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
     options, shares = parser.parse_args(), []
     sf.set_num_threads(1)
-    print(f"{timing.processor()}, {sf.current_target()}, {options.compiler}")
+    if (command := compiler.find()) is None:
+        raise SystemExit("this needs a C compiler")
+    print(f"{timing.processor()}, {sf.current_target()}, {compiler.version(command)}")
     for dtype in (sf.half, sf.bfloat16, sf.float32):
         x, y = np.random.default_rng(0).standard_normal((2, options.size)).astype(dtype)
         for kernel in (fused, blend, gated):
-            shares.append(share(kernel, x, y, options.compiler, options.seconds))
+            shares.append(share(kernel, x, y, command, options.seconds))
             verdict = " MISSED" * (shares[-1] < FLOOR)
             print(f"{kernel.__name__:8}{dtype.__name__:10}{shares[-1]:6.2f}{verdict}")
     return min(shares) < FLOOR

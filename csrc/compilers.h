@@ -19,26 +19,25 @@
 #endif
 
 /* A product that no sum is fused with. GCC obeys a pragma for that, but Clang's -ffp-contract=fast
- * does not, so there each register of it passes through an empty asm. */
+ * does not, so there each register of it, of so many bytes, passes through an empty asm. */
 #if !defined(__clang__)
-#define SF_ROUNDED(product) (product)
+#define SF_ROUNDED(product, bytes) (product)
 #else
 #if defined(__x86_64__)
-#define SF_VECTOR_REGISTER "+v"
-#define SF_REGISTER_BYTES(size) ((size) > 32 ? 32 : (size) < 16 ? 16 : (size))
+#define SF_IN_REGISTER "+v"
 #elif defined(__aarch64__)
-#define SF_VECTOR_REGISTER "+w"
-#define SF_REGISTER_BYTES(size) 16
+#define SF_IN_REGISTER "+w"
 #else
-#define SF_VECTOR_REGISTER "+m"
-#define SF_REGISTER_BYTES(size) 16
+#define SF_IN_REGISTER "+m"
 #endif
-#define SF_ROUNDED(product) ({ \
+#define SF_ROUNDED(product, bytes) ({ \
     __typeof__(product) rounded = product; \
-    typedef float piece __attribute__((vector_size(SF_REGISTER_BYTES(sizeof rounded)))); \
+    typedef float piece \
+        __attribute__((vector_size(sizeof rounded > bytes ? bytes : sizeof rounded < 16 ? 16 : sizeof rounded))); \
     piece pieces[(sizeof rounded + sizeof(piece) - 1) / sizeof(piece)] = {{0}}; \
     memcpy(pieces, &rounded, sizeof rounded); \
-    for (unsigned k = 0; k < sizeof pieces / sizeof(piece); k++) __asm__("" : SF_VECTOR_REGISTER(pieces[k])); \
+    for (unsigned k = 0; k < sizeof pieces / sizeof(piece); k++) \
+        __asm__("" : SF_IN_REGISTER(pieces[k])); \
     memcpy(&rounded, pieces, sizeof rounded); \
     rounded; \
 })

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ...ir.dtypes import FLOAT32
 from ...targets import TargetSpec
 from ..abi import KERNEL_STEP, Source
 from ..cpu import c
@@ -23,12 +24,15 @@ _UNSAFE_MATH = (
     "    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)"
 )
 # A product that has been rounded must not be fused with a sum.
-_PRODUCT = re.compile(r"= (sf[vw]?_(?:multiply|divide)_f(?:16|32|64)\(.*\));")
+_PRODUCT = r"= (sf[vw]?_(?:multiply|divide)_f(?:{})\(.*\));"
 
 
 def write(signature: Signature, target: TargetSpec, sources: Sources) -> str:
     source = c.generate(signature.function, target, _BODY, annotate=True, linkage="SF_OUTLINED ")
-    code = _PRODUCT.sub(r"= SF_ROUNDED(\1);", source.text)
+    register = max(16, FLOAT32.size * target.lanes[FLOAT32.numpy])
+    # Without half arithmetic, a half product is a float32 one narrowed, which nothing can fuse.
+    product = _PRODUCT.format("16|32|64" if target.native.half else "32|64")
+    code = re.sub(product, rf"= SF_ROUNDED(\1, {register});", source.text)
     out = Writer(annotate=False)
     (_kernel if signature.form is Form.LANES else _program)(signature, source, out)
     primitives = "#define __GNUC__\n" + header.spliced(sources, target.header, "abi.h", "access.h")

@@ -24,12 +24,12 @@ OTHER_SECTIONS = {
     "New arrays": "zeros full arange uniform normal dropout",
     "Files and text": "save load format",
     "Kernels and programs": "kernel program program_id num_programs use_warps range when scratch "
-    "tail_mask cdiv debug export",
+    "tail_mask cdiv debug",
     "Writing tensor ops": "op empty asarray copyto result_type target_of launch_rows no_replay",
     "Accuracy": "accuracy.check accuracy.tune accuracy.sweep accuracy.compare "
     "accuracy.ulp_error accuracy.assert_ulp",
     "Targets and threads": "targets target current_target get_num_threads set_num_threads",
-    "C and C++": "get_include",
+    "C and C++": "export get_include",
     "CUDA": "cuda.is_available cuda.describe cuda.to_device cuda.synchronize cuda.compile "
     "cuda.launches",
 }

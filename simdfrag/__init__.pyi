@@ -121,6 +121,7 @@ __all__ = [
     "full",
     "gather",
     "gelu",
+    "get_include",
     "get_num_threads",
     "greater",
     "greater_equal",
@@ -891,6 +892,9 @@ def gelu(x: _Foreign, /, *, approximate: str = "none", out: _Out | None = None) 
 def gelu(x: _Scalar, /, *, approximate: str = "none", out: _Out | None = None) -> Any: ...
 @overload
 def gelu(x: _Operand, /, *, approximate: str = "none", out: _Out | None = None) -> NDArray[Any]: ...
+def get_include() -> str:
+    """The folder that holds `simdfrag/array.hpp`, for `-I` or for CMake's `simdfrag_ROOT`."""
+
 def get_num_threads() -> int:
     """The most threads a call uses: `SIMDFRAG_NUM_THREADS`, or the cores open to the process."""
 

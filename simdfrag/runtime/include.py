@@ -1,5 +1,7 @@
 """Where a C++ build finds the template library."""
 
+from __future__ import annotations
+
 from .sources import CSRC
 
 

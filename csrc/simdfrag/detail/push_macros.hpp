@@ -321,6 +321,8 @@
 #undef SF_INLINE
 #pragma push_macro("SF_INTEGER")
 #undef SF_INTEGER
+#pragma push_macro("SF_IN_REGISTER")
+#undef SF_IN_REGISTER
 #pragma push_macro("SF_JOIN")
 #undef SF_JOIN
 #pragma push_macro("SF_JOIN_")
@@ -357,8 +359,6 @@
 #undef SF_PTX3
 #pragma push_macro("SF_QUIETED")
 #undef SF_QUIETED
-#pragma push_macro("SF_REGISTER_BYTES")
-#undef SF_REGISTER_BYTES
 #pragma push_macro("SF_ROUNDED")
 #undef SF_ROUNDED
 #pragma push_macro("SF_SIGNED")
@@ -375,8 +375,6 @@
 #undef SF_UNSIGNED
 #pragma push_macro("SF_VECTOR_PREFIX")
 #undef SF_VECTOR_PREFIX
-#pragma push_macro("SF_VECTOR_REGISTER")
-#undef SF_VECTOR_REGISTER
 #pragma push_macro("SF_WARP")
 #undef SF_WARP
 #pragma push_macro("SF_WIDTH")

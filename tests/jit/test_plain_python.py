@@ -1,6 +1,7 @@
 """A program means what its function means in Python, or it is refused."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -226,6 +227,16 @@ def temporaries_may_change_their_type(x, out):
         if x.ndim == 2:
             lanes = 5
         out[i] = sf.minimum(step.astype(half), scratchpad.value) + x.load(7, lanes).sum()
+
+
+@gives(2, 4, 8, source_free=True)
+def an_object_may_be_copied(x, out):
+    class Scale:  # new each time, since only a first copy leaves a note on the class
+        by = 2
+
+    scale = Scale()
+    for i in sf.range(3):
+        out[i] = x[i] * copy.copy(scale).by
 
 
 @gives(2, 2, 0)

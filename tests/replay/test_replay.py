@@ -97,7 +97,7 @@ TENSOR_CALLS = {
 
 NOT_REPLAYED = {
     *("take", "gather", "repeat"),  # which read indices or counts on the host
-    *("Packed", "Row", "launch_rows"),  # which are no ops
+    *("Packed", "Row", "launch_rows", "export"),  # which are no ops
     "pack",  # which runs once for a matrix
 }
 

@@ -307,7 +307,7 @@ def test_when_every_write_fails_the_reference_runs(compiles, folder, room):
 def test_a_cubin_needs_no_folder(folder, monkeypatch):
     folder.write_text("a file")
     monkeypatch.delenv("TMPDIR")
-    monkeypatch.setattr(nvrtc, "version", lambda: (12, 0))
+    monkeypatch.setattr(nvrtc, "version", lambda arch: (12, 0))
     monkeypatch.setattr(nvrtc, "compile_cubin", lambda text, arch: text.encode())
     images = []
     one_warning("only in memory", lambda: images.extend(cuda_loader.cubin(t, 60) for t in "ab"))

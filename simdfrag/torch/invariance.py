@@ -7,6 +7,7 @@ makes most are answered one level up, where they never reach it.
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
@@ -46,6 +47,23 @@ class UncoveredOpError(NotImplementedError):
     """Under `reproducible`, an op whose bits may vary has no cover."""
 
 
+class _Innermost(threading.local):
+    """Any enclosing block may be the one that answers a call, so all take their products here."""
+
+    products = Products(None, True)
+
+    @contextlib.contextmanager
+    def using(self, products: Products) -> Iterator[None]:
+        outer, self.products = self.products, products
+        try:
+            yield
+        finally:
+            self.products = outer
+
+
+_innermost = _Innermost()
+
+
 @contextlib.contextmanager
 def reproducible(
     *, strict: bool = True, pack: bool = True, tensor_core: str | None = None, tf32: bool = True
@@ -59,10 +77,16 @@ def reproducible(
 
     With `tensor_core`, every matrix product and attention has that generation's arithmetic, and one
     of a type that it lacks is not covered. float32 goes in as tf32, unless `tf32` is false: then it
-    keeps the chain of `mac`s.
+    keeps the chain of `mac`s. Where blocks nest, the innermost chooses both.
     """
-    ops = _Ops(strict, PackedWeights(), Products(tensor_core, tf32))
-    with torch.no_grad(), _one_thread(), scripts.noticing(ops.refuse), _Calls(ops, pack):
+    ops = _Ops(strict, PackedWeights())
+    with (
+        _innermost.using(Products(tensor_core, tf32)),
+        torch.no_grad(),
+        _one_thread(),
+        scripts.noticing(ops.refuse),
+        _Calls(ops, pack),
+    ):
         yield ops.uncovered
     if ops.uncovered:
         names = ", ".join(ops.uncovered)
@@ -86,10 +110,9 @@ def _has_floats(tensors: Sequence[Tensor]) -> bool:
 
 
 class _Ops(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, strict: bool, weights: PackedWeights, products: Products) -> None:
+    def __init__(self, strict: bool, weights: PackedWeights) -> None:
         super().__init__()
         self._strict, self.weights, self.uncovered = strict, weights, list[str]()
-        self.products, self._covers = products, COVERED | products.covers
 
     def __torch_dispatch__(
         self,
@@ -109,8 +132,10 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         is_plain = all(
             x.layout == torch.strided and not (x.is_complex() or x.is_meta) for x in operands
         )
-        if name in self._covers and is_plain and (has_floats or name in GIVE_FLOATS):
-            result = self._cover(self._covers[name], args, options, written)
+        products = _innermost.products
+        cover = products.covers.get(name) or COVERED.get(name)
+        if cover and is_plain and (has_floats or name in GIVE_FLOATS):
+            result = self._cover(cover, args, options, written)
             if result is not NotImplemented:
                 return result
         elif (
@@ -120,11 +145,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         ):
             return op(*args, **options)
         is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
-        if is_composite and name not in self._covers:
+        if is_composite and not cover:
             with self:  # not `op.decompose`, whose steps depend on what has been imported
                 return op._op_dk(_COMPOSITE, *args, **options)
         if _has_floats(operands) or is_random(op, (args, options)):
-            reason = self.products.shortfall(operands[0]) if name in self.products.covers else ""
+            reason = products.shortfall(operands[0]) if name in products.covers else ""
             self.refuse(f"{op.namespace}.{name_of(op)}", reason)
         result = op(*args, **options)
         if _has_floats(tensors_in(result)):
@@ -188,7 +213,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._shortcuts: dict[object, tuple[Cover, set[str]] | None] = {
             functional.linear: (_on_floats(self._linear), set()),
             functional.scaled_dot_product_attention: (
-                _on_floats(ops.products.attention),
+                _on_floats(lambda *args, **more: _innermost.products.attention(*args, **more)),
                 {"attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa"},
             ),
             functional.silu: (
@@ -202,7 +227,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         self._harmless: set[object] = set()
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> object:
-        products = self._ops.products
+        products = _innermost.products
         is_plain = type(weight) is Parameter and weight.ndim == 2 and weight.dtype is x.dtype
         if (
             self._packs

@@ -120,3 +120,17 @@ def test_a_transformers_row_keeps_its_bits(family, attention):
     assert torch.equal(torch.stack(made.logits, 1), prefilled.float())
     plain = model(input_ids=tokens[:1, :7])[0][0].detach().float()
     assert (padded - plain).norm() < 4 * torch.finfo(torch.half).eps * plain.norm()
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(("outer", "inner"), [(None, "hopper"), ("hopper", None)])
+def test_the_innermost_block_chooses_the_unit(call, outer, inner):
+    x, y = operands("float32")
+    names, alone = {"torch": torch, "F": F, "x": x, "y": y}, {}
+    for unit in (outer, inner):
+        with sft.reproducible(tensor_core=unit):
+            alone[unit] = eval(call, names)
+    with sft.reproducible(tensor_core=outer):
+        with sft.reproducible(tensor_core=inner):
+            assert torch.equal(eval(call, names), alone[inner])
+        assert torch.equal(eval(call, names), alone[outer])

@@ -8,7 +8,8 @@ from ..backends.base import Tensor
 from ..jit.arrays import asarray
 from ..jit.op import op
 from ..lang import products
-from ..lang.value import typed
+from ..lang.promotion import WEAK
+from ..lang.value import shape_of, typed
 from ..tensor.matmul import ops
 from ..tensor.matmul.packed import Packed, fields
 
@@ -67,9 +68,12 @@ def linear(
 def _mma_of_arrays(
     a: Tensor, b: Tensor, c: Tensor | float, tensor_core: str | None, *, out: Tensor | None = None
 ) -> Tensor:
+    if type(c) not in WEAK:
+        c = asarray(c)
     dtype, _ = products.mma_types(a, b, c, tensor_core)
     start = products.converted(c, dtype) if typed(c).weak else c
-    return cast(Tensor, ops.mma(a, b, asarray(start, dtype.numpy, like=a), tensor_core, out))
+    total = asarray(start, dtype.numpy, like=None if shape_of(c) else a)
+    return cast(Tensor, ops.mma(a, b, total, tensor_core, out))
 
 
 products.ARRAY_FORMS["mma"] = _mma_of_arrays

@@ -287,3 +287,14 @@ def test_an_unknown_generation_is_refused(name, call):
 def test_shapes_that_do_not_fit_are_refused(shapes, cause):
     with pytest.raises(ValueError, match=cause):
         sf.mma(*(np.ones(shape, half) for shape in shapes), tensor_core="ada")
+
+
+def test_an_accumulator_is_taken_as_any_other_array_is(emulated_gpu):
+    a = np.ones((2, 2), half)
+    with sf.target("reference"):
+        assert sf.mma(a, a, [1.0, 2.0]).tolist() == [[3, 4], [3, 4]]
+        with pytest.raises(TypeError, match="unsupported element type"):
+            sf.mma(a, a, None)
+    there = sf.cuda.to_device(a)
+    with pytest.raises(TypeError, match="to_device"):
+        sf.mma(there, there, a)

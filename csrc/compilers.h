@@ -43,6 +43,24 @@
 })
 #endif
 
+/* Clang has no macro for the parts of fast math, so an exported entry asks what it would fold. */
+#if !defined(__clang__)
+#define SF_CHECK_FLAGS()
+#else
+#define SF_CHECK_FLAGS() do { \
+    union { uint32_t bits; float value; } sf_x = {0}, sf_sum, sf_third, sf_scaled; \
+    __asm__("" : "+r"(sf_x.bits)); \
+    sf_sum.value = sf_x.value + 0.0f; \
+    sf_third.value = sf_x.value / 3; \
+    sf_scaled.value = sf_x.value * (1 / 3.0f); \
+    const int sf_nan = __builtin_isnan(sf_x.value), sf_inf = __builtin_isinf(sf_x.value); \
+    const int sf_zero = sf_sum.bits == sf_x.bits, sf_inverse = sf_third.bits == sf_scaled.bits; \
+    if (__builtin_constant_p(sf_nan) || __builtin_constant_p(sf_inf) || \
+        __builtin_constant_p(sf_zero) || __builtin_constant_p(sf_inverse)) \
+        __asm__(".error \"fast math would change the results: leave it off here\""); \
+} while (0)
+#endif
+
 /* Lane i of the result is lane `index i` of a and b laid end to end. I is their type in unsigned. */
 #if defined(__clang__) || __GNUC__ >= 12
 #define SFV_BUILTIN_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

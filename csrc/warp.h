@@ -184,11 +184,13 @@ SF_INLINE void ptx_wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "me
             } \
         } \
     }
-template <class T> struct sf_unsigned { typedef T type; };
-template <> struct sf_unsigned<sf_i64> { typedef sf_u64 type; };
-SF_ATOMIC(add, atomicAdd, typename sf_unsigned<T>::type, a + b)
-SF_ATOMIC(minimum, atomicMin, T, a < b ? a : b)
-SF_ATOMIC(maximum, atomicMax, T, a > b ? a : b)
+/* CUDA's take `long long`, which int64_t need not be, and only add it unsigned. */
+template <class T> struct sf_native { typedef T summed, ordered; };
+template <> struct sf_native<sf_i64> { typedef unsigned long long summed; typedef long long ordered; };
+template <> struct sf_native<sf_u64> { typedef unsigned long long summed, ordered; };
+SF_ATOMIC(add, atomicAdd, typename sf_native<T>::summed, a + b)
+SF_ATOMIC(minimum, atomicMin, typename sf_native<T>::ordered, a < b ? a : b)
+SF_ATOMIC(maximum, atomicMax, typename sf_native<T>::ordered, a > b ? a : b)
 
 /* ---- Moving lanes ---- */
 

@@ -14,6 +14,7 @@ from ..backends.choice import current_target
 from ..jit.kernel import Kernel
 from ..jit.program import Program
 from ..jit.source import target_named
+from ..lang.fragments import Fragment
 from ..runtime import compiler
 from ..runtime.dynamo import untraced
 from ..runtime.fp_mode import default_arithmetic
@@ -88,19 +89,31 @@ def _signature(
     from ..codegen.export import signature
 
     args, constants = function._bind(args, constants)
-    given = [name for name, arg in zip(_names(function), args, strict=False) if arg is not None]
+    named = [*zip(_parameters(function), args, strict=False)]
+    # C would truncate 0.5 for a float whose example happens to be 1.
+    args = [float(x) if type(x) is int and annotated(p) == "float" else x for p, x in named]
+    given = [parameter.name for parameter, arg in named if arg is not None]
     if isinstance(function, Program):
         traced = function._specialize_bound(args, constants, target=target)[0]
-        return signature.of_program(entry, traced.function, given, traced.lengths)
+        lengths = dict(traced.lengths)
+        for number, arg in enumerate(arg for arg in args if arg is not None):
+            if isinstance(arg, Fragment):
+                lengths |= {(number, axis): length for axis, length in enumerate(arg.shape)}
+        return signature.of_program(entry, traced.function, given, lengths)
     variant, data, _ = function._specialize_bound(args, constants, target=target)
     results = [shape for _, shape in variant.results.types]
     shapes = [*(x.shape for x in data), *results]
     return signature.of_kernel(entry, variant.function, given, shapes, len(results))
 
 
-def _names(function: Kernel | Program) -> Iterator[str]:
-    """Of the positional arguments."""
+def annotated(parameter: inspect.Parameter) -> object:
+    """The name of its type, whether or not annotations are evaluated."""
+    return getattr(parameter.annotation, "__name__", parameter.annotation)
+
+
+def _parameters(function: Kernel | Program) -> Iterator[inspect.Parameter]:
+    """One for each positional argument."""
     for name, parameter in function._signature.parameters.items():
         if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
-            yield from (f"{name}{number}" for number in itertools.count())
-        yield name
+            yield from (parameter.replace(name=f"{name}{number}") for number in itertools.count())
+        yield parameter

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..api.export import export
+from ..api.export import annotated, export
 from ..io.atomic_write import atomic_write
 from ..ir.dtypes import BOOL, BY_NAME, HALF
 from ..ir.tensor_cores import GENERATIONS
@@ -50,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
     place, name = user_code.split(options.function)
     given = [*map(_example, options.input)]
     with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # which is for the header
         module, path = user_code.load(stack, place)
         read = [p for p in (path, *(each.path for each in given)) if p]
         user_code.check_outputs([options.output] if options.output else [], read)
@@ -84,5 +85,4 @@ def _example(text: str) -> inputs.Input:
 
 
 def _default(parameter: inspect.Parameter) -> object:
-    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
-    return _NUMBERS.get(annotation, np.zeros(1, np.float16))
+    return _NUMBERS.get(str(annotated(parameter)), np.zeros(1, np.float16))

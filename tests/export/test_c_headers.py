@@ -113,6 +113,21 @@ def test_a_program_says_what_went_wrong(samples):
     assert status((2, 3), table[:, :19]) == status((2, -1), table) == -1
 
 
+@pytest.mark.wide
+def test_a_programs_fragment_must_have_its_length(tmp_path):
+    @sf.program
+    def put(nothing, free, out):
+        out.store(0, free + sf.scratch(half, 1 << 14).load(0, 8))
+
+    lanes, out = normal(0, 8), np.zeros(8, half)
+    header = sf.export(put, None, Array[half, 8](lanes), out)
+    assert "free_.shape[0] must be 8" in header
+    entry = build(tmp_path, {"put": header}, "gcc", "-O1")["put"]
+    assert call(entry, for_program([1], lanes[:3], out)) == -1
+    assert call(entry, for_program([1], lanes, out)) == 0
+    assert_same_bits(out, lanes)
+
+
 def random_kernel(seed):
     plan, rng = random.Random(seed), np.random.default_rng(seed)
     types = [plan.choice(random_programs.TYPES) for _ in "ab"]
@@ -206,14 +221,20 @@ def test_two_different_headers_for_one_name_clash(tmp_path):
     [
         ("gcc", "-ffast-math"),
         *(later("gcc", flag) for flag in ("-Ofast", "-ffinite-math-only", "-fno-signed-zeros")),
-        later("clang", "-ffast-math"),
+        later("gcc", "-fsingle-precision-constant"),
+        *(
+            later("clang", flag)
+            for flag in ("-ffast-math", "-O1 -ffast-math -fno-finite-math-only")
+        ),
+        *(later("clang", f"-O1 -f{part}") for part in ("reciprocal-math", "no-signed-zeros")),
+        *(later("clang", f"-O1 -fno-honor-{kind}") for kind in ("nans", "infinities")),
     ],
 )
 def test_flags_that_change_results_are_an_error(tmp_path, command, flag):
     header = sf.export(sf.kernel(lambda x: x + x), np.zeros(1, half), target="scalar", name="f")
-    done, _ = compile_text(tmp_path, header, command, flag, "-c")
+    done, _ = compile_text(tmp_path, f"{header}void *used = f;", command, *flag.split(), "-c")
     assert done.returncode
-    assert "fast math would change the results" in done.stderr
+    assert "would change the results" in done.stderr
 
 
 def test_it_holds_only_what_it_uses_and_names_the_lines():
@@ -231,10 +252,10 @@ def test_it_holds_only_what_it_uses_and_names_the_lines():
 @pytest.mark.wide
 def test_parameters_with_awkward_names(tmp_path):
     @sf.kernel
-    def awkward(n, int, é, sf_main, stream, *out0):
-        return n + int * é - sf_main + stream + out0[0], out0[1]
+    def awkward(n, int, é, sf_main, stream, memcpy, M_PI, intptr_t, *out0):
+        return n + int * é - sf_main + memcpy * M_PI * intptr_t + stream + out0[0], out0[1]
 
-    args = [*normal(0, (4, 70)), True, np.int8(3), normal(1, 70)]
+    args = [*normal(0, (4, 70)), True, *normal(2, (3, 70)), np.int8(3), normal(1, 70)]
     entry = build(tmp_path, {"awkward": sf.export(awkward, *args)}, "g++", "-O1")["awkward"]
     check_kernel(entry, awkward, 70, args)
 

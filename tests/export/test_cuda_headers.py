@@ -110,6 +110,23 @@ def test_a_kernel_across_lanes(emulated_gpu):
     assert_all_same(outs + others, expected + expected)
 
 
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("x, x, x", "no pointer"),
+        ("2.0f, *two, *two", "must be half lanes"),
+        ("x[0], *two, *two", "one length"),
+        ("*two, *two, *fixed", "out is written"),
+    ],
+)
+def test_a_device_function_takes_only_fragments(arguments, reason):
+    header = sf.export(sf.kernel(lambda a, b: a * b), HALVES, HALVES, target="sm_75", name="mul")
+    user = "__global__ void f(uint16_t *x, uint16_t (*two)[2], const uint16_t (*fixed)[2])"
+    with pytest.raises(sf.CompileError, match=reason):
+        loader.cubin(f"{header}{user} {{ mul_device({arguments}); }}", 75)
+
+
 @pytest.mark.parametrize(
     "seed", [later(0), later(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 30))]
 )
@@ -238,3 +255,23 @@ def test_nvcc_takes_several_headers_in_several_files(tmp_path):
         done = nvcc(tmp_path, "bad", text + USER, *flags)
         assert done.returncode
         assert reason in done.stderr
+
+
+@pytest.mark.sass
+def test_nvcc_takes_what_nvrtc_does(tmp_path):
+    """Its integer types are the system's. A header for the host may stand in the same file."""
+
+    @sf.program
+    def atomics(*arrays):
+        for x in arrays:
+            x.atomic_add(0, x[1]), x.atomic_min(0, x[1]), x.atomic_max(0, x[1])
+
+    integers = [np.zeros(1, f"{kind}{size}") for kind in "iu" for size in (1, 4, 8)]
+    text = sf.export(atomics, *integers, target="sm_75") + "void *used = (void *)atomics<>;\n"
+    for seed in range(3):
+        program, _, arguments = random_programs.make(seed)
+        text += sf.export(program, *arguments(), target="sm_75", name=f"body{seed}")
+        text += f"void *used{seed} = (void *)body{seed}<>;\n"
+    text += sf.export(blend, HALVES, np.zeros(1, bool), 0.5, target="scalar")
+    done = nvcc(tmp_path, "all", text, "-arch=sm_75", "-Werror=all-warnings")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr[:3000]

@@ -14,6 +14,11 @@ def blend(x, y, weight: float, steps=2):
     return x * weight + y * steps
 
 @sf.kernel
+def scaled(x, by: float = 1):
+    print('traced')
+    return x * by
+
+@sf.kernel
 def total(a):
     return a.sum()
 
@@ -54,7 +59,8 @@ def test_with_no_inputs_arrays_are_half(export, tmp_path):
             "blend --name mix --input float32 y.npy steps=half()",
             "mix(int64_t n, const float *x, const int8_t *y, double weight, uint16_t steps, ",
         ),
-        ("total --input Array[float32,6]", "a: float32[6]"),
+        ("total --input Array[float32,6]", "n counts fragments, not lanes. */\n/* a: float32[6]"),
+        ("scaled", "scaled(int64_t n, const uint16_t *x, double by, "),
         (
             "first_rows --target sm_80 --input half[1,1] None out=float32 lanes=37",
             "simdfrag_half_2d x, simdfrag_float32_1d out, cudaStream_t stream = 0)",
@@ -88,3 +94,11 @@ def test_bad_input_writes_nothing(export, tmp_path, words, reason):
 def test_the_source_is_not_overwritten(export, tmp_path):
     assert export("blend -o mine.py")[0] == 2
     assert (tmp_path / "mine.py").read_text() == SOURCE
+
+
+@pytest.mark.usefixtures("export")
+def test_what_the_file_prints_is_not_in_the_header(capsys):
+    assert main(["export", "mine.py:scaled"]) == 0
+    header, errors = capsys.readouterr()
+    assert header.startswith("/* scaled")
+    assert errors == "traced\n"

@@ -200,6 +200,14 @@ def test_fast_math_is_refused(flag):
     assert "fast math changes simdfrag's results" in errors
 
 
+@pytest.mark.wide
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
+def test_so_are_the_parts_that_clang_has_no_macro_for():
+    flags = "-funsafe-math-optimizations", "-fsyntax-only"
+    errors = compile_cpp(["clang++"], *flags, HERE / "operations.hpp", fails=True)
+    assert "fast math changes simdfrag's results" in errors
+
+
 @pytest.mark.parametrize("name", [name for name in sf.targets() if name in CPU_TARGETS])
 def test_macros_are_left_as_found(name):
     def macros(text):

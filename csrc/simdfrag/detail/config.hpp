@@ -11,6 +11,15 @@
 #error "fast math changes simdfrag's results: build without -ffast-math, -Ofast and their parts"
 #endif
 
+// Clang defines no macro for the other parts, but refuses this pragma under them.
+#if defined(__clang__) && !defined(__CUDACC__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(except, on, push) // fast math changes simdfrag's results: build without it
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#endif
+
 #if __FLT_EVAL_METHOD__ == 2 || __FLT_EVAL_METHOD__ < 0
 #error "x87 arithmetic changes simdfrag's results: build with -msse2 -mfpmath=sse"
 #endif

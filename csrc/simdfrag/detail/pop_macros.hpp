@@ -143,6 +143,7 @@
 #pragma pop_macro("SF_BF16_CASTS")
 #pragma pop_macro("SF_BF16_OP")
 #pragma pop_macro("SF_BINARY")
+#pragma pop_macro("SF_CHECK_FLAGS")
 #pragma pop_macro("SF_COMPARE")
 #pragma pop_macro("SF_CONVERT")
 #pragma pop_macro("SF_EACH_FLOAT")

@@ -287,6 +287,8 @@
 #undef SF_BF16_OP
 #pragma push_macro("SF_BINARY")
 #undef SF_BINARY
+#pragma push_macro("SF_CHECK_FLAGS")
+#undef SF_CHECK_FLAGS
 #pragma push_macro("SF_COMPARE")
 #undef SF_COMPARE
 #pragma push_macro("SF_CONVERT")

@@ -23,6 +23,20 @@ _UNSAFE_MATH = (
     "defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) || \\\n"
     "    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)"
 )
+# Flags that define no macro. Clang refuses this pragma under most parts of fast math, at any -O.
+_UNANNOUNCED = """\
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(except, on, push) /* fast math would change the results: leave it off here */
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined(__cplusplus)
+static_assert(sizeof 0.5 == 8, "-fsingle-precision-constant would change the results");
+#else
+_Static_assert(sizeof 0.5 == 8, "-fsingle-precision-constant would change the results");
+#endif
+"""
 # A product that has been rounded must not be fused with a sum.
 _PRODUCT = r"= (sf[vw]?_(?:multiply|divide)_f(?:{})\(.*\));"
 
@@ -48,7 +62,7 @@ def write(signature: Signature, target: TargetSpec, sources: Sources) -> str:
     mode = re.sub(r"#ifndef \w+_H\n.*\n|#include .*\n|#endif\s*\Z", "", mode)
     before, after = _pragmas(target)
     body = [
-        pruning.blocks_used(sources.read("compilers.h"), inner),
+        pruning.blocks_used(sources.read("compilers.h"), inner + entry),
         re.sub(r"\n\n+", "\n", mode).lstrip(),
         header.tables(source.tables, "static const"),
         f"{before}{inner}{after}",
@@ -66,6 +80,7 @@ def _head(target: TargetSpec) -> str:
         "__FLT_EVAL_METHOD__ == 1 || __FLT_EVAL_METHOD__ == 2 || __FLT_EVAL_METHOD__ < 0",
         "excess precision would change the results: use SSE arithmetic",
     )
+    text += _UNANNOUNCED
     if target.machines:
         wrong = f"!defined(__{target.machines[0]}__)"
         text += header.refusal(wrong, f"this header is for {target.needs}")
@@ -104,12 +119,17 @@ def _pragmas(target: TargetSpec) -> tuple[str, str]:
             'GCC diagnostic ignored "-Wuninitialized"',
         ],
     )
+    for_nvcc = "#ifdef __NVCC__\n#pragma nv_diagnostic {}\n#endif\n".format
     return (
-        by_compiler(clang, gcc)
+        for_nvcc(
+            "push\n#pragma nv_diag_suppress 1675"
+        )  # it passes on the pragmas that it remarks on
+        + by_compiler(clang, gcc)
         + "".join(f"#pragma {p}\n" for p in ("GCC diagnostic push", *quiet))
         + unset,
         "#pragma GCC diagnostic pop\n"
-        + by_compiler(["clang attribute pop"] * len(clang), ["GCC pop_options"]),
+        + by_compiler(["clang attribute pop"] * len(clang), ["GCC pop_options"])
+        + for_nvcc("pop"),
     )
 
 
@@ -133,6 +153,7 @@ def _kernel(signature: Signature, source: Source, out: Writer) -> None:
         out.line(f"{_BODY}({count}, sf_operands);")
 
     with out.block(_opening(signature, "void")):
+        out.line("SF_CHECK_FLAGS();")
         out.line("if (n <= 0) return;")
         out.line(f"const int64_t sf_whole = n & -{KERNEL_STEP};")
         out.line(f"const size_t sf_rest = (size_t)(n & {KERNEL_STEP - 1});")
@@ -160,6 +181,7 @@ def _program(signature: Signature, source: Source, out: Writer) -> None:
     with out.block("static inline void sf_renew(sf_meter *meter)"):
         out.line("meter->credit = INT64_MAX;")
     with out.block(_opening(signature, "int" if has_status else "void")):
+        out.line("SF_CHECK_FLAGS();")
         out.line(f"if ({signature.misfit()}) return{f' {BAD_ARGUMENTS}' * has_status};")
         for line in signature.scalar_words():
             out.line(line)

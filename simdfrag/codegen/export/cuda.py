@@ -31,6 +31,16 @@ static __device__ __forceinline__ void sf_check_flags() {
         asm volatile("error__use_fast_math_and_ftz_would_change_the_results__leave_them_off;");
 }
 """
+# Whether a T can hold lanes of type Lane. A signed or floating number is a lane, never packed bits.
+_HOLDS = """
+template <class T, class Lane> constexpr bool sf_holds = sizeof(T) % sizeof(Lane) == 0;
+template <class T, class Lane> constexpr bool sf_holds<T *, Lane> = false;
+template <class Lane> constexpr bool sf_holds<int, Lane> = sizeof(Lane) == 4 && Lane(0.5) == 0;
+template <class Lane> constexpr bool sf_holds<float, Lane> = sizeof(Lane) == 4 && Lane(0.5) != 0;
+template <class Lane> constexpr bool sf_holds<double, Lane> = sizeof(Lane) == 8 && Lane(0.5) != 0;
+template <class T> constexpr bool sf_is_const = false;
+template <class T> constexpr bool sf_is_const<const T> = true;
+"""
 
 
 def write(signature: Signature, target: TargetSpec, sources: Sources) -> str:
@@ -50,7 +60,8 @@ def write(signature: Signature, target: TargetSpec, sources: Sources) -> str:
     code = re.sub(r"(const sf_words<\d+>) words", r"\1 &words", code)
     inner = header.with_primitives(sources, primitives, code, also_for=out.text())
     tables = header.tables(source.tables, "static __device__ const")
-    body = [_FTZ_CHECK, tables, _private(inner), out.text()]
+    holds = _HOLDS * (signature.form is not Form.PROGRAM)
+    body = [_FTZ_CHECK, tables, _private(holds + inner), out.text()]
     if signature.form is Form.FRAGMENTS:
         alone = settings + header.spliced(sources, target.header, leaving_out=["warp.h"])
         body.append(_in_one_thread(signature, source, alone, sources))
@@ -138,9 +149,10 @@ def _lanes(signature: Signature, source: CudaSource, out: Writer) -> None:
             out.line("sf_strided(sf_given);")
 
     with out.block(_device(signature, out)):
+        _check_fragments(signature, out)
         counts = [f"sizeof {p.name} / {p.node.dtype.size}" for p in arrays]
         out.line(f"constexpr unsigned sf_count = {counts[-1]}, sf_pairs = (sf_count + 1) / 2;")
-        same = " && ".join(f"({count} + 1) / 2 == sf_pairs" for count in counts)
+        same = " && ".join(f"{count} == sf_count" for count in counts)
         out.line(f'static_assert({same}, "the fragments must have one length");')
         for line in ("sf_check_flags();", *signature.scalar_words()):
             out.line(line)
@@ -179,6 +191,14 @@ def _device(signature: Signature, out: Writer, result: str = "void") -> str:
     return f"static __device__ __forceinline__ {result} {name}({', '.join(parameters)})"
 
 
+def _check_fragments(signature: Signature, out: Writer) -> None:
+    for name, node, is_written, *_ in (p for p in signature.parameters if p.is_array):
+        holds = f"sf_holds<sf_type_{name}, {c_type(node.dtype)}>"
+        out.line(f'static_assert({holds}, "{name} must be {node.dtype} lanes, and no pointer");')
+        if is_written:
+            out.line(f'static_assert(!sf_is_const<sf_type_{name}>, "{name} is written");')
+
+
 def _in_one_thread(signature: Signature, on_warps: CudaSource, alone: str, sources: Sources) -> str:
     """Its lanes meet, so one thread does it as a CPU without vectors would."""
     source = c.generate(
@@ -191,6 +211,7 @@ def _in_one_thread(signature: Signature, on_warps: CudaSource, alone: str, sourc
     out, tables = Writer(annotate=False), [header.table_symbol(*table) for table in source.tables]
     words = signature.program_words(tables)
     with out.block(_device(signature, out, "int" if source.faults else "void")):
+        _check_fragments(signature, out)
         for p in (p for p in signature.parameters if p.is_array):
             size = math.prod(p.fragment) * p.node.dtype.size
             fits = f"sizeof {p.name} - {size} <= {p.node.dtype.size}"

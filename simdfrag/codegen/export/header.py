@@ -98,7 +98,7 @@ def finished(signature: Signature, target: str, notes: Sequence[str], head: str,
     guard = f"SIMDFRAG_EXPORT_{hashlib.sha256(text.encode()).hexdigest()[:16].upper()}"
     about = [
         f"{name}, {signature.form.value}, exported by simdfrag for {target}.",
-        *(parameter.description for parameter in signature.parameters),
+        *signature.notes(),
         *notes,
     ]
     return "\n".join(

@@ -14,24 +14,27 @@ _KEYWORDS = """
     return short signed sizeof static static_assert static_cast struct switch template this
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
-    errno linux unix NULL NAN INFINITY blockDim blockIdx gridDim threadIdx
+    errno linux unix NULL NAN INFINITY blockDim blockIdx gridDim threadIdx uint ulong ushort
 """
 # Of the standard headers that an exported one includes. Each of the first has an f and an l form.
 _MATH = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 exp10 expm1
     fabs fdim finite floor fma fmax fmin fmod frexp gamma hypot ilogb isinf isnan j0 j1 jn ldexp
     lgamma log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter pow remainder rint
-    round scalb scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
+    remquo round scalb scalbn significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 """
 _OTHERS = """
-    abort abs bcopy calloc div exit ffs free index isfinite isnormal labs main malloc memcmp memcpy
-    memmove memset qsort rand random realloc select signbit std strlen system
+    abort abs alloca bcopy div exit ffs index isfinite isgreater isless isnormal isunordered labs
+    main memcmp memmove memset qsort rand random calloc realloc select signbit std strcat strchr
+    strcmp strcpy strlen strstr system
 """
+_CALLED = "free", "malloc", "memcpy"  # by an entry, so that no parameter may hide one
+_RESERVED = re.compile(r"_[_A-Z]|(u?int(\d+|ptr)|size)_t$|M_\w*[A-Z\d]$|[A-Z\d]+_(MAX|MIN)$")
 _DECLARED = {*_OTHERS.split(), *(name + end for name in _MATH.split() for end in ("", "f", "l"))}
 
 
 def _is_free(name: str) -> bool:
-    return name not in _KEYWORDS.split() and not re.match(r"_[_A-Z]|u?int\d+_t$|size_t$", name)
+    return name not in _KEYWORDS.split() and not _RESERVED.match(name)
 
 
 def check_entry(name: object) -> str:
@@ -41,14 +44,14 @@ def check_entry(name: object) -> str:
         raise ValueError(f"{name!r} is not a C identifier; {advice}")
     if not _is_free(name):
         raise ValueError(f"{name!r} is a reserved word in C or C++; {advice}")
-    if name in _DECLARED:
+    if name in _DECLARED or name in _CALLED:
         raise ValueError(f"{name!r} is a name in C's standard library; {advice}")
     return name
 
 
 def parameters(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
     """Each as it is if it can be, and otherwise something like it."""
-    names, used = [], {*taken}
+    names, used = [], {*taken, *_CALLED}
     for number, name in enumerate(wanted):
         is_ours = re.match(r"(sf[vw]?|SF[V]?|avx2|avx512|neon|ptx|simdfrag)_|_[_A-Z]", name)
         new = name if name.isascii() and not is_ours else f"arg{number}"

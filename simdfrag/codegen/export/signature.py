@@ -97,6 +97,14 @@ class Signature:
     def arguments(self) -> list[str]:
         return [*self.counts, *(parameter.name for parameter in self.parameters)]
 
+    def notes(self) -> Iterator[str]:
+        """What a caller must know that the types do not say."""
+        if self.form is not Form.PROGRAM:
+            yield f"n counts {'elements' if self.form is Form.LANES else 'fragments, not lanes'}."
+        yield from (parameter.description for parameter in self.parameters)
+        for (number, axis), length in self.lengths.items():
+            yield f"{self.parameters[number].name}.shape[{axis}] must be {length}."
+
     def scalar_words(self) -> Iterator[str]:
         for name, node, *_ in (p for p in self.parameters if not p.is_array):
             yield f"int64_t sf_word_{name} = 0;"

@@ -163,11 +163,13 @@ def tile_schedule(
     # Where it can, a thread has 64 registers of sums. 16 steps of half are a sector of memory.
     large = TileSchedule(128, PANEL if packed else 128, 16, 4 if packed or size == 2 else 8)
     is_quick = size == 4 or (target.lanes[accumulator] > WARP and target.arch != 61)
-    medium = [TileSchedule(64, 64, 16, 4)] * (size < 8 or is_float(accumulator))
-    for schedule in [large] * is_quick + medium:  # a `mac` of many instructions needs registers too
+    is_slow = size == 8 and not is_float(accumulator)  # a `mac` of many instructions and registers
+    for schedule in [large] * is_quick + [TileSchedule(64, 64, 16, 4)] * (not is_slow):
         fits = 2 * m > schedule.rows and 2 * n > schedule.columns
         if fits and schedule.tiles(m, n) * outer * inner >= MULTIPROCESSORS:
             return schedule
+    if is_slow:
+        return TileSchedule(16 if m <= 16 else 32, 32, 8, 2)
     return TileSchedule(16, 32, 256 // max(size, 4), 2) if m <= 16 else TileSchedule(32, 32, 16, 2)
 
 

@@ -49,7 +49,11 @@ PRODUCTS = {
             if (name, m) != ("linear", 1)
         ),
         *(later("linear", m, half) for m in (5, 20, 50)),
-        *(later("plain", m, t) for m in (1, 70) for t in (float32, float64, np.int8, np.bool_)),
+        *(
+            later("plain", m, t)
+            for m in (1, 70)
+            for t in (float32, float64, np.int8, np.int64, np.bool_)
+        ),
     ],
 )
 def test_products(emulated_gpu, name, m, dtype):

@@ -163,7 +163,8 @@ def tile_schedule(
     # Where it can, a thread has 64 registers of sums. 16 steps of half are a sector of memory.
     large = TileSchedule(128, PANEL if packed else 128, 16, 4 if packed or size == 2 else 8)
     is_quick = size == 4 or (target.lanes[accumulator] > WARP and target.arch != 61)
-    is_slow = size == 8 and not is_float(accumulator)  # a `mac` of many instructions and registers
+    # These take many instructions for a `mac`, and so many registers.
+    is_slow = accumulator.kind == "b" or (size == 8 and not is_float(accumulator))
     for schedule in [large] * is_quick + [TileSchedule(64, 64, 16, 4)] * (not is_slow):
         fits = 2 * m > schedule.rows and 2 * n > schedule.columns
         if fits and schedule.tiles(m, n) * outer * inner >= MULTIPROCESSORS:

@@ -9,12 +9,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from ...codegen.cuda.cu import PLAIN_SHARED
 from ...ir.dtypes import NDArray
 from . import driver
 from .driver import CudaError, Driver
 from .pool import Pool
-
-PLAIN_SHARED = 48 << 10  # the bytes of shared memory that a block may have without asking
 
 _serial_numbers = itertools.count()
 

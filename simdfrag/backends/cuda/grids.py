@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...codegen.cuda.cu import BLOCK_WARPS, CudaSource
+from ...codegen.cuda.cu import ARENA_LIMIT, BLOCK_WARPS, MAX_GRID, CudaSource
 from ...targets import WARP, gpu
 
-MAX_BLOCKS = 1 << 20  # kernels loop over whatever is beyond
-MAX_GRID = (1 << 31) - 1  # the most blocks of a launch
 ARENA_WARPS = 16  # for each multiprocessor, when instances work in device memory
-ARENA_LIMIT = 1 << 28
 
 
 class ProgramShape(NamedTuple):

@@ -8,15 +8,14 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...codegen.cuda.cu import MAX_RANK, VECTOR_BYTES, CudaSource
+from ...codegen.cuda.cu import BLOCK_THREADS, MAX_BLOCKS, MAX_RANK, VECTOR_BYTES, CudaSource
 from ...ir.nodes import Function
 from ...targets import WARP
 from .. import layout, strides
 from ..base import Grid, Tensor
 from .array import DeviceArray
-from .grids import MAX_BLOCKS, ProgramShape
+from .grids import ProgramShape
 
-BLOCK_THREADS = 256  # of a lane-wise function
 STRIDED_ELEMENTS = 2  # for each thread
 
 

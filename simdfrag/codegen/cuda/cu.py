@@ -36,6 +36,11 @@ from .staging import stage
 from .values import PAIR, ThreadValues, as_loaded, lane_type
 
 MAX_RANK = 6  # with 64 operands, the most that fits CUDA's 4 KiB of arguments
+MAX_BLOCKS = 1 << 20  # kernels loop over whatever is beyond
+MAX_GRID = (1 << 31) - 1  # the most blocks of a launch
+PLAIN_SHARED = 48 << 10  # the bytes of shared memory that a block may have without asking
+ARENA_LIMIT = 1 << 28  # of device memory, for the instances that do not fit shared memory
+BLOCK_THREADS = 256  # of a lane-wise function
 BLOCK_WARPS = 4  # the most instances of one warp each that share a block
 RESIDENT_THREADS = 768, 512  # with 80 registers each, and with 128 for a product of tiles
 ARGUMENT_BYTES = 4096, 32764  # before sm_70, and from then on

@@ -10,17 +10,21 @@ from ...targets import CPU_TARGETS, WARP, TargetSpec
 from ..abi import GRID_WORDS
 from ..cpu import c
 from ..cuda import cu
-from ..cuda.cu import BLOCK_WARPS, MAX_RANK, VECTOR_BYTES, CudaSource
+from ..cuda.cu import (
+    ARENA_LIMIT,
+    BLOCK_THREADS,
+    BLOCK_WARPS,
+    MAX_BLOCKS,
+    MAX_GRID,
+    MAX_RANK,
+    PLAIN_SHARED,
+    VECTOR_BYTES,
+    CudaSource,
+)
 from ..writer import Writer
 from . import header
 from .header import Sources
 from .signature import Form, Parameter, Signature, c_type
-
-BLOCK_THREADS = 256  # of a lane-wise kernel
-MAX_BLOCKS = 1 << 20  # of a launch whose threads loop
-MAX_GRID = (1 << 31) - 1
-ARENA_BYTES = 1 << 28  # of device memory, for the instances that do not fit shared memory
-DEFAULT_SHARED = 48 << 10
 
 _GLOBAL = re.compile(r'extern "C" __global__ void (__launch_bounds__\(.*?\) )?')
 # nvcc defines no macro for these flags, but the optimiser knows, and the assembler then says so.
@@ -264,9 +268,9 @@ def _launch_lanes(signature: Signature, source: CudaSource, out: Writer) -> None
 def _launch_program(signature: Signature, source: CudaSource, out: Writer) -> None:
     """It waits only if the program has a gather or an assert, to say whether one failed."""
     together = BLOCK_WARPS if source.warps == 1 else 1
-    together = max(1, min(together, DEFAULT_SHARED // max(1, source.arena)))
+    together = max(1, min(together, PLAIN_SHARED // max(1, source.arena)))
     size, threads = together * source.arena, together * source.warps * WARP
-    shared, most = (size, MAX_GRID) if source.shared else (0, max(1, ARENA_BYTES // size))
+    shared, most = (size, MAX_GRID) if source.shared else (0, max(1, ARENA_LIMIT // size))
     grid = signature.program_words([])[:GRID_WORDS]
 
     def step(call: str) -> None:
@@ -289,7 +293,7 @@ def _launch_program(signature: Signature, source: CudaSource, out: Writer) -> No
                 step(f"cudaDeviceGetAttribute(&sf_{part.lower()}, {attribute}, sf_device)")
             right = " || ".join(f"10 * sf_major + sf_minor == {arch}" for arch in archs)
             step(f"{right} ? cudaSuccess : cudaErrorInvalidDevice")
-        if shared > DEFAULT_SHARED:
+        if shared > PLAIN_SHARED:
             attribute = "cudaFuncAttributeMaxDynamicSharedMemorySize"
             step(f"cudaFuncSetAttribute({signature.name}_kernel<>, {attribute}, {shared})")
         if source.faults:
